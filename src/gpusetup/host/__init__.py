@@ -1,0 +1,1 @@
+"""Facts about a machine. Nothing here changes it."""

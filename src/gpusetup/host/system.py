@@ -1,0 +1,28 @@
+"""The operating system, the processor and the user."""
+
+import os
+import sys
+
+from gpusetup.errors import RefusedError
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise RefusedError(
+            f"gpusetup installs on Linux only, and this is {sys.platform}",
+            "On Windows, run it inside WSL2.",
+        )
+
+
+def platform() -> str:
+    """This machine as NVIDIA names it."""
+    machine = os.uname().machine
+    return "linux-sbsa" if machine == "aarch64" else f"linux-{machine}"
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def under_sudo() -> bool:
+    return is_root() and os.environ.get("SUDO_USER", "root") != "root"

@@ -1,0 +1,109 @@
+"""The one way to run an outside program: a built environment, no input, a time limit, a log."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from gpusetup.words import without_secrets
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_KEPT_LINES = 5000
+_LONGEST_LINE = 1 << 16
+
+
+class Ran(Struct, frozen=True):
+    status: int | None  # None when it ran out of time
+    output: str  # stdout and stderr together; only the end, if there was much
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def failure(self) -> str:
+        """How it ended and the last of what it said."""
+        ending = "ran out of time" if self.status is None else f"exited with status {self.status}"
+        return ending + "".join(f"\n  | {line}" for line in self.output.splitlines()[-15:])
+
+
+def base_environment() -> dict[str, str]:
+    """No DISPLAY, which makes runfiles open a terminal, and a locale that they all accept."""
+    return {"PATH": os.environ.get("PATH") or SYSTEM_PATH, "LC_ALL": "C"}
+
+
+def probe(argv: Sequence[str], env: Mapping[str, str] | None = None, timeout: float = 60) -> Ran:
+    """Ask a program something, in a home and a working folder that are thrown away."""
+    with tempfile.TemporaryDirectory(prefix="gpusetup-") as scratch:
+        built = {**base_environment(), **(env or {}), "HOME": scratch, "TMPDIR": scratch}
+        return run(argv, env=built, cwd=scratch, timeout=timeout)
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    timeout: float,
+    log: Callable[[str], None] = lambda line: None,
+    pass_fds: Sequence[int] = (),
+) -> Ran:
+    from plumbum.machines.local import LocalMachine
+
+    machine = LocalMachine()
+    machine.env.clear()
+    # `env` finds the program on the built PATH and reports a missing one as a shell would.
+    command = machine["/usr/bin/env"][("--", *argv)]
+    process = command.popen(
+        env=dict(env),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
+        new_session=True,
+        pass_fds=pass_fds,
+        umask=0o022,
+    )
+    kept: deque[str] = deque(maxlen=_KEPT_LINES)
+    try:
+        for line in _lines(process, time.monotonic() + timeout):
+            kept.append(without_secrets(line.decode(errors="replace")))
+            log(kept[-1])
+        return Ran(process.poll(), "\n".join(kept))
+    finally:
+        if process.poll() != 0:
+            _end_group(process)
+        process.stdout.close()  # type: ignore[union-attr]
+
+
+def _lines(process: Any, deadline: float) -> Iterator[bytes]:
+    """Read until the program ends. Not until its output does: a daemon may keep that open."""
+    pipe, pending = process.stdout.fileno(), b""
+    while (left := deadline - time.monotonic()) > 0:
+        if process.poll() is not None:
+            deadline = min(deadline, time.monotonic() + 0.2)
+        if not select.select([pipe], [], [], min(left, 0.1))[0]:
+            continue
+        if not (chunk := os.read(pipe, _LONGEST_LINE)):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(left)
+            break
+        *whole, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
+        yield from whole
+    if pending:
+        yield pending
+
+
+def _end_group(process: Any) -> None:
+    # Bounded waits: a program stuck in the kernel, as nvidia-smi can be, outlives SIGKILL.
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal_number)
+            process.wait(1)

@@ -1,0 +1,30 @@
+"""How work in progress reaches a person. This base stays silent; the command line overrides it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gpusetup.errors import Finding
+
+Progress = Callable[[int, int | None], None]  # bytes so far, bytes in all
+
+
+class Reporter:
+    def status(self, message: str) -> None:
+        """Something that takes time has begun."""
+
+    def finding(self, finding: Finding) -> None:
+        """A warning or a note that does not stop the work."""
+
+    def output(self, line: str) -> None:
+        """A line printed by an outside program."""
+
+    def warn(self, message: str, fix: str = "") -> None:
+        self.finding(Finding("warning", message, fix))
+
+    @contextmanager
+    def progress(self, name: str) -> Iterator[Progress]:
+        """Follow one file. May be called from several threads at once."""
+        yield lambda done, total: None
+
+
+SILENT = Reporter()

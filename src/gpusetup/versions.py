@@ -1,0 +1,34 @@
+"""Versions keep their text (535.104.05) and compare as whole numbers (9.10 is newer than 9.9)."""
+
+import re
+from collections.abc import Iterable
+
+
+def fields(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]+", version)))
+
+
+def matches(prefix: str, version: str) -> bool:
+    """Whether `version` begins with the whole fields of `prefix`: 9.1 matches 9.1.1, not 9.10."""
+    wanted = fields(prefix)
+    return fields(version)[: len(wanted)] == wanted
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether two spellings can be one version, as 12.9 and 12.9.1 can."""
+    return matches(one, other) or matches(other, one)
+
+
+def first(count: int, version: str) -> str:
+    return ".".join(version.split(".")[:count])
+
+
+def in_order(versions: Iterable[str]) -> list[str]:
+    return sorted(set(versions), key=fields)
+
+
+def nearest(version: str, known: Iterable[str]) -> list[str]:
+    """The known versions on either side of where this one would stand."""
+    ordered = in_order(known)
+    place = sum(fields(other) < fields(version) for other in ordered)
+    return ordered[max(place - 3, 0) : place + 3]
