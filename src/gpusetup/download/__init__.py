@@ -1,0 +1,1 @@
+"""Resumable HTTP and a cache by checksum."""

@@ -1,0 +1,168 @@
+"""Read an artifact once, from wherever it is, while its checksum is tested.
+
+What is made of the bytes is provisional: the caller gets it only after the checksum holds.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from hashlib import sha256
+from threading import Event, Thread
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup.download.artifact import Artifact, Request
+from gpusetup.download.cache import Cache, admit, locate, partial_path
+from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
+from gpusetup.errors import ArchiveError, DownloadError, disk_errors
+from gpusetup.reporter import Progress, Reporter
+
+T = TypeVar("T")
+
+# Given an artifact, its bytes and, on a second call, the path of the whole verified file.
+# It returns None to ask for that second call, as a format that cannot be streamed must.
+Consume = Callable[[Artifact, Iterator[bytes], str | None], T | None]
+
+
+class Obtained(Struct, Generic[T], frozen=True):
+    artifact: Artifact  # with its checksum and size
+    path: str
+    result: T
+
+
+def obtain_all(
+    requests: Sequence[Request], consume: Consume[T], cache: Cache, reporter: Reporter
+) -> list[Obtained[T]]:
+    """Several at once, the largest first so that no core is left waiting at the end."""
+    stop = Event()
+    workers = min(max(len(os.sched_getaffinity(0)), 3), 8)
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            order = sorted(range(len(requests)), key=lambda index: -(requests[index].artifact.size or 0))
+            jobs = {i: pool.submit(_Job(requests[i], consume, cache, reporter, stop).run) for i in order}
+            for job in as_completed(jobs.values()):
+                job.result()
+        finally:
+            stop.set()
+    return [jobs[index].result() for index in range(len(requests))]
+
+
+def fetch_all(requests: Sequence[Request], cache: Cache, reporter: Reporter) -> list[Obtained[bool]]:
+    """Have each file verified on disk, without unpacking it."""
+    return obtain_all(requests, lambda artifact, chunks, whole: True, cache, reporter)
+
+
+class _Job(Generic[T]):
+    def __init__(
+        self, request: Request, consume: Consume[T], cache: Cache, reporter: Reporter, stop: Event
+    ) -> None:
+        self.request = request
+        self.artifact = request.artifact
+        self.consume = consume
+        self.cache = cache
+        self.reporter = reporter
+        self.stop = stop
+
+    def run(self) -> Obtained[T]:
+        if self.stop.is_set():
+            raise Abandoned
+        with self.reporter.progress(self.artifact.name) as progress:
+            artifact, path, result = self.from_disk(progress) or self.from_network(progress)
+            if result is None:
+                result = self.consume(artifact, self.read(path, progress), path)
+        assert result is not None
+        return Obtained(artifact, path, result)
+
+    def from_disk(self, progress: Progress) -> tuple[Artifact, str, T | None] | None:
+        if not (path := locate(self.cache, self.artifact)):
+            return None
+        digest = sha256()
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in self.read(path, progress):
+                digest.update(chunk)
+                yield chunk
+
+        chunks = hashed()
+        result = self.provisionally(chunks)
+        deque(chunks, maxlen=0)
+        if digest.hexdigest() == self.artifact.sha256:
+            return replace(self.artifact, size=os.path.getsize(path)), path, result
+        if not path.startswith(f"{self.cache.folder}/downloads/"):
+            raise DownloadError(
+                f"checksum mismatch for {path}\n"
+                f"  expected sha256 {self.artifact.sha256}\n  received sha256 {digest.hexdigest()}",
+                "Get the file again, or correct `sha256`. "
+                "If an earlier install pinned it, --upgrade takes the new file.",
+            )
+        self.reporter.warn(f"{path} was damaged in the cache and is discarded")
+        os.unlink(path)
+        return None
+
+    def from_network(self, progress: Progress) -> tuple[Artifact, str, T | None]:
+        name = self.artifact.name
+        if self.cache.offline or not self.request.urls:
+            raise unavailable(self.request)
+        with hold_partial(partial_path(self.cache, self.artifact), name, self.reporter, self.stop) as partial:
+            if meanwhile := self.from_disk(progress):
+                return meanwhile
+            download = self.start(partial, progress)
+            result = self.provisionally(partial.follow(self.stop))
+            while not partial.ended.wait(0.05):
+                if self.stop.is_set():
+                    raise Abandoned
+            with disk_errors(partial.path):
+                download.result()
+            artifact = replace(self.artifact, sha256=partial.digest.hexdigest(), size=partial.size)
+            path = admit(self.cache.folder, partial.path, artifact)
+        return artifact, path, None if partial.restarted else result
+
+    def start(self, partial: Partial, progress: Progress) -> Future[None]:
+        from gpusetup.download.transfer import transfer
+
+        outcome: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                transfer(self.request, partial, progress)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)
+            partial.ended.set()
+
+        # A daemon, so that Ctrl-C need not wait for a silent server.
+        Thread(target=work, daemon=True).start()
+        return outcome
+
+    def provisionally(self, chunks: Iterator[bytes]) -> T | None:
+        # Unverified bytes prove nothing. If the verified file fails too, that error is the one to show.
+        with suppress(ArchiveError):
+            return self.consume(self.artifact, chunks, None)
+        return None
+
+    def read(self, path: str, progress: Progress) -> Iterator[bytes]:
+        with disk_errors(path), open(path, "rb", buffering=0) as file:
+            total = os.fstat(file.fileno()).st_size
+            while chunk := file.read(CHUNK):
+                if self.stop.is_set():
+                    raise Abandoned
+                progress(file.tell(), total)
+                yield chunk
+
+
+def unavailable(request: Request) -> DownloadError:
+    artifact = request.artifact
+    if artifact.is_local:
+        return DownloadError(
+            f"{artifact.origin} is not a file", "Check the path; a relative one starts at the plan."
+        )
+    if not request.urls:
+        return DownloadError(f"no public address is known for {artifact.name}", request.ways_out)
+    return DownloadError(
+        f"{artifact.name} is not in the cache, and --offline forbids downloading it",
+        "Run once without --offline.",
+    )

@@ -1,0 +1,119 @@
+"""An unfinished download: one thread appends to it while another reads along."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from threading import Event, Lock
+from typing import BinaryIO
+
+from gpusetup.reporter import Reporter
+
+CHUNK = 1 << 20
+
+
+class Abandoned(Exception):
+    """Nobody waits for this work any more."""
+
+
+class Partial:
+    def __init__(self, path: str, file: BinaryIO) -> None:
+        self.path = path
+        self.file = file
+        self.size = 0
+        self.digest = sha256()
+        self.restarted = False
+        self.ended = Event()  # by the writer when it is done, or by the reader to make it stop
+        self.writing = Lock()
+        # The server's ETag or date, which tells whether these bytes are of the file that it has now.
+        self._validator = Path(path).parent.parent / "validators" / Path(path).name
+
+    def take_up(self) -> None:
+        """Count in what an earlier run left."""
+        while not self.ended.is_set() and (chunk := os.pread(self.file.fileno(), CHUNK, self.size)):
+            self.digest.update(chunk)
+            self.size += len(chunk)
+
+    def append(self, chunk: bytes) -> None:
+        with self._wanted():
+            rest = memoryview(chunk)
+            while rest:
+                rest = rest[self.file.write(rest) :]
+            self.digest.update(chunk)
+            self.size += len(chunk)
+
+    def restart(self, validator: str = "") -> None:
+        with self._wanted():
+            self.restarted |= self.size > 0
+            self.size, self.digest = 0, sha256()
+            self.file.truncate(0)
+            self._validator.unlink(missing_ok=True)
+            if validator:
+                self._validator.parent.mkdir(exist_ok=True)
+                self._validator.write_text(validator)
+
+    def validator(self) -> str:
+        with suppress(FileNotFoundError):
+            return self._validator.read_text()
+        return ""
+
+    def follow(self, stop: Event) -> Iterator[bytes]:
+        """The bytes as they arrive. They count only if the download ends well and never restarts."""
+        position = 0
+        while not self.restarted:
+            ended = self.ended.is_set()
+            if stop.is_set():
+                raise Abandoned
+            if chunk := os.pread(self.file.fileno(), max(min(CHUNK, self.size - position), 0), position):
+                position += len(chunk)
+                yield chunk
+            elif ended:
+                return
+            else:
+                self.ended.wait(0.02)
+
+    @contextmanager
+    def _wanted(self) -> Iterator[None]:
+        with self.writing:
+            if self.ended.is_set():
+                raise Abandoned
+            yield
+
+
+@contextmanager
+def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Iterator[Partial]:
+    """Open the unfinished download under a lock, since runs may share a cache."""
+    while True:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "a+b", buffering=0) as file:
+            if not _try_lock(file):
+                reporter.status(f"Waiting for another download of {name}")
+            while not _try_lock(file):
+                if stop.wait(0.1):
+                    raise Abandoned
+            if not _still_at(path, file):  # the run that held it moved it into the cache
+                continue
+            partial = Partial(path, file)
+            try:
+                yield partial
+            finally:
+                with partial.writing:
+                    partial.ended.set()
+                if _still_at(path, file) and not os.path.getsize(path):
+                    os.unlink(path)
+            return
+
+
+def _try_lock(file: BinaryIO) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _still_at(path: str, file: BinaryIO) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+    return False

@@ -1,0 +1,150 @@
+"""Bring a file over HTTP, assuming nothing of a server that HTTP does not promise."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+import requests
+import urllib3
+
+from gpusetup.download import failures
+from gpusetup.download.artifact import Request, is_private
+from gpusetup.download.failures import Passing
+from gpusetup.download.partial import CHUNK, Abandoned, Partial
+from gpusetup.errors import DownloadError, Finding, UsageError
+from gpusetup.reporter import Progress
+from gpusetup.words import without_secrets
+
+TRIES = 4  # in a row that bring nothing new, for each address
+FIRST_WAIT = 0.25
+
+
+def transfer(request: Request, partial: Partial, progress: Progress) -> None:
+    """Complete `partial` from the first address that gives the expected bytes."""
+    partial.take_up()
+    problems: list[Finding] = []
+    with requests.Session() as session:
+        for url in request.urls:
+            try:
+                _Transfer(session, url, request, partial, progress).run()
+                return
+            except DownloadError as error:
+                problems += error.findings
+    raise DownloadError(problems)
+
+
+def patience() -> float:
+    """How many seconds a server may stay silent."""
+    setting = os.environ.get("GPUSETUP_TIMEOUT") or "30"
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", setting) or not float(setting):
+        raise UsageError(f"GPUSETUP_TIMEOUT is {setting!r}", "Set it to a number of seconds.")
+    return float(setting)
+
+
+class _Transfer:
+    def __init__(
+        self, session: requests.Session, url: str, request: Request, partial: Partial, progress: Progress
+    ) -> None:
+        self.session = session
+        self.url = url
+        self.artifact = request.artifact
+        self.ways_out = request.ways_out
+        self.partial = partial
+        self.progress = progress
+        self.decode = False
+
+    def run(self) -> None:
+        failed, furthest = 0, 0
+        while not self.holds():
+            try:
+                self.attempt()
+                return
+            except Passing as error:
+                if self.holds():  # the server promised more bytes than the file has
+                    return
+                failed = 1 if self.partial.size > furthest else failed + 1
+                furthest = max(furthest, self.partial.size)
+                if failed == TRIES:
+                    raise
+                if self.partial.ended.wait(max(error.wait, FIRST_WAIT * 3 ** (failed - 1))):
+                    raise Abandoned from None
+
+    def holds(self) -> bool:
+        return self.partial.digest.hexdigest() == self.artifact.sha256
+
+    def attempt(self) -> None:
+        partial = self.partial
+        headers = {"Accept-Encoding": "identity", "User-Agent": "gpusetup"}
+        validator = partial.validator()
+        # With neither a checksum nor a validator, nothing would show that two halves are of one file.
+        if partial.size and (self.artifact.sha256 or validator) and not self.decode:
+            headers["Range"] = f"bytes={partial.size}-"
+            if not self.artifact.sha256:
+                headers["If-Range"] = validator
+        try:
+            with self.session.get(self.url, headers=headers, stream=True, timeout=patience()) as response:
+                resumed = self.accept(response, asked_for_range="Range" in headers)
+                self.receive(response, resumed)
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            raise failures.no_answer(self.url, error, self.ways_out) from None
+        if self.artifact.sha256 and not self.holds():
+            raise self.mismatch(response, resumed)
+
+    def accept(self, response: requests.Response, asked_for_range: bool) -> bool:
+        """Whether the answer continues what is there. Raises if it is not the file at all."""
+        status = response.status_code
+        if not self.artifact.sha256 and not all(is_private(hop.url) for hop in [*response.history, response]):
+            message = f"{without_secrets(self.url)} redirects through plain http and has no checksum"
+            raise DownloadError(message, "Add its `sha256` to the plan.")
+        if status == 200:
+            return False
+        if status not in (206, 416) or not asked_for_range:
+            raise failures.bad_status(self.url, response, self.ways_out)
+        continues = response.headers.get("Content-Range", "").startswith(f"bytes {self.partial.size}-")
+        same_file = self.artifact.sha256 or _validator(response) == self.partial.validator()
+        if status == 206 and continues and same_file:
+            return True
+        self.partial.restart()
+        raise Passing(f"{without_secrets(self.url)} cannot resume a download", "Run this again.")
+
+    def receive(self, response: requests.Response, resumed: bool) -> None:
+        partial, shown = self.partial, without_secrets(self.url)
+        chunks: Iterator[bytes] = iter(lambda: response.raw.read1(CHUNK, decode_content=self.decode), b"")
+        if not resumed:
+            head = next(chunks, b"")
+            if not head:
+                raise DownloadError(f"{shown} gave an empty file", f"Check the address. {self.ways_out}")
+            if failures.is_web_page(head) and not self.artifact.name.endswith((".html", ".htm")):
+                raise failures.web_page(self.url, response.url)
+            partial.restart("" if self.artifact.sha256 else _validator(response))
+            chunks = chain([head], chunks)
+        stated = response.headers.get("Content-Range" if resumed else "Content-Length", "").rpartition("/")[2]
+        total = self.artifact.size or (int(stated) if re.fullmatch("[0-9]{1,18}", stated) else None)
+        for chunk in chunks:
+            partial.append(chunk)
+            self.progress(partial.size, total)
+            if self.artifact.size and partial.size > self.artifact.size:
+                return
+        if total and partial.size < total and not self.holds() and (resumed or not stated):
+            raise Passing(
+                f"{shown} ended after {partial.size:,} of {total:,} bytes", "Run this again to resume."
+            )
+
+    def mismatch(self, response: requests.Response, resumed: bool) -> DownloadError:
+        found = self.partial.digest.hexdigest()
+        self.partial.restart()
+        # Some servers label a .tar.gz as gzip-encoded; others really do encode it, though asked not to.
+        encoded = "Content-Encoding" in response.headers and not self.decode
+        self.decode |= encoded
+        return (Passing if resumed or encoded else DownloadError)(
+            f"checksum mismatch for {without_secrets(self.url)}; the download was discarded\n"
+            f"  expected sha256 {self.artifact.sha256}\n  received sha256 {found}",
+            "The file changed on the server, or `sha256` is another file's. "
+            "If an earlier install pinned it, --upgrade takes the new file.",
+        )
+
+
+def _validator(response: requests.Response) -> str:
+    tag = response.headers.get("ETag", "")
+    return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")

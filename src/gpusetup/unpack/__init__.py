@@ -1,0 +1,1 @@
+"""From archives, recognised by content, to entries that cannot leave a target."""

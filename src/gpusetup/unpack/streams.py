@@ -1,0 +1,106 @@
+"""Forward-only reading of bytes that may still be arriving."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from queue import Queue
+from threading import Event, Thread
+
+Chunk = bytes | memoryview
+_LARGEST_READ = 16 << 20
+
+
+class Damaged(Exception):
+    """Why an archive cannot be read, to follow its name in a message."""
+
+
+class Stream:
+    """Enough of a file for tarfile and the decompressors, with no copy of bulk data."""
+
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
+        self._chunks = iter(chunks)
+        self._ready = memoryview(b"")
+        self._position = 0
+
+    def peek(self, size: int) -> bytes:
+        if len(self._ready) < size:
+            gathered = bytearray(self._ready)
+            while len(gathered) < size and (chunk := next(self._chunks, None)) is not None:
+                gathered += chunk
+            self._ready = memoryview(gathered)
+        return bytes(self._ready[:size])
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        """Exactly so many bytes."""
+        while size > 0:
+            if not (piece := self._next(size)):
+                raise Damaged("ends early")
+            size -= len(piece)
+            yield piece
+
+    def rest(self) -> Iterator[memoryview]:
+        while piece := self._next(_LARGEST_READ):
+            yield piece
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _LARGEST_READ:
+            raise Damaged("has a header of an impossible size")
+        pieces = []
+        while size and (piece := self._next(size)):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def readinto(self, buffer: memoryview) -> int:
+        piece = self._next(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> int:
+        if position < self._position:
+            raise Damaged("has entries that overlap")
+        deque(self.take(position - self._position), maxlen=0)
+        return position
+
+    def _next(self, most: int) -> memoryview:
+        while not self._ready and (chunk := next(self._chunks, None)) is not None:
+            self._ready = memoryview(chunk)
+        piece, self._ready = self._ready[:most], self._ready[most:]
+        self._position += len(piece)
+        return piece
+
+
+@contextmanager
+def read_ahead(chunks: Iterator[bytes]) -> Iterator[Iterator[bytes]]:
+    """Produce the chunks on another thread, so that decompressing overlaps hashing and writing."""
+    queue: Queue[bytes | Exception | None] = Queue(4)
+    unwanted = Event()
+
+    def produce() -> None:
+        try:
+            while not unwanted.is_set() and (chunk := next(chunks, None)) is not None:
+                queue.put(chunk)
+        except Exception as error:
+            queue.put(error)
+        queue.put(None)
+
+    def consume() -> Iterator[bytes]:
+        for item in items:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    items = iter(queue.get, None)
+    Thread(target=produce, daemon=True).start()
+    try:
+        yield consume()
+    finally:
+        # The source is the caller's again only once the thread has let go of it.
+        unwanted.set()
+        deque(items, maxlen=0)
