@@ -1,0 +1,19 @@
+"""Anything else: downloads unpacked as they are, and files."""
+
+import os
+
+from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
+
+
+def _layout(archive: Archive, build: Build) -> Place:
+    return lambda path: "/".join(path.split("/")[archive.strip :]) or None
+
+
+def _environment(target: str, build: Build) -> Environment:
+    def present(*names: str) -> list[str]:
+        return [f"{target}/{name}" for name in names if os.path.isdir(f"{target}/{name}")]
+
+    return Environment(paths={"PATH": present("bin")})
+
+
+CUSTOM = Kind(name="custom", title="custom", layout=_layout, environment=_environment)

@@ -1,0 +1,75 @@
+"""What a kind describes. It never changes the disk, so it needs no undo."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from gpusetup.errors import Finding
+from gpusetup.tree import Entry, Tree
+
+Place = Callable[[str], str | None]  # from an entry's path in its archive to its path in the target
+
+
+class Build(Struct, frozen=True):
+    """The choices that shape a tree."""
+
+    version: str
+    parts: tuple[str, ...]
+    platform: str
+    include: str = "include"  # where a library's headers and libraries go; a toolkit may keep them elsewhere
+    lib: str = "lib"
+    guest: bool = False
+
+
+class Archive(Struct, frozen=True):
+    name: str
+    entries: Tree
+    strip: int = 0
+
+
+class Environment(Struct, frozen=True):
+    values: dict[str, str] = {}
+    paths: dict[str, list[str]] = {}  # folders to put at the front of a search path
+
+
+class NotTheProduct(Exception):
+    """Why a tree is not a working copy of the product, to follow "it" in a message."""
+
+
+class Kind(Struct, frozen=True, kw_only=True):
+    name: str
+    title: str
+    # Globs inside a folder, any of which shows that the product is there.
+    marks: tuple[str, ...] = ()
+    # Built for one CUDA, and able to go into a toolkit.
+    library: bool = False
+
+    parts: tuple[str, ...] = ()
+    # From the parts that a plan names, if any, to all that they stand for.
+    choose_parts: Callable[[tuple[str, ...]], tuple[str, ...]] = lambda named: named
+    # The least that the unpacked tree can take, as a multiple of its downloads.
+    least_growth: Callable[[Build], float] = lambda build: 1
+
+    # Asked while an archive streams by, before the rest of it is known.
+    may_want: Callable[[str, Build], bool] = lambda path, build: True
+    is_nested_archive: Callable[[str], bool] = lambda path: False
+    # Asked once each archive has been seen whole, and then once they all have.
+    layout: Callable[[Archive, Build], Place]
+    additions: Callable[[Tree, Build], dict[str, Entry | bytes]] = lambda tree, build: {}
+    # What a plan's link leads to in place of a file that does not work through a link.
+    stand_ins: dict[str, str] = {}
+
+    # The version of the tree at a folder, by its content. Raises NotTheProduct.
+    identify: Callable[[str, Build], str] | None = None
+    # What `verify` tries beyond that.
+    exercise: Callable[[str, Build], Iterable[Finding]] = lambda target, build: ()
+    environment: Callable[[str, Build], Environment]
+    # The first of these that a tree has is the one to suggest, with `--version`.
+    commands: tuple[str, ...] = ()
+
+
+def under(root: str, path: str) -> str | None:
+    """The rest of a path that lies inside `root`; an empty root holds everything."""
+    if not root:
+        return path
+    return path[len(root) + 1 :] if path.startswith(f"{root}/") else None

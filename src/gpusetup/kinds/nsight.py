@@ -1,0 +1,46 @@
+"""What the two Nsight profilers have in common."""
+
+import os
+import re
+
+from gpusetup.kinds.kind import Archive, NotTheProduct, Place, under
+
+PARTS = ("cli", "gui")
+_BUILD_LEFTOVERS = ("build_env_setup.sh", "conda_build.sh", "metadata_conda_debug.yaml")
+
+
+def choose_parts(named: tuple[str, ...]) -> tuple[str, ...]:
+    return ("cli",) if set(named) == {"cli"} else PARTS
+
+
+def from_root(archive: Archive, root: str | None) -> Place:
+    """Keep what lies under the product's own folder, and the archive's licence."""
+    if all(re.match("(usr|etc)(/|$)", path) for path in archive.entries) and not (root or "").startswith(
+        "usr/local/"
+    ):
+        # A distribution's packages, whose relative links join usr/bin, usr/lib and usr/share.
+        return lambda path: path if path.startswith("usr/") else None
+    if root is None:
+        return lambda path: None
+    has_licence = os.path.join(root, "LICENSE") in archive.entries
+
+    def place(path: str) -> str | None:
+        if not has_licence and re.fullmatch("([^/]+|info/licenses)/LICENSE", path):
+            return "LICENSE"
+        inside = under(root, path)
+        return None if inside in _BUILD_LEFTOVERS else inside
+
+    return place
+
+
+def reported_version(program: str) -> str:
+    """Its first three fields: the fourth differs from the package's."""
+    from gpusetup.programs import probe
+
+    name = os.path.basename(program)
+    if not os.path.isfile(program):
+        raise NotTheProduct(f"has no {name}")
+    ran = probe([program, "--version"])
+    if not ran.ok or not (found := re.search(r"(?i)version:? ([0-9]{4}\.[0-9]+(\.[0-9]+)?)", ran.output)):
+        raise NotTheProduct(f"has a {name} that tells no version: `{name} --version` {ran.failure}")
+    return found[1]

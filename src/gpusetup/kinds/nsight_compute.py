@@ -1,0 +1,58 @@
+"""Nsight Compute, always with its command at <target>/ncu."""
+
+import os
+import re
+
+from gpusetup.kinds import nsight
+from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
+from gpusetup.tree import Entry, Tree, link
+
+_COMMAND = "(?:ncu|nv-nsight-cu-cli)"  # the second until 2019
+_GUI = r"(^|/)((host|docs|extras)(/|$)|(ncu-ui|nv-nsight-cu)$)"
+
+
+def _processor(build: Build) -> str:
+    return "a64" if build.platform == "linux-sbsa" else "x64"
+
+
+def _may_want(path: str, build: Build) -> bool:
+    if "gui" in build.parts:
+        return True
+    built_for = re.search(r"(?:^|/)linux-[^/]*-(x86|x64|a64|ppc64le)(?:/|$)", path)
+    return not re.search(_GUI, path) and (not built_for or built_for[1] == _processor(build))
+
+
+def _layout(archive: Archive, build: Build) -> Place:
+    # The real program marks the root. A bin/ncu does not: it is a launcher that looks elsewhere.
+    patterns = (rf"(|.*?/)(?:target/)?linux-[^/]+/{_COMMAND}", rf"(|.*/)(?<!bin/){_COMMAND}")
+    roots = (
+        found[1].rstrip("/")
+        for pattern in patterns
+        for path in sorted((path for path in archive.entries if path.endswith(("ncu", "-cli"))), key=len)
+        if (found := re.fullmatch(pattern, path))
+    )
+    place = nsight.from_root(archive, next(roots, None))
+    # Some archives have the programs' folders at the top, where the launcher does not look.
+    return lambda path: (inside := place(path)) and re.sub("^(?=linux-[^/]+/)", "target/", inside)
+
+
+def _additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
+    patterns = (_COMMAND, "usr/bin/ncu", rf"target/linux-desktop[^/]*-{_processor(build)}/{_COMMAND}")
+    command = next((path for pattern in patterns for path in tree if re.fullmatch(pattern, path)), "ncu")
+    return {} if command == "ncu" else {"ncu": link(command)}
+
+
+NSIGHT_COMPUTE = Kind(
+    name="nsight-compute",
+    title="Nsight Compute",
+    marks=("ncu", "nv-nsight-cu-cli"),
+    parts=nsight.PARTS,
+    choose_parts=nsight.choose_parts,
+    least_growth=lambda build: 2 if "gui" in build.parts else 0.1,
+    may_want=_may_want,
+    layout=_layout,
+    additions=_additions,
+    identify=lambda root, build: nsight.reported_version(os.path.join(root, "ncu")),
+    environment=lambda target, build: Environment(paths={"PATH": [target]}),
+    commands=("ncu",),
+)

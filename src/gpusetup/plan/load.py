@@ -1,0 +1,157 @@
+"""Load a plan, reporting all of its problems at once."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from gpusetup.errors import did_you_mean
+from gpusetup.host.system import is_root, require_linux
+from gpusetup.kinds import KINDS
+from gpusetup.plan.document import Node, Problems, read_document
+from gpusetup.plan.format import NAME, PLAN, component_shape
+from gpusetup.plan.model import TARGET, Component, Download, Driver, File, Plan, Step
+from gpusetup.plan.order import in_dependency_order
+from gpusetup.plan.shapes import Fields, convert
+from gpusetup.plan.variables import BUILT_IN, Variables
+from gpusetup.tree import is_inside
+
+
+def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = None) -> Plan:
+    """Read and check a plan. `vars` overrides its variables, as `--set` does."""
+    require_linux()
+    problems = Problems(os.fspath(path))
+    document = read_document(problems)
+    if not isinstance(document.value, dict):
+        what = "is empty" if document.value is None else "is not a mapping"
+        raise problems.fatal(document.line, f"the plan {what}", "Begin it with `components:`.")
+    # Keys that begin with x- are a place to define anchors.
+    top = {key: node for key, node in document.value.items() if not key.startswith("x-")}
+    declared = _mapping(top.get("vars"))
+    variables = Variables(declared, vars or {}, problems)
+    for name in declared.keys() & BUILT_IN.keys():
+        problems.add(declared[name].line, f"`{name}` is a built-in variable", "Give yours another name.")
+
+    written = _mapping(top.get("components"))
+    if written:
+        top["components"] = Node({}, top["components"].line)
+    if declared and vars:
+        top["vars"] = Node({name: node for name, node in declared.items() if name not in vars}, 0)
+    fields = convert(PLAN, Node(top, document.line), "the plan", variables)
+    components = [_component(name, node, list(written), variables) for name, node in written.items()]
+    ordered = in_dependency_order({c.name: c for c in components if c}, written, problems)
+    values = {name: variables.value(name, node.line) for name, node in declared.items()}
+    if problems.found:
+        raise problems.error()
+    return Plan(
+        path=os.path.abspath(path),
+        name=fields.get("name", os.path.realpath(path)),
+        prefix=fields.get("prefix", "/usr/local" if is_root() else os.path.expanduser("~/.local/opt")),
+        components=ordered,
+        vars=values,
+        source=fields.get("source", "nvidia"),
+        framework=fields.get("for", ""),
+    )
+
+
+def _mapping(node: Node | None) -> dict[str, Node]:
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
+def _component(name: str, node: Node, names: list[str], variables: Variables) -> Component | None:
+    problems = variables.problems
+    convert(replace(NAME, verbatim=True), Node(name, node.line), "a component's name", variables)
+    if isinstance(node.value, str):  # `cuda: 12.9`
+        node = Node({"version": node}, node.line)
+    said = _mapping(node).get("kind", Node(name, node.line))
+    kind = variables.expand(said.value, said.line) if isinstance(said.value, str) else ""
+    if kind not in KINDS:
+        fix = did_you_mean(kind, KINDS) + " A component with a name of its own needs `kind:`."
+        problems.add(said.line, f"`{kind}` is not a kind of component", fix)
+        return None
+    fields: Fields | None = convert(component_shape(kind), node, name, variables)
+    if fields is None:
+        return None
+
+    _check_component(name, kind, fields, names, problems)
+    into = fields.get("into", "")
+    values: dict[str, Any] = {
+        key: value for key, value in fields.items() if key not in Driver.__struct_fields__
+    }
+    values |= {
+        "kind": kind,
+        "into": variables.path(into, fields.lines["into"]) if "/" in into else into,
+        "downloads": tuple(_download(item, kind, variables) for item in fields.get("downloads", ())),
+        "files": {path: _file(file) for path, file in fields.get("files", {}).items()},
+        "steps": tuple(_step(item, problems) for item in fields.get("steps", ())),
+        "driver": Driver(**{key: fields[key] for key in Driver.__struct_fields__ if key in fields}),
+    }
+    return Component(name=name, where=f"{problems.file}:{node.line}", **values)
+
+
+def _check_component(name: str, kind: str, fields: Fields, names: list[str], problems: Problems) -> None:
+    lines = fields.lines
+    if "into" in lines and "target" in lines:
+        problems.add(lines["into"], f"`{name}` has both `into` and `target`", "Keep one of them.")
+    if fields.get("target") == "/":
+        problems.add(lines["target"], "a target cannot be /", "Name a folder of its own.")
+    if fields.get("parts") == () and "parts" in lines and not problems.found:
+        problems.add(lines["parts"], "`parts` is empty", "Name some, or remove the key for the default.")
+    if kind == "custom" and not lines.keys() & {"downloads", "files", "steps"}:
+        problems.add(fields.line, f"`{name}` installs nothing", "Give it `downloads`, `files` or `steps`.")
+    into = fields.get("into", "/")
+    for key, other in [*(("needs", need) for need in fields.get("needs", ())), ("into", into)]:
+        if other not in names and "/" not in other:
+            fix = did_you_mean(other, [n for n in names if n != name]) or "Add it to the plan."
+            problems.add(lines[key], f"`{key}` names `{other}`, which is not a component of this plan", fix)
+    for to in fields.get("links", {}).values():
+        root = os.path.join("/", TARGET)
+        if not is_inside(os.path.normpath(os.path.join(root, to.replace(TARGET, root))), root):
+            fix = "Write `link: path inside the target`; `.` is the target itself."
+            problems.add(
+                lines["links"], f"a link leads to {to.replace(TARGET, '${target}')}, outside the target", fix
+            )
+
+
+def _download(fields: Fields, kind: str, variables: Variables) -> Download:
+    problems, line = variables.problems, fields.line
+    if ("url" in fields.lines) == ("path" in fields.lines) or (
+        fields.get("url") == () and not problems.found
+    ):
+        problems.add(line, "a download needs either `url` or `path`", "Give exactly one of them.")
+    if "strip" in fields.lines and kind != "custom":
+        problems.add(
+            fields.lines["strip"], "`strip` is only for `custom`", f"Remove it: {kind} is found by content."
+        )
+    urls: tuple[str, ...] = fields.get("url", ())
+    path, only = fields.get("path", ""), urls[0] if len(urls) == 1 else ""
+    # One variable may hold either an address or a file, so `url` takes both.
+    if only.startswith("file:///"):
+        urls, path = (), unquote(only.removeprefix("file://"))
+    elif only and "://" not in only and "?" not in only:
+        urls, path = (), variables.path(only, line)
+    if not all(map(_is_address, urls)):
+        problems.add(fields.lines["url"], "`url` is not a web address", "Write https://host/path.")
+    return Download(urls, path, fields.get("sha256", ""), fields.get("strip", 0), fields.get("var", ""))
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _file(value: str | Fields) -> File:
+    return File(value) if isinstance(value, str) else File(value.get("text", ""), value.get("mode", 0o644))
+
+
+def _step(fields: Fields, problems: Problems) -> Step:
+    if "creates" in fields.lines and "unless" in fields.lines:
+        problems.add(fields.line, "a step has both `creates` and `unless`", "Keep one of them.")
+    if fields.get("run") == ():
+        problems.add(fields.lines["run"], "`run` is an empty list", "Write the program and its arguments.")
+    return Step(**{"run": "", **fields})

@@ -1,0 +1,84 @@
+"""Expand `${name}`, `${env:NAME}` and `~` in a plan's text."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from gpusetup.errors import did_you_mean
+from gpusetup.host.system import under_sudo
+from gpusetup.plan.document import MAX_BYTES, MAX_DEPTH, Node, Problems
+from gpusetup.plan.model import TARGET, VERSION
+
+BUILT_IN = {"target": TARGET, "version": VERSION}
+_MAX_EXPANDED = 8 * MAX_BYTES
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+
+
+class Variables:
+    def __init__(self, written: Mapping[str, Node], overrides: Mapping[str, str], problems: Problems) -> None:
+        self.written = written
+        self.problems = problems
+        self.folder = os.path.dirname(os.path.abspath(problems.file))
+        self.values = {**overrides, **BUILT_IN}  # an override is never expanded
+        self.expanding: list[str] = []
+        self.spent = 0
+        for name in overrides.keys() - written.keys():
+            fix = did_you_mean(name, written) or "Declare it under `vars:` first."
+            problems.add(0, f"--set names `{name}`, which is not among the plan's `vars`", fix)
+
+    def expand(self, text: str, line: int) -> str:
+        if "\0" in text:
+            self.problems.add(line, "the text holds a NUL character", "Remove it.")
+            return ""
+        self._spend(text, line)
+        return _REFERENCE.sub(lambda match: self._spend(self._replacement(match, line), line), text)
+
+    def path(self, text: str, line: int) -> str:
+        """An absolute path from an expanded text."""
+        if text.startswith("~") and under_sudo():
+            fix = "Write the path in full: it could mean root's home or yours."
+            self.problems.add(line, "`~` is ambiguous under sudo", fix)
+        elif (text := os.path.expanduser(text)).startswith("~"):
+            self.problems.add(
+                line, f"`{text.partition('/')[0]}` names no user's home", "Write ~/ for your own."
+            )
+        return text if text.startswith(TARGET) else os.path.normpath(os.path.join(self.folder, text))
+
+    def value(self, name: str, line: int) -> str:
+        if name in self.values:
+            return self.values[name]
+        if name not in self.written:
+            fix = did_you_mean(name, [*self.written, *BUILT_IN]) + " Write $${ for a plain ${."
+            self.problems.add(line, f"unknown variable `{name}`", fix)
+            return name
+        if name in self.expanding or len(self.expanding) > MAX_DEPTH:
+            message = f"variables refer to one another in a circle, or over {MAX_DEPTH} deep"
+            raise self.problems.fatal(
+                line, f"{message}: {' -> '.join([*self.expanding, name])}", "Write one out."
+            )
+        node = self.written[name]
+        self.expanding.append(name)
+        self.values[name] = self.expand(node.value if isinstance(node.value, str) else "", node.line)
+        self.expanding.pop()
+        return self.values[name]
+
+    def _replacement(self, match: re.Match[str], line: int) -> str:
+        name = match[1]
+        if name is None:
+            return "${"
+        if not match[2]:
+            self.problems.add(line, "a `${` is never closed", "Add the `}`, or write $${ for a plain ${.")
+            return "?"
+        if not name.startswith("env:"):
+            return self.value(name, line)
+        if (value := os.environ.get(name[4:])) is None:
+            self.problems.add(line, f"the environment variable {name[4:]} is not set", "Export it first.")
+            return name
+        return value
+
+    def _spend(self, text: str, line: int) -> str:
+        self.spent += len(text)
+        if self.spent > _MAX_EXPANDED:
+            message = "the plan's text expands past the limit of 8 MiB"
+            raise self.problems.fatal(line, message, "Use fewer variables and aliases inside one another.")
+        return text
