@@ -1,0 +1,69 @@
+"""The functions behind `import gpusetup`."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from gpusetup.engine.apply import apply as apply_plan
+from gpusetup.engine.changes import Outcome
+from gpusetup.engine.options import Options
+from gpusetup.engine.state import read_visible
+from gpusetup.home import find_home
+from gpusetup.plan.load import load_plan
+from gpusetup.plan.model import Plan
+from gpusetup.reporter import SILENT, Reporter
+
+
+class Install(Struct, frozen=True):
+    name: str
+    kind: str
+    version: str
+    target: str
+
+
+def apply(
+    plan: Plan | str | os.PathLike[str],
+    *,
+    dry_run: bool = False,
+    only: Sequence[str] = (),
+    source: str = "",
+    mirror: str = "",
+    offline: bool = False,
+    upgrade: bool = False,
+    force: bool = False,
+    skip_checks: bool = False,
+    reporter: Reporter = SILENT,
+) -> Outcome:
+    """Make the machine match a plan. The arguments are the flags of `gpusetup apply`."""
+    options = Options(
+        dry_run=dry_run,
+        only=tuple(only),
+        source=source,
+        mirror=mirror,
+        offline=offline,
+        upgrade=upgrade,
+        force=force,
+        skip_checks=skip_checks,
+    )
+    return apply_plan(plan if isinstance(plan, Plan) else load_plan(plan), options, reporter)
+
+
+def uninstall(
+    what: str | os.PathLike[str],
+    *,
+    dry_run: bool = False,
+    force: bool = False,
+    vars: Mapping[str, str] | None = None,
+    reporter: Reporter = SILENT,
+) -> Outcome:
+    """Remove an install by NAME, NAME@VERSION or target, or all that a plan file claims."""
+    from gpusetup.engine.uninstall import uninstall as remove
+
+    return remove(os.fspath(what), reporter, dry_run=dry_run, force=force, vars=dict(vars or {}))
+
+
+def installs() -> list[Install]:
+    """What gpusetup has installed for the caller and, for a user, for root."""
+    receipts = read_visible(find_home()).receipts.values()
+    return [Install(one.name, one.kind, one.version, one.target) for one in receipts]

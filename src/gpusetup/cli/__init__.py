@@ -1,0 +1,61 @@
+"""The command line. Nothing outside this package prints."""
+
+import io
+import signal
+import sys
+from itertools import takewhile
+from typing import Any, NoReturn
+
+import click
+
+from gpusetup.cli import cache, changing, common, installed
+from gpusetup.cli.outcome import as_json as outcome_json
+from gpusetup.cli.terminal import say, show_findings
+from gpusetup.engine.changes import Outcome, UnfinishedError
+from gpusetup.errors import GpusetupError, disk_errors
+from gpusetup.words import without_secrets
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[changing.apply, changing.uninstall, installed.list_installs, installed.verify, cache.cache],
+    epilog=common.example("apply plan.yaml --dry-run"),
+)
+@click.version_option(package_name="gpusetup", message="%(prog)s %(version)s")
+def gpusetup() -> None:
+    """Install NVIDIA's software from a plan that can be previewed, repeated and undone."""
+
+
+def main() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with disk_errors("gpusetup"):
+            sys.exit(gpusetup.main(prog_name="gpusetup", standalone_mode=False))
+    except click.ClickException as error:
+        usage = io.StringIO()
+        error.show(usage)
+        say(without_secrets(usage.getvalue().rstrip()), err=True)
+        _exit(GpusetupError(error.format_message(), "See --help."), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        interrupted = GpusetupError("interrupted", "Run the same command to go on; downloads resume.")
+        show_findings(interrupted.findings, err=True)
+        _exit(interrupted, 130)
+    except GpusetupError as error:
+        show_findings(error.findings, err=True)
+        _exit(error, error.exit_code)
+
+
+def _exit(error: GpusetupError, code: int) -> NoReturn:
+    # Read from the arguments themselves, since the failure may be that they could not be parsed.
+    arguments = list(takewhile(lambda argument: argument != "--", sys.argv[1:]))
+    if "--json" in arguments:
+        result: dict[str, Any] = {}
+        if arguments[0] in ("apply", "uninstall"):
+            result = outcome_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
+        problem = {"message": without_secrets(error.message), "hint": error.hint}
+        common.print_json({**result, "findings": error.findings, "error": problem})
+    sys.exit(code)

@@ -1,0 +1,171 @@
+"""Show what a command did or would do."""
+
+import os
+from collections import Counter
+from typing import Any
+
+import click
+
+from gpusetup import words
+from gpusetup.cli.terminal import own_command, pasteable, say, short
+from gpusetup.engine.changes import Change, Outcome, Revision, Verb
+from gpusetup.engine.receipts import Receipt
+from gpusetup.kinds import KINDS
+from gpusetup.sources.release import OWN_DOWNLOADS
+
+_SIGNS = {
+    "download": ("<", "cyan"),
+    "create": ("+", "green"),
+    "link": ("+", "green"),
+    "restore": ("+", "green"),
+    "replace": ("~", "yellow"),
+    "remove": ("-", "red"),
+    "keep": ("=", "cyan"),
+    "run": ("!", "magenta"),
+    "unknown": ("?", "yellow"),
+}
+_PAST: dict[Verb, str] = {
+    "install": "installed",
+    "upgrade": "upgraded",
+    "change": "changed",
+    "remove": "removed",
+}
+_MOST_LINES = 30
+
+
+def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
+    return {
+        "changed": outcome.changed,
+        "dry_run": outcome.dry_run,
+        "reboot_required": outcome.reboot_required,
+        "changes": [
+            {"component": change.component, "action": change.action, "path": change.path, "note": change.note}
+            for revision in outcome.revisions
+            for change in _shown(revision, verbose)
+        ],
+        "downloads": [
+            {
+                "name": artifact.name,
+                "sha256": artifact.sha256 or None,
+                "size": artifact.size,
+                "origin": artifact.origin,
+            }
+            for artifact in outcome.downloads
+        ],
+    }
+
+
+def show_outcome(outcome: Outcome, verbose: bool = False) -> None:
+    for revision in outcome.revisions:
+        _show_revision(revision, outcome.dry_run, verbose)
+    say(click.style(_total(outcome), bold=True))
+    if not outcome.dry_run:
+        for revision in outcome.revisions:
+            if revision.new and revision.verb in ("install", "upgrade"):
+                _show_next_steps(revision.new)
+    if outcome.reboot_required:
+        say(f"\nA reboot {'will be' if outcome.dry_run else 'is'} needed. gpusetup never reboots.")
+
+
+def _shown(revision: Revision, verbose: bool) -> list[Change]:
+    """A target that comes or goes stands for its files, unless they are asked for."""
+    target = revision.install.target
+    whole = any(one.path == target and one.action in ("create", "remove") for one in revision.changes)
+    return [change for change in revision.visible_changes if verbose or not (change.minor and whole)]
+
+
+def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
+    install, verb = revision.install, revision.verb
+    source = install.release.source
+    origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
+    doing = "up to date" if verb == "unchanged" else verb if dry_run else _PAST[verb]
+    say(f"{click.style(install.label, bold=True)}: {doing}{origin}")
+    for artifact in revision.downloads if dry_run or verbose else ():
+        size = words.size(artifact.size) if artifact.size else "size unknown"
+        _line(
+            "download",
+            artifact.name,
+            size if artifact.sha256 else f"{size}; no checksum: trusted on first use",
+        )
+        if verbose:
+            say(f"               {artifact.origin}\n               sha256 {artifact.sha256 or 'unknown'}")
+    minor = Counter(change.action for change in revision.visible_changes if change.minor)
+    listed = [change for change in revision.visible_changes if verbose or not change.minor]
+    for change in listed if verbose else listed[:_MOST_LINES]:
+        wanted = change.edit.wanted if change.edit else None
+        leads = f" -> {wanted.to}" if wanted and wanted.type == "link" else ""
+        note = change.note or ("was nothing" if change.action == "create" and not change.minor else "")
+        _line(change.action, change.path + leads, _now(note) if dry_run else note.removeprefix("was nothing"))
+    if not verbose and len(listed) > _MOST_LINES:
+        say(f"    and {len(listed) - _MOST_LINES:,} more; -v lists them")
+    if minor and not verbose:
+        tally = ", ".join(f"{action} {number:,}" for action, number in sorted(minor.items()))
+        say(f"    paths in {short(install.target)}: {tally}")
+    if verbose and dry_run and verb == "install" and revision.downloads:
+        say("    its files can be listed once they are downloaded")
+    if verb == "change" and not revision.visible_changes:
+        say("    only its receipt")
+    if verb != "unchanged":
+        say()
+
+
+def _now(note: str) -> str:
+    return f"now {note[4:]}" if note.startswith(("was nothing", "was a ")) else note
+
+
+def _line(action: str, what: str, note: str) -> None:
+    sign, colour = _SIGNS[action]
+    mark = click.style(f"{sign} {action:8}", fg=colour)
+    say(f"  {mark}  {short(what)}" + (f"  ({short(note)})" if note else ""))
+
+
+def _total(outcome: Outcome) -> str:
+    if not outcome.changed:
+        return "Nothing to change." if outcome.revisions else "Nothing to do."
+    verbs = Counter(revision.verb for revision in outcome.revisions)
+    if not outcome.dry_run:
+        return (
+            "Done: " + ", ".join(f"{verbs[verb]} {past}" for verb, past in _PAST.items() if verbs[verb]) + "."
+        )
+    changing = verbs["upgrade"] + verbs["change"]
+    total = f"Plan: {verbs['install']} to install, {changing} to change, {verbs['remove']} to remove"
+    sizes = [artifact.size for artifact in outcome.downloads]
+    amounts = [words.size(sum(filter(None, sizes)))] if any(sizes) else []
+    amounts += [f"{words.count(sizes.count(None), 'file')} of unknown size"] if None in sizes else []
+    return f"{total}; {' and '.join(amounts) or 'nothing'} to download."
+
+
+def _show_next_steps(receipt: Receipt) -> None:
+    kind = KINDS[receipt.kind]
+    title = receipt.label if receipt.kind == "custom" else f"{kind.title} {receipt.version}"
+    say(f"\n{title} is in {short(receipt.target)}")
+    texts = [key for key, entry in receipt.files.items() if entry.type == "file" and _is_licence(key)]
+    text = f"{receipt.target}/{min(texts, key=len)}" if texts else ""
+    if receipt.release.licence or text or receipt.kind != "custom":
+        licence = receipt.release.licence or (
+            "its own" if receipt.kind == "custom" else "NVIDIA's, for this product"
+        )
+        say(f"  Licence:  {licence}{f' ({short(text)})' if text else ''}")
+    for line in _how_to_run(receipt):
+        say(f"  {line}")
+    say(f"  Remove:   {own_command()} uninstall {receipt.name}")
+
+
+def _is_licence(key: str) -> bool:
+    return os.path.basename(key).upper().startswith(("LICENSE", "EULA"))
+
+
+def _how_to_run(receipt: Receipt) -> list[str]:
+    commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
+    programs = [path for path in receipt.links if os.path.isfile(path) and os.access(path, os.X_OK)]
+    if not programs:
+        return [f"Run:      {pasteable(command)} --version" for command in commands[:1]]
+    folder, name = os.path.split(programs[0])
+    flag = " --version" if commands else ""
+    if folder in map(os.path.realpath, os.get_exec_path()):
+        return [f"Run:      {pasteable(name)}{flag}"]
+    return [
+        f"Run:      {pasteable(programs[0])}{flag}",
+        f"          {short(folder)} is not on your PATH. To add it:",
+        f'          export PATH={pasteable(folder)}:"$PATH"',
+    ]

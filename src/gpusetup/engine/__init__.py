@@ -1,0 +1,1 @@
+"""Decide what must change, and change it so that it can be undone."""

@@ -1,0 +1,98 @@
+"""What a command does or would do. The preview prints these objects and the commit carries them out."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpusetup.download.artifact import Artifact
+from gpusetup.engine.receipts import Receipt
+from gpusetup.errors import Finding, GpusetupError
+from gpusetup.tree import OWN_FOLDER, Entry
+
+Action = Literal["create", "replace", "remove", "restore", "keep", "link", "run", "unknown"]
+Verb = Literal["install", "upgrade", "change", "remove", "unchanged"]
+
+
+class Edit(Struct, frozen=True):
+    """How one path changes on disk."""
+
+    found: Entry | None
+    wanted: Entry | None
+    save_to: str = ""  # the backup that what was found goes to
+    restore_from: str = ""  # the backup that takes its place
+    whole: bool = False  # a folder goes with all that is in it, not only once it is empty
+
+
+class Change(Struct, frozen=True):
+    component: str
+    action: Action
+    path: str
+    note: str = ""
+    edit: Edit | None = None  # None for a remark on the whole, or on what stays
+    minor: bool = False  # implied by the change to its folder, and listed only on request
+
+
+class Revision(Struct, frozen=True):
+    """One install's way from what is recorded to what is wanted."""
+
+    old: Receipt | None
+    new: Receipt | None
+    changes: tuple[Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    rewrites_receipt: bool = False
+    downloads: tuple[Artifact, ...] = ()  # what must come over the network
+    reboot_required: bool = False
+
+    @property
+    def install(self) -> Receipt:
+        receipt = self.new or self.old
+        assert receipt
+        return receipt
+
+    @property
+    def changed(self) -> bool:
+        return self.rewrites_receipt or any(change.action != "keep" for change in self.changes)
+
+    @property
+    def visible_changes(self) -> list[Change]:
+        """All but the folder that holds the receipt's copy."""
+        own = f"{self.install.target}/{OWN_FOLDER}"
+        return [change for change in self.changes if change.path != own or change.action == "keep"]
+
+    @property
+    def verb(self) -> Verb:
+        if not self.old or not self.new:
+            return "install" if self.new else "remove"
+        if self.old.version != self.new.version:
+            return "upgrade"
+        return "change" if self.changed else "unchanged"
+
+
+class Outcome(Struct, frozen=True):
+    revisions: tuple[Revision, ...] = ()
+    dry_run: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return any(revision.changed for revision in self.revisions)
+
+    @property
+    def reboot_required(self) -> bool:
+        return any(revision.reboot_required for revision in self.revisions)
+
+    @property
+    def changes(self) -> list[Change]:
+        return [change for revision in self.revisions for change in revision.visible_changes]
+
+    @property
+    def downloads(self) -> list[Artifact]:
+        every = (artifact for revision in self.revisions for artifact in revision.downloads)
+        return list({artifact.sha256 or artifact.origin: artifact for artifact in every}.values())
+
+
+class UnfinishedError(GpusetupError):
+    """Not all was done. `outcome` holds what was or, for a preview that is refused, what would be."""
+
+    def __init__(self, findings: list[Finding], outcome: Outcome) -> None:
+        super().__init__(findings)
+        self.outcome = outcome

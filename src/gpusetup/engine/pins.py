@@ -1,0 +1,62 @@
+"""Whether an earlier choice of files still fits a component, and the files that a plan names itself."""
+
+import os
+
+from msgspec.structs import replace
+
+from gpusetup import versions
+from gpusetup.download.artifact import Artifact, file_name, is_private
+from gpusetup.errors import Finding, RefusedError, disk_errors
+from gpusetup.plan.model import Download
+from gpusetup.sources.release import OWN_DOWNLOADS, Query, Release
+from gpusetup.tree import sha256_of
+from gpusetup.words import without_secrets
+
+
+def suits_version(release: Release, query: Query) -> bool:
+    if (release.source, release.platform) != (query.source, query.platform):
+        return False
+    if query.source == OWN_DOWNLOADS:
+        return release.version == query.version
+    return versions.matches(query.version, release.version)
+
+
+def suits_parts(release: Release, query: Query) -> bool:
+    return set(query.parts) == {*release.parts, *(release.lacking if query.default_parts else ())}
+
+
+def as_written(download: Download) -> Artifact:
+    origin = download.path or without_secrets(download.urls[0].partition("?")[0])
+    return Artifact(file_name(origin), origin, download.sha256, strip=download.strip, var=download.var)
+
+
+def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
+    """The plan's checksum, else the one pinned earlier, else that of the local file, else none yet."""
+    artifact = as_written(download)
+    absent = artifact.is_local and not os.path.isfile(download.path)
+    for pin in earlier:
+        if absent and pin.name == artifact.name and artifact.sha256 in ("", pin.sha256):
+            # Installed before, perhaps from a link, and not kept.
+            return replace(pin, strip=artifact.strip, var=artifact.var)
+        if pin.sha256 == artifact.sha256 or (pin.origin == artifact.origin and not artifact.sha256):
+            return replace(artifact, sha256=pin.sha256, size=pin.size)
+    if os.path.isfile(download.path):
+        with disk_errors(download.path):
+            size = os.path.getsize(download.path)
+            return replace(artifact, sha256=artifact.sha256 or sha256_of(download.path), size=size)
+    if not artifact.sha256 and not all(map(is_private, download.urls)):
+        message = (
+            f"{artifact.origin} is plain http and has no checksum, so anyone on the way could replace it"
+        )
+        raise RefusedError(message, "Add its `sha256`, or use https.")
+    return artifact
+
+
+def changed_since_pinned(artifact: Artifact, pinned_at: int) -> Finding | None:
+    path = artifact.origin
+    touched = artifact.is_local and os.path.isfile(path) and os.stat(path).st_ctime_ns > pinned_at
+    if touched and sha256_of(path) != artifact.sha256:
+        return Finding(
+            "warning", f"{path} is no longer the file that was installed", "--upgrade installs the new one."
+        )
+    return None

@@ -1,0 +1,110 @@
+"""The stored record of one install. This is a file format: add fields with defaults, change none."""
+
+import os
+
+import msgspec
+from msgspec import Struct
+
+from gpusetup.errors import StateError
+from gpusetup.kinds import KINDS
+from gpusetup.kinds.kind import Build
+from gpusetup.sources.release import Release
+from gpusetup.tree import OWN_FOLDER, Tree
+
+FORMAT = 1
+
+InstallId = tuple[str, str]  # the target, and the slot in it
+
+
+class Claim(Struct, frozen=True, omit_defaults=True):
+    """An install's wish for a link. Of the claims on one link, the highest rank holds it."""
+
+    to: str
+    plan: str = ""
+    rank: int = 0
+    before: str = ""  # the foreign link that the first claim replaced
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    format: int
+    name: str
+    kind: str
+    target: str
+    release: Release
+    guest: bool = False  # the target is a toolkit that it went into
+    plans: tuple[str, ...] = ()
+    needs: tuple[InstallId, ...] = ()
+    env: dict[str, str] = {}
+    links: dict[str, Claim] = {}
+    displaced: dict[str, str] = {}  # from a path to the backup of what stood there
+    files: Tree = {}
+
+    @property
+    def id(self) -> InstallId:
+        return self.target, slot(self.kind, self.name)
+
+    @property
+    def version(self) -> str:
+        return self.release.version
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+    @property
+    def copy_path(self) -> str:
+        return copy_path(self.id)
+
+    @property
+    def build(self) -> Build:
+        return Build(self.version, self.release.parts, self.release.platform, guest=self.guest)
+
+
+class NewerFormat(StateError):
+    pass
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def slot(kind: str, name: str) -> str:
+    """A target holds one install of each kind, and any number of custom ones."""
+    return f"custom-{name}" if kind == "custom" else kind
+
+
+def copy_path(install: InstallId) -> str:
+    return f"{install[0]}/{OWN_FOLDER}/{install[1]}.json"
+
+
+def encode(receipt: Receipt) -> bytes:
+    return msgspec.json.encode(receipt) + b"\n"
+
+
+def check_format(data: bytes, path: str, known: int) -> None:
+    if (found := msgspec.json.decode(data, type=_Versioned).format) > known:
+        message = f"{path} has format {found}, from a newer gpusetup; this one reads up to {known}"
+        raise NewerFormat(message, "Upgrade gpusetup.")
+
+
+def read(path: str) -> Receipt:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+        check_format(data, path, FORMAT)
+        receipt = msgspec.json.decode(data, type=Receipt)
+        _check(receipt)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        fix = "`gpusetup apply` with its plan, or `gpusetup uninstall TARGET`, uses the copy in the target."
+        raise StateError(f"the receipt {path} is damaged: {error}", fix) from None
+    return receipt
+
+
+def _check(receipt: Receipt) -> None:
+    if receipt.kind not in KINDS or "/" in receipt.name:
+        raise ValueError("it names an unknown kind")
+    if not all(map(os.path.isabs, [receipt.target, *receipt.links, *receipt.displaced])):
+        raise ValueError("a path in it is not absolute")
+    for path in [receipt.target, *receipt.links, *receipt.displaced, *receipt.files]:
+        if not path or "\0" in path or "/../" in f"/{path}/":
+            raise ValueError(f"it holds the path {path!r}")

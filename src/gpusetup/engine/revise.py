@@ -1,0 +1,121 @@
+"""From what is recorded, wanted and found to one install's revision. Nothing here writes."""
+
+import os
+
+from msgspec.structs import replace
+
+from gpusetup.engine.changes import Change, Edit, Revision
+from gpusetup.engine.draft import Draft
+from gpusetup.engine.files import revise_files
+from gpusetup.engine.links import revise_links
+from gpusetup.engine.receipts import Receipt
+from gpusetup.engine.survey import Survey, owner_of
+from gpusetup.errors import Finding
+from gpusetup.tree import OWN_FOLDER, Entry, Tree, absolute, is_inside, key_for, parents
+
+
+def revise(
+    wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True, promote: bool = False
+) -> Revision:
+    """`certain` is false while the archives' files are unknown; `promote` puts its claims on top."""
+    old = survey.state.receipts.get(wanted.id)
+    draft = Draft(old, wanted, survey, force)
+    links = revise_links(draft, wanted.links, promote=promote)
+    files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force)
+    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
+    new = replace(wanted, files=files, links=links, displaced=draft.displaced)
+
+    summary = []
+    if old and old.release != new.release:
+        summary.append(Change(new.name, "replace", new.target, _difference(old, new)))
+    if not certain and survey.is_folder(new.target):
+        summary.append(
+            Change(new.name, "unknown", new.target, "which files change here is known once unpacked")
+        )
+    copy_lost = old is not None and not survey.look(new.copy_path)
+    rewrite = new != old or copy_lost or new.id in survey.state.taken_up
+    return Revision(
+        old,
+        new,
+        (*summary, *_listed(draft, whole=not old or old.release != new.release)),
+        draft.findings(),
+        rewrite,
+    )
+
+
+def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revision:
+    draft = Draft(old, old, survey, force)
+    revise_links(draft, {}, promote=False)
+    revise_files(draft, {}, certain=True, rehash=False)
+    _put_back(draft, list(draft.displaced))
+    return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+
+
+def assume(revision: Revision, survey: Survey) -> None:
+    """Let the preview of later components see this one's result."""
+    paths = {change.path: change.edit.wanted for change in revision.changes if change.edit}
+    paths[revision.install.copy_path] = Entry() if revision.new else None
+    survey.assume(revision.install.id, revision.new, paths)
+
+
+def _folders(draft: Draft) -> Tree:
+    """The folders above its receipt, links and plan's files, but for those outside that were always there."""
+    install = draft.install
+    target = install.target
+    written = (absolute(target, key) for key, entry in install.files.items() if entry.origin != "archive")
+    ours = [draft.old, *draft.others] if draft.old else draft.others
+    planned = Entry("folder", origin="plan")
+    folders = {".": planned, OWN_FOLDER: planned}
+    for path in (target, *install.links, *written):
+        for folder in parents(path):
+            if is_inside(folder, target) or not draft.survey.is_folder(folder) or owner_of(folder, ours):
+                folders[key_for(target, folder)] = planned
+    return folders
+
+
+def _just_saved(draft: Draft, path: str) -> bool:
+    edit = draft.changes[path].edit
+    return bool(edit and edit.save_to == draft.displaced[path])
+
+
+def _put_back(draft: Draft, paths: list[str]) -> None:
+    """Return what --force displaced to the places that are free again."""
+    for path in paths:
+        backup, found = draft.displaced.pop(path), draft.survey.look(path)
+        if not os.path.lexists(backup):
+            draft.remarks.append(Finding("warning", f"the backup of {path} is gone from {backup}"))
+        elif (found and not draft.goes(path)) or not draft.survey.is_folder(
+            os.path.dirname(path).rstrip("/")
+        ):
+            draft.remarks.append(Finding("warning", f"{path} cannot be put back, and stays at {backup}"))
+        else:
+            edit = draft.changes[path].edit if found else None
+            draft.add(
+                "restore", path, "from its backup", replace(edit or Edit(None, None), restore_from=backup)
+            )
+            for folder in filter(draft.goes, parents(path)):
+                del draft.changes[folder]
+
+
+def _difference(old: Receipt, new: Receipt) -> str:
+    for what in ("version", "source", "parts"):
+        before, after = (getattr(receipt.release, what) for receipt in (old, new))
+        if before != after:
+            return f"{what} was {' '.join(before) if what == 'parts' else before or 'not given'}"
+    return "its downloads differ"
+
+
+def _listed(draft: Draft, *, whole: bool) -> tuple[Change, ...]:
+    """In order of path. When the `whole` tree comes, changes or goes, its single files are minor."""
+    target = draft.install.target
+
+    def is_minor(change: Change) -> bool:
+        edit = change.edit
+        if not edit or edit.save_to or edit.restore_from or change.path == target or change.action == "link":
+            return False
+        return is_inside(change.path, target) and (whole or os.path.dirname(change.path) in draft.changes)
+
+    changes = (
+        draft.changes[path] for path in sorted(draft.changes, key=lambda p: (not is_inside(target, p), p))
+    )
+    return tuple(replace(change, minor=True) if is_minor(change) else change for change in changes)

@@ -1,0 +1,72 @@
+"""Check an install against its receipt, byte for byte, and try that it works."""
+
+import os
+from collections.abc import Iterator
+
+from gpusetup import versions
+from gpusetup.engine.draft import describe
+from gpusetup.engine.links import top_claimant
+from gpusetup.engine.receipts import Receipt
+from gpusetup.engine.reconcile import Verdict, reconcile
+from gpusetup.engine.survey import Survey
+from gpusetup.errors import Finding
+from gpusetup.kinds import KINDS
+from gpusetup.kinds.kind import NotTheProduct
+from gpusetup.tree import absolute, link, same_content
+
+_RESTORE = "`gpusetup apply` with its plan restores it."
+_FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
+
+
+def verify(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> list[Finding]:
+    findings = list(_files(receipt, survey))
+    # A program that is not the installed one is not run.
+    findings += [] if findings else _probes(receipt)
+    findings += _links(receipt, everyone, survey)
+    return [Finding(one.level, f"{receipt.name}: {one.message}", one.fix) for one in findings]
+
+
+def _files(receipt: Receipt, survey: Survey) -> Iterator[Finding]:
+    for key, recorded in receipt.files.items():
+        path = absolute(receipt.target, key)
+        found = survey.look(path, recorded)
+        if found is None and survey.is_folder(os.path.dirname(path).rstrip("/")):
+            yield Finding("error", f"{path} is missing", _RESTORE)
+        elif found and reconcile(recorded, recorded, found) not in (Verdict.SAME, Verdict.BORROW):
+            what = "had its mode changed" if same_content(found, recorded) else "was changed"
+            yield Finding("error", f"{path} {what}", _FORCE)
+    if not survey.is_folder(os.path.dirname(receipt.target).rstrip("/")):
+        yield Finding("error", f"{receipt.target} is missing", _RESTORE)
+
+
+def _links(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> Iterator[Finding]:
+    for path, claim in receipt.links.items():
+        found, holder = survey.look(path), top_claimant(path, everyone)
+        if holder and holder.id != receipt.id:
+            yield Finding(
+                "note", f"{path} is held by {holder.label}", f"`gpusetup use {receipt.target}` switches it."
+            )
+        elif found is None:
+            yield Finding("error", f"the link {path} is missing", _RESTORE)
+        elif found != link(claim.to):
+            yield Finding("error", f"{path} should be a link to {claim.to}, and is {describe(found)}", _FORCE)
+        elif not os.path.exists(path):
+            yield Finding(
+                "warning", f"the link {path} leads to nothing: {claim.to}", "Correct `links` in its plan."
+            )
+
+
+def _probes(receipt: Receipt) -> Iterator[Finding]:
+    kind = KINDS[receipt.kind]
+    try:
+        found = kind.identify(receipt.target, receipt.build) if kind.identify else receipt.version
+    except NotTheProduct as error:
+        yield Finding(
+            "error", f"{receipt.target} {error}", "Its files are intact, so look at what this machine lacks."
+        )
+        return
+    if not versions.agree(found, receipt.version):
+        yield Finding(
+            "error", f"{receipt.target} tells version {found}, not {receipt.version}", "Install it again."
+        )
+    yield from kind.exercise(receipt.target, receipt.build)

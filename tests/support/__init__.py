@@ -1,0 +1,1 @@
+"""What the tests are built from: a machine, a server and archives."""

@@ -1,0 +1,124 @@
+"""Real, small archives. A tree is a mapping: text is a file (a program if it begins with #!)."""
+
+import io
+import random
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.machine import need, write
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+FOLDER = None
+
+
+@dataclass
+class Link:
+    to: str
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def within(folder, tree):
+    return {f"{folder}/{path}": content for path, content in tree.items()}
+
+
+def _bytes_and_mode(content):
+    """Owner-only modes, as NVIDIA's runfiles can have."""
+    data = content if isinstance(content, bytes) else content.encode()
+    return data, 0o700 if data.startswith((b"#!", b"\x7fELF")) else 0o600
+
+
+def member(name, **fields):
+    info = tarfile.TarInfo(name)
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info
+
+
+def tar(tree, compression="gz", extra=()):
+    """`extra` adds raw (TarInfo, bytes) members."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=f"w:{compression.replace('zst', '')}") as archive:
+        for name, content in tree.items():
+            if content is FOLDER:
+                archive.addfile(member(name, type=tarfile.DIRTYPE, mode=0o700))
+            elif isinstance(content, Link):
+                archive.addfile(member(name, type=tarfile.SYMTYPE, linkname=content.to))
+            else:
+                data, mode = _bytes_and_mode(content)
+                archive.addfile(member(name, size=len(data), mode=mode), io.BytesIO(data))
+        for info, data in extra:
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return zstd.compress(buffer.getvalue()) if compression == "zst" else buffer.getvalue()
+
+
+def zip_of(tree, method=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in tree.items():
+            if content is FOLDER:
+                archive.writestr(f"{name}/", b"")
+                continue
+            data, mode = (content.to, 0o120777) if isinstance(content, Link) else _bytes_and_mode(content)
+            info = zipfile.ZipInfo(name)
+            info.external_attr = mode << 16
+            archive.writestr(info, data, method)
+    return buffer.getvalue()
+
+
+def conda(tree, method=zipfile.ZIP_STORED, zip64=False):
+    members = {
+        "metadata.json": b'{"conda_pkg_format_version": 2}',
+        "info-x-1-0.tar.zst": tar({"info/index.json": "{}"}, "zst"),
+        "pkg-x-1-0.tar.zst": tar(tree, "zst"),
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        for name, data in members.items():
+            with archive.open(name, "w", force_zip64=zip64) as file:
+                file.write(data)
+    return buffer.getvalue()
+
+
+def lay_out(folder, tree):
+    for name, content in tree.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is FOLDER:
+            path.mkdir(exist_ok=True)
+        elif isinstance(content, Link):
+            path.symlink_to(content.to)
+        else:
+            write(path, *_bytes_and_mode(content))
+    return Path(folder)
+
+
+def _built(tree, command):
+    with tempfile.TemporaryDirectory() as scratch:
+        lay_out(Path(scratch, "in"), tree).chmod(0o755)
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        return Path(scratch, "out").read_bytes()
+
+
+def deb(tree):
+    need("dpkg-deb")
+    control = "Package: x\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: x\n"
+    return _built({**tree, "DEBIAN/control": control}, ["dpkg-deb", "--nocheck", "--build", "in", "out"])
+
+
+def runfile(tree, *flags, script="false"):
+    """Its own script fails, so no test passes by running it."""
+    need("makeself")
+    return _built(tree, ["makeself", *flags, "in", "out", "replica", script])

@@ -1,0 +1,159 @@
+"""A folder that stands for a machine, and the real command run against it."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+REPOSITORY = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "gpusetup"]
+_PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "https_proxy", "HTTPS_PROXY")
+
+
+def missing(reason):
+    """In CI, only the lack of a GPU excuses a test."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            missing(f"needs {program}")
+
+
+def need_namespaces():
+    need("unshare")
+    if subprocess.run(["unshare", "-Urmn", "true"], capture_output=True).returncode:
+        missing("needs user namespaces")
+
+
+def snapshot(root, *, times=False):
+    """Every path with its type, mode and content. With `times`, any rewrite shows too."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        for path in (Path(folder, name) for name in folders + files):
+            status = path.lstat()
+            if path.is_symlink():
+                content = os.readlink(path)
+            else:
+                content = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+            stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns) if times else ()
+            found[str(path.relative_to(root))] = (stat.filemode(status.st_mode), content, *stamp)
+    return found
+
+
+def files_in(root):
+    return {path for path, (mode, _) in snapshot(root).items() if mode[0] != "d" and ".gpusetup" not in path}
+
+
+def write(path, text="", mode=0o644):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    path.chmod(mode)
+    return path
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+class Machine:
+    """`root` is all that a plan may touch; gpusetup's own folders and the plans lie beside it."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder).resolve()
+        self.root = self.folder / "root"
+        self.home = self.root / "home"
+        self.prefix = self.root / "opt"
+        self.state = self.folder / "own/state"
+        self.cache = self.folder / "own/cache"
+        self.sysroot = self.folder / "sysroot"
+        for made in (self.home, self.sysroot):
+            made.mkdir(parents=True)
+        self.wrapper = []
+        self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        self.env |= {
+            "HOME": str(self.home),
+            "GPUSETUP_HOME": str(self.folder / "own"),
+            "GPUSETUP_SYSROOT": str(self.sysroot),
+            # Nothing listens there: no test can reach a source's own host by accident.
+            "GPUSETUP_MIRROR": "http://127.0.0.1:1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def plan(self, components, name="plan.yaml", **top):
+        """From YAML text or from a mapping of components."""
+        if isinstance(components, str):
+            return write(self.folder / name, textwrap.dedent(components))
+        document = json.loads(
+            json.dumps({"prefix": self.prefix, **top, "components": components}, default=str)
+        )
+        return write(self.folder / name, yaml.safe_dump(document, sort_keys=False))
+
+    def start(self, *arguments, env=None):
+        return subprocess.Popen(
+            [*self.wrapper, *COMMAND, *map(str, arguments)],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *arguments, code=0, env=None, timeout=300):
+        with self.start(*arguments, env=env) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        assert process.returncode == code, out + err
+        return Result(process.returncode, out, err)
+
+    def refuses(self, *arguments, code=1, **options):
+        """Run a command that must fail and leave the machine as it was. Returns what it said."""
+        before = self.snapshot()
+        result = self(*arguments, code=code, **options)
+        assert self.snapshot() == before
+        return result.err
+
+    def snapshot(self, **options):
+        return snapshot(self.root, **options)
+
+    def installs(self):
+        return [(one["name"], one["version"]) for one in self("list", "--json").json["installs"]]
+
+    def lose_state(self):
+        shutil.rmtree(self.state.parent)
+
+    def without_privileges(self):
+        """Make permissions count even where the tests run as root."""
+        if os.geteuid() == 0:
+            need_namespaces()
+            self.wrapper = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+
+
+def actions(result, under):
+    """A JSON result's changes, as (action, path relative to a folder)."""
+    return {(one["action"], os.path.relpath(one["path"], under)) for one in result.json["changes"]}

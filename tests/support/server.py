@@ -1,0 +1,115 @@
+"""A loopback server that behaves well unless it is told how not to."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        self.server.requests.append((self.path, self.headers))
+        script = self.server.scripts.get(path)
+        with suppress(ConnectionError):
+            if script:
+                script.pop(0)(self, self.server.files.get(path))
+            elif path in self.server.files:
+                serve(self, self.server.files[path])
+            else:
+                self.answer(404)
+
+    def do_HEAD(self):
+        self.answer(200 if unquote(urlsplit(self.path).path) in self.server.files else 404)
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in ({"Content_Length": len(body)} | headers).items():
+            if value is not None:
+                self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def serve(handler, data, limit=None):
+    tag = f'"{sha256(data)}"'
+    wanted = re.fullmatch(r"bytes=(\d+)-", handler.headers.get("Range", ""))
+    start = int(wanted[1]) if wanted and handler.headers.get("If-Range", tag) == tag else 0
+    if start and start >= len(data):
+        handler.answer(416)
+        return
+    extent = f"bytes {start}-{len(data) - 1}/{len(data)}" if start else None
+    rest = data[start:]
+    handler.answer(
+        206 if start else 200, rest[:limit], Content_Length=len(rest), Content_Range=extent, ETag=tag
+    )
+
+
+def cut_after(count):
+    return lambda handler, data: serve(handler, data, count)
+
+
+def stall_after(count):
+    def stall(handler, data):
+        serve(handler, data, count)
+        handler.server.stalled.set()
+        handler.server.released.wait(60)
+
+    return stall
+
+
+def answer(status, body=b"", **headers):
+    return lambda handler, data: handler.answer(status, body, **headers)
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.scripts, self.requests = {}, {}, []
+        self.stalled, self.released = threading.Event(), threading.Event()
+        self.index = {"linux-64": {}, "linux-aarch64": {}, "noarch": {}}
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *error):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def add(self, name, data, *first):
+        """Serve a file, after one misbehaviour to a request. Returns its entry for a plan."""
+        self.files[f"/{name}"] = data
+        self.scripts[f"/{name}"] = list(first)
+        return {"url": f"{self.url}/{name}", "sha256": sha256(data)}
+
+    def publish(self, name, version, data, depends=(), build="0", subdir="noarch"):
+        """Add a package to a conda channel, for use with --mirror."""
+        file = f"{name}-{version}-{build}.conda"
+        self.add(f"conda-forge/{subdir}/{file}", data)
+        self.index[subdir][file] = {
+            "name": name,
+            "version": version,
+            "build": build,
+            "build_number": 0,
+            "subdir": subdir,
+            "depends": list(depends),
+            "license": "LicenseRef-Replica-Licence",
+            "sha256": sha256(data),
+            "size": len(data),
+        }
+        for folder, packages in self.index.items():
+            index = {"info": {"subdir": folder}, "packages": {}, "packages.conda": packages}
+            self.add(f"conda-forge/{folder}/repodata.json", json.dumps(index).encode())
+
+    def ranges(self):
+        return [headers.get("Range") for _, headers in self.requests]

@@ -1,0 +1,311 @@
+import os
+import shutil
+
+import pytest
+from support.archives import FOLDER, Link, tar
+from support.machine import actions, files_in, snapshot, write
+
+import gpusetup
+
+ONE = {
+    "bin/run": "#!/bin/sh\necho 1\n",
+    "lib/a.so.1": "a",
+    "lib/a.so": Link("a.so.1"),
+    "old/x": "x",
+    "var": FOLDER,
+}
+TWO = {
+    "bin/run": "#!/bin/sh\necho 2\n",
+    "lib/a.so.2": "b",
+    "lib/a.so": Link("a.so.2"),
+    "old": "file",
+    "var": FOLDER,
+}
+
+
+@pytest.fixture
+def target(machine):
+    return machine.prefix / "tool"
+
+
+def test_install_repeat_and_uninstall(machine, server, tool, target):
+    before = machine.snapshot()
+    plan = tool(tar(ONE), links={"~/bin/run": "bin/run"})
+    assert machine("apply", plan, "--json", "--exit-code", code=3).json["changed"]
+    assert files_in(target) == {"bin/run", "lib/a.so.1", "lib/a.so", "old/x"}
+    assert (machine.home / "bin/run").resolve() == target / "bin/run"
+    assert (target / "var").is_dir()
+
+    everything, asked = snapshot(machine.folder, times=True), len(server.requests)
+    again = machine("apply", plan, "--json", "--exit-code").json
+    assert (again["changed"], again["changes"], again["downloads"]) == (False, [], [])
+    assert (snapshot(machine.folder, times=True), len(server.requests)) == (everything, asked)
+
+    plan.unlink()
+    shutil.rmtree(machine.cache)
+    machine("uninstall", "tool")
+    assert machine.snapshot() == before
+    assert "Nothing to remove" in machine("uninstall", "tool", "--exit-code").out
+
+
+def test_a_preview_writes_and_fetches_nothing_and_equals_the_apply(machine, server, tool):
+    plan = tool(tar(ONE), links={"~/bin/run": "bin/run"}, files={"~/.toolrc": "x"})
+    before = snapshot(machine.folder, times=True)
+    preview = machine("apply", plan, "-n", "--json", "--exit-code", code=3)
+    assert (snapshot(machine.folder, times=True), server.requests) == (before, [])
+    assert preview.json["downloads"][0]["size"] is None
+    assert preview.json["changes"] == machine("apply", plan, "--json").json["changes"]
+
+    installed = snapshot(machine.folder, times=True)
+    preview = machine("uninstall", "tool", "-nv", "--json")
+    assert snapshot(machine.folder, times=True) == installed
+    assert preview.json["changes"] == machine("uninstall", "tool", "-v", "--json").json["changes"]
+    assert "lib/a.so.1" in machine("apply", plan, "-nv").out  # from the cache
+
+
+def test_modes_suit_other_users_whatever_the_umask(machine, tool):
+    machine.wrapper = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
+    machine("apply", tool(tar(ONE)))
+    modes = {mode for mode, _ in snapshot(machine.prefix).values()} | {oct(machine.prefix.stat().st_mode)}
+    assert modes == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--", "lrwxrwxrwx", "0o40755"}
+
+
+def test_upgrade_in_place_gives_the_tree_of_a_fresh_install_both_ways(machine, tool, target):
+    fresh = {}
+    for version, tree in (("1", ONE), ("2", TWO)):
+        machine("apply", tool(tar(tree), version=version))
+        fresh[version] = (
+            machine.snapshot().keys(),
+            {path: snapshot(target)[path] for path in files_in(target)},
+        )
+        machine("uninstall", "tool")
+    for version, tree in (("1", ONE), ("2", TWO), ("1", ONE)):
+        machine("apply", tool(tar(tree), version=version))
+        assert (machine.snapshot().keys(), {p: snapshot(target)[p] for p in files_in(target)}) == fresh[
+            version
+        ]
+        assert machine.installs() == [("tool", version)]
+    machine("uninstall", "tool")
+    assert not machine.prefix.exists()
+
+
+def test_a_preview_says_what_it_cannot_know(machine, tool):
+    machine("apply", tool(tar(ONE), version="1"))
+    preview = machine("apply", tool(tar(TWO), version="2"), "-n", "--json")
+    assert actions(preview, machine.prefix) == {("replace", "tool"), ("unknown", "tool")}
+
+
+def test_another_target_is_side_by_side(machine, tool):
+    machine("apply", tool(tar(ONE), version="1", target=machine.prefix / "t-${version}"))
+    said = machine("apply", tool(tar(TWO), version="2", target=machine.prefix / "t-${version}")).err
+    assert f"tool 1 is also installed, at {machine.prefix}/t-1" in said
+    assert "tool@1" in machine.refuses("uninstall", "tool")
+    machine("uninstall", "tool@1")
+    assert os.listdir(machine.prefix) == ["t-2"]
+    machine("uninstall", machine.prefix / "t-2")
+    assert not machine.prefix.exists()
+
+
+@pytest.mark.parametrize("lost", ["lib/a.so.1", "lib/a.so", "lib", "var", ".gpusetup", ".", ".."])
+def test_what_is_missing_is_restored(machine, tool, target, lost):
+    plan = tool(tar(ONE))
+    machine("apply", plan)
+    whole = {path: facts for path, facts in machine.snapshot().items() if not path.endswith(".json")}
+    path = os.path.normpath(target / lost)
+    shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
+    assert machine("apply", plan, "--json").json["changed"]
+    assert whole.items() < machine.snapshot().items()
+    assert not machine("apply", plan, "--json").json["changed"]
+    machine("uninstall", "tool")
+    assert not machine.prefix.exists()
+
+
+def test_an_edit_is_a_conflict_even_if_size_and_time_are_kept(machine, tool, target):
+    plan = tool(tar(ONE))
+    machine("apply", plan)
+    status = (target / "old/x").stat()
+    (target / "old/x").write_text("y")
+    os.utime(target / "old/x", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert f"{target}/old/x was changed by hand" in machine.refuses("apply", plan)
+    assert "old/x was changed" in machine("verify", "--json", code=1).json["findings"][0]["message"]
+
+    said = machine("apply", plan, "--force").out
+    machine("cache", "clean")
+    (backup,) = machine.state.glob("backups/**/x")
+    assert (str(backup) in said, backup.read_text(), (target / "old/x").read_text()) == (True, "y", "x")
+    machine("verify")
+
+
+def test_sharing_a_tree_with_a_group_is_no_edit_but_taking_a_programs_x_is(machine, tool, target):
+    plan = tool(tar(ONE))
+    machine("apply", plan)
+    (target / "old/x").chmod(0o664)
+    assert not machine("apply", plan, "--json").json["changed"]
+    (target / "bin/run").chmod(0o644)
+    assert "mode changed" in machine.refuses("apply", plan)
+    machine("uninstall", "tool")
+    assert not target.exists()
+
+
+def test_an_upgrade_keeps_an_edited_file_that_it_drops_and_refuses_one_that_it_needs(machine, tool, target):
+    machine("apply", tool(tar(ONE), version="1"))
+    write(target / "lib/a.so.1", "mine")
+    write(target / "bin/run", "mine")
+    plan = tool(tar(TWO), version="2")
+    assert "bin/run was changed by hand" in machine.refuses("apply", plan)
+    (target / "bin/run").unlink()
+    assert ("keep", "lib/a.so.1") in actions(machine("apply", plan, "--json"), target)
+    assert (target / "lib/a.so.1").read_text() == "mine"
+
+
+def test_what_force_displaced_comes_back(machine, tool, target):
+    write(target / "bin/run", "theirs", 0o640)
+    write(target / "old", "a file where a folder goes")
+    write(target / "lib/a.so/inner", "a folder where a link goes")
+    write(machine.home / "run/inner", "a folder where the plan's link goes")
+    before = machine.snapshot()
+    plan = tool(tar(ONE), links={"~/run": "bin/run"})
+    assert "is a folder that gpusetup did not install" in machine.refuses("apply", plan)
+    machine("apply", plan, "--force")
+    machine("verify")
+    machine("uninstall", "tool")
+    assert machine.snapshot() == before
+    assert not list(machine.state.glob("backups/*"))
+
+
+def test_an_identical_file_is_used_and_never_removed(machine, tool, target):
+    write(target / "old/x", "x")
+    before = machine.snapshot()
+    plan = tool(tar(ONE))
+    machine("apply", plan)
+    assert not machine("apply", plan, "--json").json["changed"]
+    machine("uninstall", "tool")
+    assert machine.snapshot() == before
+
+
+def test_uninstall_keeps_and_names_a_persons_files(machine, tool, target):
+    machine("apply", tool(tar(ONE)))
+    write(target / "lib/a.so.1", "edited")
+    write(target / "bin/report.txt", "added")
+    write(target / "old/__pycache__/x.cpython-311.pyc")
+    assert {("keep", "lib/a.so.1"), ("keep", "bin/report.txt")} < actions(
+        machine("uninstall", "tool", "--json"), target
+    )
+    assert snapshot(target).keys() == {"lib", "lib/a.so.1", "bin", "bin/report.txt"}
+    assert machine.installs() == []
+
+
+def test_uninstall_with_force_moves_them_to_a_backup(machine, tool, target):
+    machine("apply", tool(tar(ONE)))
+    write(target / "lib/a.so.1", "edited")
+    write(target / "notes/today", "added")
+    machine("uninstall", "tool", "--force")
+    assert not machine.prefix.exists()
+    assert {path.read_text() for path in machine.state.glob("backups/**/*") if path.is_file()} == {
+        "edited",
+        "added",
+    }
+
+
+def test_another_installs_file_is_refused_even_with_force(machine):
+    def writer(name):
+        return {name: {"kind": "custom", "files": {"~/shared": name}}}
+
+    assert "belongs to a" in machine.refuses("apply", machine.plan(writer("a") | writer("b")))
+    machine("apply", machine.plan(writer("a")))
+    assert "belongs to a" in machine.refuses("apply", machine.plan(writer("b")), "--force")
+
+
+def test_a_plans_files_change_without_a_download(machine, server, tool, target):
+    data = tar(ONE)
+    machine("apply", tool(data, files={"${target}/etc/rc": "at ${target}", "${target}/old/x": "over"}))
+    assert [(target / name).read_text() for name in ("etc/rc", "old/x")] == [f"at {target}", "over"]
+    machine("cache", "clean")
+    files = {"${target}/etc/rc": {"text": "new", "mode": "0600"}, "${target}/old/x": "over"}
+    machine("apply", tool(data, files=files), "--offline")
+    assert ((target / "etc/rc").stat().st_mode, (target / "etc/rc").read_text()) == (0o100600, "new")
+    machine("apply", tool(data))
+    assert ((target / "etc").exists(), (target / "old/x").read_text()) == (False, "x")
+
+
+def test_an_install_goes_with_its_last_plan(machine, tool, target):
+    data = tar(ONE)
+    first = tool(data, plan="first.yaml", links={"~/first": "."})
+    second = tool(data, plan="second.yaml", links={"~/second": "."})
+    machine("apply", first)
+    machine("apply", second)
+    assert not machine("apply", first, "--json").json["changed"]
+    assert f"still claimed by {second}" in machine("uninstall", first).out
+    assert (machine.home / "second").resolve() == target
+    second.unlink()
+    machine("uninstall", second)
+    assert machine.snapshot().keys() == {"home"}
+
+
+def test_a_failure_keeps_what_is_done_and_skips_what_needs_it(machine, server):
+    def simple(name, **keys):
+        return {"kind": "custom", "files": {"${target}/f": name}, **keys}
+
+    broken = {"kind": "custom", "downloads": [{"url": f"{server.url}/none.tgz"}]}
+    plan = machine.plan(
+        {"a": simple("a"), "b": broken, "c": simple("c", needs=["b"]), "d": simple("d", needs="a")}
+    )
+    result = machine("apply", plan, "--json", code=1)
+    assert result.json["changed"]
+    assert "c: skipped, since it needs b" in result.json["error"]["message"]
+    assert sorted(os.listdir(machine.prefix)) == ["a", "d"]
+    machine("uninstall", plan)
+    machine("apply", plan, "--only", "d")
+    assert sorted(os.listdir(machine.prefix)) == ["a", "d"]
+
+
+def test_all_refusals_come_at_once_and_before_any_download(machine, server):
+    machine.without_privileges()
+    (machine.root / "closed").mkdir(0o555)
+    write(machine.home / "taken")
+    download = server.add("a.tgz", tar(ONE))
+    components = {
+        "a": {"kind": "custom", "downloads": [download], "target": machine.root / "closed/a"},
+        "b": {"kind": "custom", "downloads": [download], "links": {"~/taken": "."}},
+        "c": {"kind": "custom", "downloads": [{"url": "http://example.invalid/c.tgz"}, {"path": "c.tgz"}]},
+        "d": {"kind": "custom", "downloads": [{"path": "d.tgz"}]},
+    }
+    said = machine.refuses("apply", machine.plan(components))
+    for problem in ("no right to write in", "taken is a file", "plain http", "d.tgz is not a file"):
+        assert problem in said
+    assert server.requests == []
+
+
+def test_too_little_room_is_refused_early(machine, server):
+    server.publish("nsight-compute", "2025.1", b"x")
+    server.index["noarch"]["nsight-compute-2025.1-0.conda"]["size"] = 10**15
+    server.publish("other", "1", b"x")
+    plan = machine.plan({"nsight-compute": "2025"}, source="conda-forge")
+    assert "not enough disk space" in machine.refuses("apply", plan, "--mirror", server.url)
+    assert not any(path.endswith(".conda") for path, _ in server.requests)
+
+
+def test_names_that_mean_something_to_a_shell_or_a_glob_are_text(machine, tool):
+    odd = machine.root / "安装 [x]* $(touch y) 'q'"
+    plan = tool(tar({"a b/文件\n;": "x"}), target=odd)
+    machine("apply", plan)
+    machine.lose_state()
+    machine("uninstall", plan)
+    assert machine.snapshot().keys() == {"home"}
+
+
+def test_the_python_api(machine, tool, monkeypatch):
+    for name, value in machine.env.items():
+        monkeypatch.setenv(name, value)
+    plan = gpusetup.load_plan(tool(tar(ONE), version="1"))
+    assert gpusetup.apply(plan, dry_run=True).changed
+    assert gpusetup.installs() == []
+    assert gpusetup.apply(plan).downloads[0].name == "tool.tar.gz"
+    assert gpusetup.installs() == [gpusetup.Install("tool", "custom", "1", str(machine.prefix / "tool"))]
+    assert gpusetup.uninstall("tool").changed
+    with pytest.raises(gpusetup.GpusetupError, match="404"):
+        gpusetup.apply(
+            machine.plan(
+                {"a": {"kind": "custom", "downloads": {"url": plan.components[0].downloads[0].urls[0] + "x"}}}
+            )
+        )

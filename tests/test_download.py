@@ -1,0 +1,133 @@
+import base64
+import os
+
+import pytest
+from support.archives import noise, tar
+from support.machine import snapshot, write
+from support.server import Server, answer, cut_after, sha256
+
+CONTENT = noise(300_000)
+DATA = tar({"f": CONTENT})
+
+
+def installed(machine):
+    return (machine.prefix / "tool/f").read_bytes()
+
+
+def plan_for(machine, **download):
+    return machine.plan({"tool": {"kind": "custom", "downloads": [download]}})
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_a_cut_download_resumes(machine, server, tool, pinned):
+    machine("apply", tool(DATA, "t.tgz", *[cut_after(50_000)] * 5, pinned=pinned))
+    assert server.ranges() == [None, *(f"bytes={n * 50_000}-" for n in range(1, 6))]
+    assert installed(machine) == CONTENT
+
+
+def test_a_later_run_resumes_too(machine, server, tool):
+    plan = tool(DATA, "t.tgz", cut_after(100_000), answer(404))
+    machine.refuses("apply", plan)
+    assert "unfinished" in machine("cache", "list").out
+    machine("apply", plan)
+    assert server.ranges()[-1] == "bytes=100000-"
+
+
+def test_the_cache_serves_by_checksum_and_is_never_linked_to(machine, server, tool):
+    plan = tool(DATA)
+    assert "--offline forbids" in machine.refuses("apply", plan, "--offline")
+    machine("apply", plan)
+    machine("uninstall", "tool")
+    machine("apply", plan_for(machine, url=f"{server.url}/other-name", sha256=sha256(DATA)), "--offline")
+    assert (len(server.requests), (machine.prefix / "tool/f").stat().st_nlink) == (1, 1)
+    assert [file["sha256"] for file in machine("cache", "clean", "--json").json["files"]] == [sha256(DATA)]
+    assert machine("cache", "list", "--json").json["files"] == []
+
+
+def test_a_wrong_checksum_gives_both_and_keeps_nothing(machine, server):
+    plan = plan_for(machine, url=server.add("t.tgz", DATA)["url"], sha256="0" * 64)
+    said = machine.refuses("apply", plan)
+    assert f"expected sha256 {'0' * 64}" in said
+    assert f"received sha256 {sha256(DATA)}" in said
+    assert machine("cache", "list", "--json").json["files"] == []
+
+
+def test_mirrors_are_tried_in_order_and_a_failed_hop_is_named(machine, server):
+    with Server() as other:
+        blocked = other.add("t.tgz", b"", answer(403), answer(403))["url"]
+        moved = server.add("moved.tgz", b"", *[answer(302, Location=blocked)] * 2)["url"]
+        assert f"(redirected to {blocked}) answered HTTP 403" in machine.refuses(
+            "apply", plan_for(machine, url=moved)
+        )
+        good = server.add("t.tgz", DATA)
+        urls = [moved, server.add("wrong.tgz", tar({"g": "x"}))["url"], good["url"]]
+        machine("apply", plan_for(machine, url=urls, sha256=good["sha256"]))
+    assert os.listdir(machine.prefix / "tool") in (["f", ".gpusetup"], [".gpusetup", "f"])
+
+
+def test_a_proxy_is_used_and_a_dead_one_is_named(machine, server):
+    server.add("t.tgz", DATA)
+    plan = plan_for(machine, url="http://files.invalid/t.tgz", sha256=sha256(DATA))
+    assert "the proxy gave no way" in machine.refuses("apply", plan, env={"http_proxy": "http://127.0.0.1:1"})
+    machine("apply", plan, env={"http_proxy": server.url})
+    assert server.requests[0][0] == "http://files.invalid/t.tgz"
+
+
+@pytest.mark.parametrize(
+    ("query", "reply", "said"),
+    [
+        ("", answer(200, b"\n<!DOCTYPE html><title>Log in</title>"), "login page"),
+        ("", answer(401), "needs a login"),
+        ("?__token__=exp=1700000000~hmac=0", answer(403), "signed link expired on 2023-11-14"),
+        ("?X-Amz-Signature=0", answer(403), "signed link has expired"),
+        ("", answer(200), "empty file"),
+        ("", answer(404), "HTTP 404"),
+    ],
+)
+def test_an_answer_that_is_not_the_file_is_named_and_not_retried(machine, server, query, reply, said):
+    url = server.add("t.tgz", DATA, reply)["url"]
+    assert said in machine.refuses("apply", plan_for(machine, url=url + query))
+    assert len(server.requests) == 1
+
+
+def test_secrets_reach_the_server_and_nothing_else(machine, server):
+    url = server.add("t.tgz", DATA, answer(403))["url"].replace("//", "//me:SECRET1@") + "?token=SECRET2"
+    plan = machine.plan({"tool": {"kind": "custom", "downloads": [{"url": "${url}"}]}}, vars={"url": ""})
+    given = ("apply", plan, "--set", f"url={url}")
+    said = machine(*given, "-nv").text + machine(*given, "--json", code=1).text + machine(*given, "-v").text
+    said += machine("apply", plan, "--set", url.partition("=")[0], code=2).text
+    said += machine("apply", plan, "--set", "url=http://me:SECRET1@127.0.0.1:1/x?t=SECRET2", code=1).text
+    path, headers = server.requests[-1]
+    assert path.endswith("SECRET2")
+    assert headers["Authorization"] == "Basic " + base64.b64encode(b"me:SECRET1").decode()
+    stored = b"".join(path.read_bytes() for path in machine.folder.rglob("*") if path.is_file())
+    assert "SECRET" not in said + str(snapshot(machine.folder)) + stored.decode("latin-1")
+
+
+def test_an_unpinned_file_is_pinned_by_its_receipt(machine, server):
+    url = server.add("t.tgz", DATA)["url"]
+    assert f"sha256: {sha256(DATA)}" in machine("apply", plan_for(machine, url=f"{url}?token=1")).err
+    server.add("t.tgz", tar({"f": "changed"}))
+    plan = plan_for(machine, url=f"{url}?token=2")
+    machine("apply", plan, "--exit-code")
+    assert len(server.requests) == 1
+
+    machine("cache", "clean")
+    (machine.prefix / "tool/f").unlink()
+    assert "checksum mismatch" in machine.refuses("apply", plan)
+    machine("apply", plan, "--upgrade")
+    assert installed(machine) == b"changed"
+
+
+def test_a_local_file_may_go_once_installed_and_a_changed_one_is_mentioned(machine):
+    file = write(machine.folder / "t.tgz", DATA)
+    plan = plan_for(machine, path="t.tgz")
+    assert f"sha256: {sha256(DATA)}" in machine("apply", plan).err
+    file.unlink()
+    machine("apply", plan, "--exit-code")
+    write(file, tar({"f": "changed"}))
+    assert "no longer the file that was installed" in machine("apply", plan, "--exit-code").err
+    machine("apply", plan, "--upgrade")
+    assert installed(machine) == b"changed"
+    assert "checksum mismatch" in machine.refuses("apply", plan_for(machine, path="t.tgz", sha256="0" * 64))
+    assert file.exists()

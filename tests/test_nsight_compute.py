@@ -1,0 +1,171 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from support import archives, replicas
+from support.archives import Link, tar, within
+from support.machine import REPOSITORY, actions, files_in, write
+
+TREE = replicas.nsight_compute("2023.3.1")
+RUNFILE_PLAN = REPOSITORY / "plans/nsight-compute-runfile.yaml"
+RUNFILE = "nsight-compute-linux-2023.3.1.1-33474944.run"
+FAILING_LAUNCHER = "#!/bin/sh\necho 'ERROR : nsight-compute directory is not found'; exit 1\n"
+
+
+def conda_package(version):
+    folder = f"nsight-compute-{version}"
+    tree = within(folder, replicas.nsight_compute(version) | {"conda_build.sh": "x"})
+    return archives.conda(tree | {"bin/ncu": Link(f"../{folder}/ncu"), "info/licenses/LICENSE": "terms"})
+
+
+def version_of(program):
+    return subprocess.check_output([program, "--version"], text=True).splitlines()[2].split()[1]
+
+
+def plan_for(machine, download, **keys):
+    return machine.plan({"nsight-compute": {"version": "2023.3.1", "downloads": [download], **keys}})
+
+
+LAYOUTS = {
+    "runfile": lambda: archives.runfile(replicas.nsight_runfile_payload(TREE)),
+    "archive": lambda: tar(
+        {"x-archive/bin/ncu": FAILING_LAUNCHER} | within("x-archive/nsight-compute/2023.3.1", TREE)
+    ),
+    "flat archive": lambda: tar(
+        within("x-archive", {p.removeprefix("target/"): c for p, c in TREE.items()}), "xz"
+    ),
+    "conda": lambda: conda_package("2023.3.1"),
+    "deb": lambda: archives.deb(
+        within("opt/nvidia/nsight-compute/2023.3.1", TREE) | {"usr/share/doc/x": "x"}
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_tree(machine, server, layout):
+    machine("apply", plan_for(machine, server.add("file", LAYOUTS[layout]())))
+    target = machine.prefix / "nsight-compute-2023.3"
+    assert files_in(target) - {"LICENSE"} == TREE.keys()
+    assert version_of(target / "ncu") == "2023.3.1.0"
+
+
+def test_a_release_of_2019_has_an_ncu_too(machine, server):
+    data = tar({"pkg/nv-nsight-cu-cli": replicas.ncu_program("2019.5.0")})
+    machine("apply", plan_for(machine, server.add("file", data), version="2019.5"))
+    assert version_of(machine.prefix / "nsight-compute-2019.5/ncu") == "2019.5.0.0"
+
+
+def test_the_cli_part_leaves_out_the_rest(machine, server):
+    download = server.add("file", LAYOUTS["conda"]())
+    machine("apply", plan_for(machine, download))
+    machine("apply", plan_for(machine, download, parts=["cli"]))
+    left = files_in(machine.prefix / "nsight-compute-2023.3")
+    assert {path.partition("/")[0] for path in left} == {"ncu", "LICENSE", "sections", "target"}
+    assert len(left) == 4
+
+
+@pytest.mark.parametrize(
+    ("tree", "said"),
+    [
+        (replicas.nsight_compute("2023.2.2"), "holds Nsight Compute 2023.2.2, but the plan says 2023.3.1"),
+        ({"README": "x"}, "has no ncu"),
+        ({"ncu": "#!/bin/sh\necho Unsupported Architecture\n"}, "Unsupported Architecture"),
+    ],
+)
+def test_a_file_that_is_not_this_version_is_refused(machine, server, tree, said):
+    assert said in machine.refuses("apply", plan_for(machine, server.add("file", tar(within("pkg", tree)))))
+
+
+def test_someone_elses_install_is_refused_naming_adopt(machine, server):
+    archives.lay_out(machine.prefix / "nsight-compute-2023.3", TREE)
+    plan = plan_for(machine, server.add("file", LAYOUTS["conda"]()))
+    assert "gpusetup adopt" in machine.refuses("apply", plan, "--force")
+    assert server.requests == []
+
+
+def test_conda_forge_resolves_whole_fields_and_the_receipt_pins(machine, server):
+    machine.env["GPUSETUP_MIRROR"] = server.url
+    for version in ("2025.1.0", "2025.1.1", "2025.10.0"):
+        server.publish("nsight-compute", f"{version}.4", conda_package(version))
+    plan = machine.plan(
+        {"nsight-compute": {"version": "2025.1", "links": {"~/bin/ncu": "ncu"}}}, source="conda-forge"
+    )
+    said = machine("apply", plan).out
+    for expected in (
+        "2025.1.1.4",
+        "Replica Licence",
+        "~/bin is not on your PATH",
+        "gpusetup uninstall nsight-compute",
+    ):
+        assert expected in said
+
+    server.publish("nsight-compute", "2025.1.2.4", conda_package("2025.1.2"))
+    machine("cache", "clean")
+    server.requests.clear()
+    machine("apply", plan, "--exit-code")
+    assert server.requests == []
+    machine("apply", plan, "--upgrade")
+    assert version_of(machine.home / "bin/ncu") == "2025.1.2.0"
+
+    unknown = machine.plan({"nsight-compute": "2025.2"}, source="conda-forge")
+    assert "The nearest are 2025.1.0.4, 2025.1.1.4, 2025.1.2.4, 2025.10.0.4" in machine.refuses(
+        "apply", unknown
+    )
+
+
+def test_a_cached_index_and_package_serve_offline(machine, server):
+    machine.env["GPUSETUP_MIRROR"] = server.url
+    server.publish("nsight-compute", "2025.1.0.4", conda_package("2025.1.0"))
+    plan = machine.plan({"nsight-compute": "2025"}, source="conda-forge")
+    assert "--offline forbids" in machine.refuses("apply", plan, "--offline")
+    machine("apply", plan)
+    machine("uninstall", plan)
+    server.requests.clear()
+    machine("apply", plan, "--offline")
+    assert (machine.installs(), server.requests) == ([("nsight-compute", "2025.1.0.4")], [])
+
+
+@pytest.mark.parametrize("given", ["link", "file"])
+@pytest.mark.parametrize("apply_again", [True, False])
+def test_the_runfile_plan_outlives_its_container(machine, server, given, apply_again):
+    code, system = machine.root / "code", machine.root / "usr-local"
+    for folder in (code, system):
+        folder.mkdir()
+    before = machine.snapshot()
+    data = LAYOUTS["runfile"]()
+    file = write(machine.folder / RUNFILE, data)
+    installer = server.add(RUNFILE, data)["url"] + "?token=1" if given == "link" else file
+    places = ("--set", f"root={code}", "--set", f"link={system}/NVIDIA-Nsight-Compute")
+    machine("apply", RUNFILE_PLAN, *places, "--set", f"installer={installer}")
+    assert version_of(system / "NVIDIA-Nsight-Compute/ncu") == "2023.3.1.0"
+
+    machine.lose_state()
+    file.unlink()
+    os.unlink(system / "NVIDIA-Nsight-Compute")
+    if apply_again:
+        again = machine("apply", RUNFILE_PLAN, *places, "--offline", "--json")
+        assert actions(again, system) == {("link", "NVIDIA-Nsight-Compute")}
+    machine("uninstall", "nsight-compute" if apply_again else code / "usr/local/nvidia-nsight-compute-2023.3")
+    assert machine.snapshot() == before
+
+
+def test_a_copied_target_is_not_taken_for_the_install(machine, server):
+    machine("apply", plan_for(machine, server.add("file", LAYOUTS["conda"]())))
+    shutil.copytree(machine.prefix / "nsight-compute-2023.3", machine.root / "copy", symlinks=True)
+    before = machine.snapshot()
+    assert "Nothing to remove" in machine("uninstall", machine.root / "copy").out
+    assert machine.snapshot() == before
+
+
+@pytest.mark.real
+def test_the_real_nsight_compute(machine):
+    del machine.env["GPUSETUP_MIRROR"]
+    plan, before = REPOSITORY / "plans/nsight-compute.yaml", machine.snapshot()
+    assert "NVIDIA End User License Agreement" in machine("apply", plan, timeout=1800).out
+    assert version_of(machine.home / ".local/bin/ncu") == "2025.3.1.0"
+    machine("cache", "clean")
+    machine("apply", plan, "--offline", "--exit-code")
+    machine("verify")
+    machine("uninstall", "nsight-compute")
+    assert machine.snapshot() == before

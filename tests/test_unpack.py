@@ -1,0 +1,128 @@
+import gzip
+import re
+import subprocess
+import tarfile
+import zipfile
+
+import pytest
+from support import archives
+from support.archives import FOLDER, Link, member, noise, tar, within
+from support.machine import files_in, need, snapshot
+
+TREE = {
+    "bin/run": "#!/bin/sh\n",
+    "lib/a.so.1": noise(3_000_000),
+    "lib/a.so": Link("a.so.1"),
+    f"share/{'long ' * 15}/{'名' * 25}": "",
+    "empty": FOLDER,
+}
+
+
+def before_2_4_2(runfile):
+    """Headers of makeself up to 2.4.0 have their length in the commands, not in a variable."""
+    lines = re.search(rb'\nskip="(\d+)"', runfile)[1]
+    return runfile.replace(b'\nskip="%s"' % lines, b"\n", 1).replace(b'head -n "$skip"', b"head -n " + lines)
+
+
+FORMATS = {
+    **{f"tar.{kind}": lambda tree, kind=kind: tar(tree, kind) for kind in ("", "gz", "xz", "bz2", "zst")},
+    "gzip in two members": lambda tree: (
+        gzip.compress(tar(tree, "")[:999]) + gzip.compress(tar(tree, "")[999:])
+    ),
+    "zip": archives.zip_of,
+    "conda": archives.conda,
+    "conda zip64": lambda tree: archives.conda(tree, zip64=True),
+    "conda deflated": lambda tree: archives.conda(tree, zipfile.ZIP_DEFLATED),
+    "deb": archives.deb,
+    **{
+        f"run {flag}": lambda tree, flag=flag: archives.runfile(tree, flag)
+        for flag in ("--gzip", "--xz", "--bzip2", "--zstd", "--nocomp")
+    },
+    "run 2.4.0": lambda tree: before_2_4_2(archives.runfile(tree)),
+    "run with a header of unknown form": lambda tree: archives.runfile(tree).replace(
+        b"\nskip=", b"\n skip=", 1
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_is_known_by_content_and_gives_the_same_tree(machine, tool, name):
+    machine("apply", tool(FORMATS[name](TREE), "no-suffix"))
+    expected = snapshot(archives.lay_out(machine.folder / "expected", TREE))
+    found = {
+        path: facts for path, facts in snapshot(machine.prefix / "tool").items() if ".gpusetup" not in path
+    }
+    assert {path: content for path, (_, content) in found.items()} == {p: c for p, (_, c) in expected.items()}
+    assert (found["bin/run"][0], found["lib/a.so.1"][0]) == ("-rwxr-xr-x", "-rw-r--r--")
+
+
+@pytest.mark.parametrize(
+    "name", ["tar.", "tar.gz", "tar.xz", "tar.bz2", "tar.zst", "zip", "conda", "deb", "run --gzip"]
+)
+def test_a_truncated_archive_installs_nothing(machine, tool, name):
+    said = machine.refuses("apply", tool(FORMATS[name](TREE)[:2_000_000], "cut"))
+    assert re.search("cut (is damaged|ends early|cannot be read)", said)
+
+
+def test_a_tar_cut_between_entries_is_not_taken_for_whole(machine, tool):
+    assert "ends early" in machine.refuses("apply", tool(tar({"a": "x", "b": "y"}, "")[:1024]))
+
+
+def test_an_unverified_runfile_is_never_run(machine, server):
+    ran = machine.root / "ran"
+    script = f"#!/bin/sh\n# This script was generated using Makeself 9\ntouch '{ran}'\n".encode()
+    download = server.add("x.run", script) | {"sha256": "0" * 64}
+    plan = machine.plan({"tool": {"kind": "custom", "downloads": [download]}})
+    assert "checksum mismatch" in machine.refuses("apply", plan)
+
+
+def test_a_plain_file_keeps_its_name_and_a_false_archive_is_refused(machine, tool):
+    assert "not an archive of a known format" in machine.refuses("apply", tool(b"Not found", "t.tar.gz"))
+    machine("apply", tool(b"#!/bin/sh\n", "hello"))
+    assert snapshot(machine.prefix / "tool")["hello"][0] == "-rwxr-xr-x"
+
+
+def test_strip_drops_leading_folders(machine, server):
+    def plan(strip):
+        download = server.add("t.tgz", tar(within("./t-1.0", {"bin/a": "x", "a": Link("bin/a")})))
+        return machine.plan({"tool": {"kind": "custom", "downloads": [download | {"strip": strip}]}})
+
+    assert "leaves nothing" in machine.refuses("apply", plan(3))
+    machine("apply", plan(1))
+    assert files_in(machine.prefix / "tool") == {"bin/a", "a"}
+    assert (machine.prefix / "tool/a").read_text() == "x"
+
+
+def test_a_hard_link_becomes_a_copy(machine, tool):
+    machine("apply", tool(tar({"a": "x"}, extra=[(member("b", type=tarfile.LNKTYPE, linkname="a"), b"")])))
+    copy = machine.prefix / "tool/b"
+    assert (copy.read_text(), copy.stat().st_nlink) == ("x", 1)
+    machine("verify")
+
+
+def test_a_sparse_file_is_filled_in(machine, tool):
+    need("tar")
+    with open(machine.folder / "holes", "wb") as file:
+        file.seek(2_000_000)
+        file.write(b"end")
+    data = subprocess.check_output(["tar", "-cSzf", "-", "holes", "holes"], cwd=machine.folder)
+    machine("apply", tool(data))
+    assert (machine.prefix / "tool/holes").read_bytes() == bytes(2_000_000) + b"end"
+
+
+@pytest.mark.parametrize("pack", [tar, archives.zip_of])
+@pytest.mark.parametrize(
+    ("tree", "said"),
+    [
+        ({"../out": "x"}, "would leave the target"),
+        ({"a/../../out": "x"}, "would leave the target"),
+        ({"/tmp/out": "x"}, "would leave the target"),
+        ({"l": Link("../.."), "l/out": "x"}, "beneath"),
+        ({"l": Link("/etc")}, "leads out"),
+        ({"l": Link("../out")}, "leads out"),
+        ({"a/b/up": Link("../.."), "l": Link("a/b/up/../out")}, "leads out"),
+        ({".gpusetup/custom-tool.json": "{}"}, "keeps for itself"),
+    ],
+)
+def test_no_entry_leaves_the_target(machine, tool, pack, tree, said):
+    assert said in machine.refuses("apply", tool(pack({"fine": "x", **tree})))
