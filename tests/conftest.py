@@ -1,9 +1,12 @@
 import os
+from functools import cache
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import replicas  # noqa: E402
+from support.archives import tar, within  # noqa: E402
 from support.machine import Machine  # noqa: E402
 from support.server import Server  # noqa: E402
 
@@ -39,3 +42,31 @@ def tool(machine, server):
         return machine.plan({"tool": {"kind": "custom", "downloads": [download], **keys}}, plan)
 
     return plan
+
+
+@pytest.fixture
+def toolkit(server):
+    """A component for a replica of a CUDA toolkit."""
+
+    def component(version, **keys):
+        download = server.add(f"cuda-{version}.tar.gz", _toolkit_archive(version))
+        return {"kind": "cuda", "version": version, "downloads": [download], **keys}
+
+    return component
+
+
+@cache
+def _toolkit_archive(version):
+    return tar(within("cuda", replicas.cuda_tree(version)))
+
+
+@pytest.fixture
+def cudnn(server):
+    """A component for a replica of cuDNN."""
+
+    def component(version, built_for, **keys):
+        name = f"cudnn-linux-x86_64-{version}_cuda{built_for.partition('.')[0]}-archive"
+        download = server.add(f"{name}.tar.xz", tar(within(name, replicas.cudnn(version, built_for)), "xz"))
+        return {"kind": "cudnn", "version": version, "downloads": [download], **keys}
+
+    return component

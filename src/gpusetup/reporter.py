@@ -1,9 +1,9 @@
 """How work in progress reaches a person. This base stays silent; the command line overrides it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from gpusetup.errors import Finding
+from gpusetup.errors import Finding, errors_in
 
 Progress = Callable[[int, int | None], None]  # bytes so far, bytes in all
 
@@ -28,3 +28,12 @@ class Reporter:
 
 
 SILENT = Reporter()
+
+
+def report(findings: Iterable[Finding], reporter: Reporter) -> list[Finding]:
+    """Pass on the warnings and notes, and return the errors."""
+    distinct = dict.fromkeys(findings)
+    for finding in distinct:
+        if finding.level != "error":
+            reporter.finding(finding)
+    return errors_in(distinct)

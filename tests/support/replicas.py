@@ -1,6 +1,13 @@
 """Trees shaped like NVIDIA's products, with small programs that answer as the real ones do."""
 
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
 from support.archives import Link, within
+from support.machine import need
 
 _NCU_LAUNCHER = """#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
@@ -29,3 +36,66 @@ def nsight_compute(version):
 
 def nsight_runfile_payload(tree):
     return {"install-linux.pl": "#!/usr/bin/perl\ndie;\n", **within("pkg", tree)}
+
+
+def nvcc_program(version):
+    """Like the real one, it compiles only when it is called by its own path, or through a linked folder."""
+    return f"""#!/bin/sh
+[ "$1" = --version ] && echo "Cuda compilation tools, release {version}, V{version}.1" && exit
+[ -f "$(dirname "$0")/../include/cuda.h" ] || {{ echo "cuda_runtime.h: No such file"; exit 1; }}
+echo '#!/bin/sh' > "$3" && chmod +x "$3"
+"""
+
+
+@cache
+def shared_object(source="int nothing;"):
+    need("gcc")
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["gcc", "-shared", "-fPIC", "-x", "c", "-o", f"{scratch}/out", "-"]
+        subprocess.run(command, input=source.encode(), check=True)
+        return Path(scratch, "out").read_bytes()
+
+
+def so_chain(stem, version, content=None):
+    soname = f"{stem}.so.{version.partition('.')[0]}"
+    real = f"{stem}.so.{version}"
+    return {real: content or shared_object(), soname: Link(real), f"{stem}.so": Link(soname)}
+
+
+def cuda_number(version):
+    major, minor = map(int, version.split(".")[:2])
+    return major * 1000 + minor * 10
+
+
+def cuda_components(version):
+    """For each of NVIDIA's components, its files in the flat layout of the archives."""
+    version = ".".join(version.split(".")[:2])
+    return {
+        "cuda_nvcc": {
+            "bin/nvcc": nvcc_program(version),
+            "nvvm/bin/cicc": "#!/bin/sh\n",
+            "nvvm/lib64/libnvvm.a": "",
+        },
+        "cuda_cudart": {
+            "include/cuda.h": f"#define CUDA_VERSION {cuda_number(version)}\n",
+            **within("lib", so_chain("libcudart", f"{version}.1")),
+        },
+        "cuda_cupti": {"include/cupti.h": "", **within("lib", so_chain("libcupti", f"{version}.1"))},
+        "cuda_nvrtc": {"include/nvrtc.h": "", **within("lib", so_chain("libnvrtc", f"{version}.1"))},
+        "libcublas": {"include/cublas.h": "", **within("lib", so_chain("libcublas", f"{version}.1"))},
+    }
+
+
+def cuda_tree(version, lib="lib64"):
+    files = (item for tree in cuda_components(version).values() for item in tree.items())
+    return {re.sub("^lib/", f"{lib}/", path): content for path, content in files}
+
+
+def cudnn(version, cuda, include="include", lib="lib"):
+    major, minor, patch = version.split(".")[:3]
+    defines = (
+        f"#define CUDNN_MAJOR {major}\n#define CUDNN_MINOR   {minor}\n#define CUDNN_PATCHLEVEL {patch}\n"
+    )
+    headers = {"cudnn.h": defines} if int(major) < 8 else {"cudnn.h": "", "cudnn_version.h": defines}
+    content = shared_object(f"long cudnnGetCudartVersion(void) {{ return {cuda_number(cuda)}; }}")
+    return within(include, headers) | within(lib, so_chain("libcudnn", f"{major}.{minor}.{patch}", content))

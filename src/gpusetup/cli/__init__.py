@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from gpusetup.cli import cache, changing, common, installed
+from gpusetup.cli import cache, changing, common, installed, pinning, using
 from gpusetup.cli.outcome import as_json as outcome_json
 from gpusetup.cli.terminal import say, show_findings
 from gpusetup.engine.changes import Outcome, UnfinishedError
@@ -18,7 +18,19 @@ from gpusetup.words import without_secrets
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[changing.apply, changing.uninstall, installed.list_installs, installed.verify, cache.cache],
+    commands=[
+        changing.apply,
+        changing.uninstall,
+        changing.use,
+        using.env,
+        using.exec_command,
+        pinning.versions,
+        pinning.lock,
+        pinning.fetch,
+        installed.list_installs,
+        installed.verify,
+        cache.cache,
+    ],
     epilog=common.example("apply plan.yaml --dry-run"),
 )
 @click.version_option(package_name="gpusetup", message="%(prog)s %(version)s")
@@ -54,7 +66,7 @@ def _exit(error: GpusetupError, code: int) -> NoReturn:
     arguments = list(takewhile(lambda argument: argument != "--", sys.argv[1:]))
     if "--json" in arguments:
         result: dict[str, Any] = {}
-        if arguments[0] in ("apply", "uninstall"):
+        if arguments[0] in ("apply", "uninstall", "use"):
             result = outcome_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
         problem = {"message": without_secrets(error.message), "hint": error.hint}
         common.print_json({**result, "findings": error.findings, "error": problem})

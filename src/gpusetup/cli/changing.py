@@ -13,28 +13,20 @@ from gpusetup.cli.outcome import show_outcome
 from gpusetup.cli.terminal import TerminalReporter, plain, say
 from gpusetup.engine.apply import apply as apply_plan
 from gpusetup.engine.changes import Outcome, UnfinishedError
-from gpusetup.engine.options import Options
-from gpusetup.plan.format import SOURCES
 from gpusetup.plan.load import load_plan
-
-source_option = click.option(
-    "--source", type=click.Choice(SOURCES), help="Use this source for all that it has."
-)
-mirror_option = click.option(
-    "--mirror", metavar="URL", help="Put this before the path of a source's addresses."
-)
-offline_option = click.option("--offline", is_flag=True, help="Use no network.")
 
 
 @click.command(epilog=common.example("apply plan.yaml --dry-run", "apply plan.yaml --set root=/data"))
-@click.argument("plan", type=click.Path())
+@common.plan_argument
 @common.dry_run_option
 @click.option("--only", multiple=True, metavar="NAME", help="Only this component, and what it needs.")
 @common.set_option
-@source_option
-@mirror_option
-@offline_option
-@click.option("--upgrade", is_flag=True, help="Resolve versions afresh instead of keeping what is pinned.")
+@common.source_options
+@click.option(
+    "--from", "from_folder", metavar="DIR", help="Take pins and files from a folder that `fetch --to` wrote."
+)
+@common.upgrade_option
+@click.option("--prune", is_flag=True, help="Then remove what the plan claimed and no longer names.")
 @common.force_option
 @click.option("--skip-checks", is_flag=True, help="Skip the checks of disk space and compatibility.")
 @common.exit_code_option
@@ -44,14 +36,14 @@ def apply(
     plan: str, vars: dict[str, str], exit_code: bool, verbose: bool, as_json: bool, **flags: Any
 ) -> None:
     """Make this machine match a plan."""
-    options = Options(list_files=verbose, **{name: value for name, value in flags.items() if value})
+    options = common.options_from(flags | {"list_files": verbose})
     _conclude(
         lambda reporter: apply_plan(load_plan(plan, vars), options, reporter), exit_code, verbose, as_json
     )
 
 
 @click.command(epilog=common.example("uninstall nsight-compute", "uninstall plan.yaml --dry-run"))
-@click.argument("what")
+@common.what_argument
 @common.dry_run_option
 @common.force_option
 @common.set_option
@@ -67,6 +59,19 @@ def uninstall(what: str, exit_code: bool, verbose: bool, as_json: bool, **flags:
     _conclude(
         lambda reporter: api.uninstall(what, reporter=reporter, **flags), exit_code, verbose, as_json, nothing
     )
+
+
+@click.command(epilog=common.example("use cuda@12.9"))
+@common.what_argument
+@common.dry_run_option
+@common.force_option
+@common.exit_code_option
+@common.json_option
+def use(what: str, exit_code: bool, as_json: bool, **flags: Any) -> None:
+    """Point the links that several installs share at this one."""
+    from gpusetup.engine.use import use as switch
+
+    _conclude(lambda reporter: switch(what, reporter, **flags), exit_code, False, as_json)
 
 
 def _conclude(

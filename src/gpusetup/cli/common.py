@@ -2,15 +2,24 @@
 
 import json
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import click
 import msgspec
 
+from gpusetup.api import installs
 from gpusetup.cli.terminal import say, show_findings
-from gpusetup.errors import Finding, errors_in
+from gpusetup.engine.options import Options
+from gpusetup.errors import Finding, GpusetupError, errors_in
+from gpusetup.sources import SOURCES
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+upgrade_option = click.option(
+    "--upgrade", is_flag=True, help="Resolve versions afresh instead of keeping pins."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 dry_run_option = click.option(
     "-n", "--dry-run", is_flag=True, help="Show what would be done, and do nothing."
@@ -40,6 +49,33 @@ set_option = click.option(
     callback=_assignments,
     help="Override one of the plan's vars.",
 )
+
+
+def source_options(command: F) -> F:
+    click.option("--offline", is_flag=True, help="Use no network.")(command)
+    click.option("--mirror", metavar="URL", help="Put this before the path of a source's addresses.")(command)
+    return click.option("--source", type=click.Choice(SOURCES), help="Use this source for all that it has.")(
+        command
+    )
+
+
+def options_from(flags: dict[str, Any]) -> Options:
+    return Options(**{name: value for name, value in flags.items() if value})
+
+
+def installed_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    """Completions for WHAT; paths, if no install fits."""
+    from click.shell_completion import CompletionItem
+
+    names = set()
+    with suppress(GpusetupError):
+        for install in installs():
+            names |= {install.name, f"{install.name}@{install.version}".rstrip("@")}
+    return sorted(name for name in names if name.startswith(typed)) or [CompletionItem(typed, type="file")]
+
+
+plan_argument = click.argument("plan", type=click.Path())
+what_argument = click.argument("what", shell_complete=installed_names)
 
 
 def example(*commands: str) -> str:

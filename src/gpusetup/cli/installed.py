@@ -8,10 +8,10 @@ from gpusetup.cli.terminal import TerminalReporter, say, short, show_findings, s
 from gpusetup.engine.links import top_claimant
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.run import warn_if_pending
-from gpusetup.engine.select import select
+from gpusetup.engine.select import not_installed, select
 from gpusetup.engine.state import State, read_visible
 from gpusetup.engine.survey import Survey
-from gpusetup.errors import Finding, RefusedError
+from gpusetup.errors import Finding
 from gpusetup.home import find_home
 
 
@@ -19,10 +19,6 @@ def visible_state() -> State:
     home = find_home()
     warn_if_pending(home, TerminalReporter())
     return read_visible(home)
-
-
-def not_installed(what: str) -> RefusedError:
-    return RefusedError(f"no install matches `{what}`", "`gpusetup list` shows what there is.")
 
 
 @click.command("list", epilog=common.example("list --json"))
@@ -55,7 +51,7 @@ def list_installs(as_json: bool) -> None:
 
 
 @click.command(epilog=common.example("verify", "verify nsight-compute"))
-@click.argument("what", required=False)
+@click.argument("what", required=False, shell_complete=common.installed_names)
 @common.json_option
 def verify(what: str | None, as_json: bool) -> None:
     """Rehash installs and try that they work. Needs no GPU."""

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gpusetup import words
+from gpusetup.api import installs
 from gpusetup.cli.terminal import own_command, pasteable, say, short
 from gpusetup.engine.changes import Change, Outcome, Revision, Verb
 from gpusetup.engine.receipts import Receipt
@@ -148,7 +149,16 @@ def _show_next_steps(receipt: Receipt) -> None:
         say(f"  Licence:  {licence}{f' ({short(text)})' if text else ''}")
     for line in _how_to_run(receipt):
         say(f"  {line}")
-    say(f"  Remove:   {own_command()} uninstall {receipt.name}")
+    say(f"  Remove:   {own_command()} uninstall {_handle(receipt)}")
+
+
+def _handle(receipt: Receipt) -> str:
+    """The shortest WHAT that means this install alone."""
+    namesakes = [one.version for one in installs() if one.name == receipt.name]
+    if len(namesakes) == 1:
+        return receipt.name
+    unique = receipt.version and namesakes.count(receipt.version) == 1
+    return f"{receipt.name}@{receipt.version}" if unique else pasteable(receipt.target)
 
 
 def _is_licence(key: str) -> bool:
@@ -159,7 +169,9 @@ def _how_to_run(receipt: Receipt) -> list[str]:
     commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
     programs = [path for path in receipt.links if os.path.isfile(path) and os.access(path, os.X_OK)]
     if not programs:
-        return [f"Run:      {pasteable(command)} --version" for command in commands[:1]]
+        inside = f"{own_command()} exec {_handle(receipt)} --"
+        runs = [f"Run:      {inside} {os.path.basename(command)} --version" for command in commands[:1]]
+        return runs or ([f"Use:      {inside} COMMAND"] if KINDS[receipt.kind].library or receipt.env else [])
     folder, name = os.path.split(programs[0])
     flag = " --version" if commands else ""
     if folder in map(os.path.realpath, os.get_exec_path()):

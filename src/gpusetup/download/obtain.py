@@ -161,8 +161,8 @@ def unavailable(request: Request) -> DownloadError:
             f"{artifact.origin} is not a file", "Check the path; a relative one starts at the plan."
         )
     if not request.urls:
-        return DownloadError(f"no public address is known for {artifact.name}", request.ways_out)
+        return DownloadError(f"{artifact.name} is needed again", "Give its address or path, as at first.")
     return DownloadError(
         f"{artifact.name} is not in the cache, and --offline forbids downloading it",
-        "Run once without --offline.",
+        "Run once without --offline, or use `gpusetup fetch --to` and --from.",
     )

@@ -9,66 +9,82 @@ from gpusetup.download.cache import Cache
 from gpusetup.engine import preflight
 from gpusetup.engine.changes import Outcome, Revision, UnfinishedError
 from gpusetup.engine.goals import Goal
-from gpusetup.engine.options import Options
+from gpusetup.engine.guests import check_guests
+from gpusetup.engine.lockfile import lock_path
+from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
+from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.resolve import resolve
 from gpusetup.engine.revise import assume
 from gpusetup.engine.run import Run, begin
 from gpusetup.engine.survey import Survey
-from gpusetup.errors import Finding, GpusetupError, UsageError, about, disk_errors, errors_in
+from gpusetup.engine.uninstall import preview_removals, remove_all
+from gpusetup.errors import Finding, GpusetupError, about, disk_errors
 from gpusetup.kinds import KINDS
 from gpusetup.plan.model import Plan
 from gpusetup.plan.order import requirements
-from gpusetup.reporter import Reporter
-from gpusetup.sources.release import Access
+from gpusetup.reporter import Reporter, report
 
 
 def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
     with begin(reporter, dry_run=options.dry_run) as run:
         access = access_for(run.home.cache, options)
         goals, findings = resolve(plan, run.survey.state, options, access)
-        previews = _preview_all(goals, run, options, access.cache, findings)
-        for finding in dict.fromkeys(findings):
-            if finding.level != "error":
-                reporter.finding(finding)
-        foreseen = Outcome(tuple(one.revision for one in previews), dry_run=True)
-        if problems := errors_in(findings):
+        # A component that could not be resolved must not be taken for one that has left the plan.
+        stale = _stale(plan, goals, run.survey, options.only) if options.prune and not findings else []
+
+        after = run.survey.copy()
+        findings += preflight.check_places(goals, after)
+        previews = list(_preview_each(goals, after, options, access.cache, reporter, findings))
+        removals, problems = preview_removals(stale, plan.name, after, options.force)
+        foreseen = Outcome((*(one.revision for one in previews), *removals), dry_run=True)
+        findings += [*problems, *check_guests(foreseen.revisions, after), *_neighbours(previews, after)]
+        if foreseen.changed:
+            findings += preflight.check_home(run.home, bool(foreseen.downloads))
+        if not options.skip_checks:
+            findings += preflight.check_room(list(_room_needed(previews, access.cache)))
+        if options.upgrade and os.path.exists(lock_path(plan)):
+            fix = "Run `gpusetup lock --upgrade` too, or the next apply goes back to it."
+            findings.append(Finding("warning", f"--upgrade passes over {lock_path(plan)}", fix))
+
+        if problems := report(findings, reporter):
             raise UnfinishedError(problems, foreseen if options.dry_run else Outcome())
-        return foreseen if options.dry_run else _carry_out(previews, run, options, access.cache)
+        if options.dry_run:
+            return foreseen
+        done, failures = _carry_out(previews, run, options, access.cache)
+        if not failures:
+            removed, failures = remove_all(removals, plan.name, run, options.force)
+            done += removed
+        if failures:
+            raise UnfinishedError(failures, Outcome(tuple(done)))
+        return Outcome(tuple(done))
 
 
-def access_for(cache_folder: str, options: Options) -> Access:
-    mirror = (options.mirror or os.environ.get("GPUSETUP_MIRROR", "")).rstrip("/")
-    if mirror and (not mirror.startswith(("http://", "https://")) or "?" in mirror):
-        raise UsageError(
-            "the mirror is not a web address without a query", "Write --mirror https://host/path."
-        )
-    return Access(Cache(cache_folder, options.offline), mirror)
+def _stale(plan: Plan, goals: list[Goal], survey: Survey, only: tuple[str, ...]) -> list[Receipt]:
+    wanted = {goal.receipt.id for goal in goals}
+    claimed = (receipt for receipt in survey.state.receipts.values() if plan.name in receipt.plans)
+    return [receipt for receipt in claimed if receipt.id not in wanted and (not only or receipt.name in only)]
 
 
-def _preview_all(
-    goals: list[Goal], run: Run, options: Options, cache: Cache, findings: list[Finding]
-) -> list[Preview]:
+def _preview_each(
+    goals: list[Goal],
+    survey: Survey,
+    options: Options,
+    cache: Cache,
+    reporter: Reporter,
+    findings: list[Finding],
+) -> Iterator[Preview]:
     """Each against the machine as those before it would leave it. Adds to `findings`."""
-    survey = run.survey.copy()
-    findings += preflight.check_places(goals, survey)
-    previews = []
     for goal in goals:
         try:
             with disk_errors(goal.receipt.target):
-                previews.append(preview(goal, survey, options, cache, run.reporter))
+                foreseen = preview(goal, survey, options, cache, reporter)
         except GpusetupError as error:
             findings += about(goal.receipt.name, error)
-            continue
-        revision = previews[-1].revision
-        findings += [*revision.findings, *preflight.check_rights(revision)]
-        assume(revision, survey)
-    findings += _neighbours(previews, survey)
-    if any(one.revision.changed for one in previews):
-        findings += preflight.check_home(run.home, any(one.revision.downloads for one in previews))
-    if not options.skip_checks:
-        findings += preflight.check_room(list(_room_needed(previews, cache)))
-    return previews
+        else:
+            findings += [*foreseen.revision.findings, *preflight.check_rights(foreseen.revision)]
+            assume(foreseen.revision, survey)
+            yield foreseen
 
 
 def _room_needed(previews: list[Preview], cache: Cache) -> Iterator[tuple[str, int]]:
@@ -88,15 +104,22 @@ def _neighbours(previews: list[Preview], survey: Survey) -> Iterator[Finding]:
             if (
                 other.id[1] == receipt.id[1]
                 and other.id not in wanted
-                and (not old or one.goal.plan in other.plans)
+                and (not old or one.goal.plan.name in other.plans)
             ):
+                pruning = ", as does --prune" if one.goal.plan.name in other.plans else ""
                 message = f"{other.label} is also installed, at {other.target}"
-                yield Finding("note", message, f"`gpusetup uninstall {other.target}` removes it.")
-        if old and old.version != receipt.version and (plans := [p for p in old.plans if p != one.goal.plan]):
+                yield Finding("note", message, f"`gpusetup uninstall {other.target}` removes it{pruning}.")
+        if (
+            old
+            and old.version != receipt.version
+            and (plans := [p for p in old.plans if p != one.goal.plan.name])
+        ):
             yield Finding("warning", f"{old.label} at {old.target} is also claimed by {', '.join(plans)}")
 
 
-def _carry_out(previews: list[Preview], run: Run, options: Options, cache: Cache) -> Outcome:
+def _carry_out(
+    previews: list[Preview], run: Run, options: Options, cache: Cache
+) -> tuple[list[Revision], list[Finding]]:
     """A failure keeps what is done, and skips only the components that need the failed one."""
     done: dict[str, Revision] = {}
     failures: list[Finding] = []
@@ -115,7 +138,4 @@ def _carry_out(previews: list[Preview], run: Run, options: Options, cache: Cache
                 run.survey.assume(one.goal.receipt.id, done[name].new, {})
             except GpusetupError as error:
                 failures += about(name, error)
-    outcome = Outcome(tuple(done.values()))
-    if failures:
-        raise UnfinishedError(failures, outcome)
-    return outcome
+    return list(done.values()), failures

@@ -60,6 +60,12 @@ class Revision(Struct, frozen=True):
         return [change for change in self.changes if change.path != own or change.action == "keep"]
 
     @property
+    def results(self) -> dict[str, Entry | None]:
+        """What stands at each changed path afterwards."""
+        paths = {change.path: change.edit.wanted for change in self.changes if change.edit}
+        return paths | {self.install.copy_path: Entry() if self.new else None}
+
+    @property
     def verb(self) -> Verb:
         if not self.old or not self.new:
             return "install" if self.new else "remove"

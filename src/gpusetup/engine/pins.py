@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpusetup import versions
 from gpusetup.download.artifact import Artifact, file_name, is_private
 from gpusetup.errors import Finding, RefusedError, disk_errors
+from gpusetup.kinds.libraries import suits
 from gpusetup.plan.model import Download
 from gpusetup.sources.release import OWN_DOWNLOADS, Query, Release
 from gpusetup.tree import sha256_of
@@ -18,11 +19,11 @@ def suits_version(release: Release, query: Query) -> bool:
         return False
     if query.source == OWN_DOWNLOADS:
         return release.version == query.version
-    return versions.matches(query.version, release.version)
+    return versions.matches(query.version, release.version) and suits(release.cuda, query.cuda)
 
 
 def suits_parts(release: Release, query: Query) -> bool:
-    return set(query.parts) == {*release.parts, *(release.lacking if query.default_parts else ())}
+    return set(query.parts) == {*release.parts, *(() if query.named else release.lacking)}
 
 
 def as_written(download: Download) -> Artifact:
@@ -52,11 +53,26 @@ def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
     return artifact
 
 
-def changed_since_pinned(artifact: Artifact, pinned_at: int) -> Finding | None:
-    path = artifact.origin
-    touched = artifact.is_local and os.path.isfile(path) and os.stat(path).st_ctime_ns > pinned_at
+def remarks(download: Download, artifact: Artifact, pinned_at: int) -> list[Finding]:
+    """Tell when a local file is not the one that its receipt pins."""
+    path = download.path
+    if path and path != artifact.origin:
+        return [Finding("note", f"{path} is not there; the installed {artifact.name} stands for it")]
+    touched = not download.sha256 and os.path.isfile(path) and os.stat(path).st_ctime_ns > pinned_at
     if touched and sha256_of(path) != artifact.sha256:
-        return Finding(
-            "warning", f"{path} is no longer the file that was installed", "--upgrade installs the new one."
-        )
-    return None
+        return [
+            Finding("warning", f"{path} is no longer the file that was installed", "--upgrade installs it.")
+        ]
+    return []
+
+
+def as_locked(downloads: tuple[Download, ...], locked: tuple[Artifact, ...]) -> tuple[Artifact, ...] | None:
+    """The plan's downloads with the lock's checksums, or None if they are not the same files."""
+    if len(downloads) != len(locked):
+        return None
+    pairs = list(zip(map(as_written, downloads), locked, strict=True))
+    for written, pin in pairs:
+        same_place = written.name == pin.name and ("" if written.is_local else written.origin) == pin.origin
+        if not (written.sha256 == pin.sha256 if written.sha256 else same_place):
+            return None
+    return tuple(replace(written, sha256=pin.sha256, size=pin.size) for written, pin in pairs)

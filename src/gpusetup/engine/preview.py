@@ -1,5 +1,6 @@
 """What applying a goal would do, as far as can be known without downloading."""
 
+import os
 from contextlib import suppress
 
 from msgspec import Struct
@@ -33,12 +34,10 @@ def preview(goal: Goal, survey: Survey, options: Options, cache: Cache, reporter
     unpacks = not certain
     missing = [artifact for artifact in wanted.release.artifacts if not locate(cache, artifact)]
 
-    if (
-        unpacks
-        and options.dry_run
-        and not missing
-        and (options.list_files or survey.is_folder(wanted.target))
-    ):
+    # A guest's paths depend on its toolkit, so they are unknown until that is really there.
+    placeable = not wanted.guest or os.path.isdir(wanted.target)
+    worthwhile = options.dry_run and (options.list_files or survey.is_folder(wanted.target))
+    if unpacks and placeable and worthwhile and not missing:
         from gpusetup.engine.staging import stage
 
         with suppress(DownloadError):

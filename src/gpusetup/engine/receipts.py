@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpusetup.errors import StateError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Build
+from gpusetup.kinds.libraries import toolkit_folders
 from gpusetup.sources.release import Release
 from gpusetup.tree import OWN_FOLDER, Tree
 
@@ -31,7 +32,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     kind: str
     target: str
     release: Release
-    guest: bool = False  # the target is a toolkit that it went into
+    into: str = ""  # as the plan wrote it; the target is then a toolkit
     plans: tuple[str, ...] = ()
     needs: tuple[InstallId, ...] = ()
     env: dict[str, str] = {}
@@ -57,7 +58,12 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def build(self) -> Build:
-        return Build(self.version, self.release.parts, self.release.platform, guest=self.guest)
+        folders = toolkit_folders(self.target) if self.guest else ("include", "lib")
+        return Build(self.version, self.release.parts, self.release.platform, *folders, self.guest)
+
+    @property
+    def guest(self) -> bool:
+        return bool(self.into)
 
 
 class NewerFormat(StateError):

@@ -1,38 +1,58 @@
-"""Settle each component's version, target and downloads. An installed one needs no network for that."""
-
-import os
-from glob import escape, glob
+"""Settle each component's version, target and downloads: by the lock, else the receipt, else the source."""
 
 from msgspec.structs import replace
 
 from gpusetup import sources, versions
-from gpusetup.engine import pins, receipts
-from gpusetup.engine.goals import Goal
+from gpusetup.download.artifact import Artifact
+from gpusetup.engine import pins, receipts, targets
+from gpusetup.engine.goals import Goal, make_goal
+from gpusetup.engine.lockfile import FETCHED_LOCK, Lock, lock_path, read_lock
 from gpusetup.engine.options import Options
-from gpusetup.engine.receipts import Claim, Receipt
+from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.state import State
 from gpusetup.engine.survey import written_at
-from gpusetup.errors import Finding, GpusetupError, UsageError, about, did_you_mean
+from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, UsageError, about, did_you_mean
 from gpusetup.host.system import platform
 from gpusetup.kinds import KINDS
-from gpusetup.plan.model import VERSION, Component, Plan, bind, fill
-from gpusetup.plan.order import requirements
+from gpusetup.kinds.libraries import cuda_in_name, suits
+from gpusetup.plan.model import Component, Plan, bind
+from gpusetup.plan.order import requirements, toolkit_followed
 from gpusetup.sources.release import OWN_DOWNLOADS, Access, Query, Release
-from gpusetup.tree import key_for, real_parent, text_file
 
 
-def resolve(plan: Plan, state: State, options: Options, access: Access) -> tuple[list[Goal], list[Finding]]:
-    """The goals that could be settled, and what stood in the way of the others."""
+def resolve(
+    plan: Plan, state: State, options: Options, access: Access, *, relock: bool = False
+) -> tuple[list[Goal], list[Finding]]:
+    """The goals that could be settled, and what stood in the way of the others.
+
+    A lock that no longer fits the plan is an error, unless it is about to be written again.
+    """
+    path = f"{access.cache.fetched}/{FETCHED_LOCK}" if access.cache.fetched else lock_path(plan)
+    lock = None if options.upgrade else read_lock(path)
+    chosen = selected(plan, options.only)
+    followed = {toolkit_followed(component, plan.components) for component in chosen} - {""}
     goals: dict[str, Goal] = {}
-    problems: list[Finding] = []
-    for component in selected(plan, options.only):
-        if not goals.keys() >= set(requirements(component)):
+    findings: list[Finding] = []
+    misfits = list(lock.components.keys() - {one.name for one in plan.components}) if lock else []
+    for component in selected(plan, (*followed, *(one.name for one in chosen))):
+        if not goals.keys() >= {*requirements(component), toolkit_followed(component, plan.components)} - {
+            ""
+        }:
             continue
         try:
-            goals[component.name] = _Resolver(plan, component, state, options, access, goals).goal()
+            resolver = _Resolver(plan, component, state, options, access, goals)
+            locked = lock and resolver.locked(lock)
+            if lock and not locked and not relock:
+                misfits.append(component.name)
+            else:
+                goals[component.name] = resolver.goal(locked or resolver.unlocked())
         except GpusetupError as error:
-            problems += about(component.name, error)
-    return list(goals.values()), problems
+            findings += about(component.name, error)
+    if misfits and not relock:
+        again = "gpusetup fetch --to" if access.cache.fetched else "gpusetup lock"
+        fix = f"Bring it up to date with `{again}`, or give the same --source and --set as when it was made."
+        raise PlanError(f"{path} no longer fits the plan, for: {', '.join(misfits)}", fix)
+    return [goals[component.name] for component in chosen if component.name in goals], findings
 
 
 def selected(plan: Plan, only: tuple[str, ...]) -> list[Component]:
@@ -46,22 +66,6 @@ def selected(plan: Plan, only: tuple[str, ...]) -> list[Component]:
         if component.name in chosen:
             chosen.update(requirements(component))
     return [component for component in plan.components if component.name in chosen]
-
-
-def target_of(plan: Plan, component: Component, version: str) -> str:
-    if component.target:
-        return os.path.realpath(fill(component.target, "", version))
-    name = component.name if component.kind == "custom" else f"{component.kind}-{versions.first(2, version)}"
-    return os.path.realpath(f"{plan.prefix}/{name}")
-
-
-def take_up_targets(plan: Plan, component: Component, state: State) -> None:
-    """Look for receipts that the state has lost, wherever a version of this component could be."""
-    default = (
-        f"{plan.prefix}/{component.name if component.kind == 'custom' else f'{component.kind}-{VERSION}'}"
-    )
-    for folder in glob(escape(component.target or default).replace(VERSION, "*")):
-        state.take_up(os.path.realpath(folder))
 
 
 class _Resolver:
@@ -79,96 +83,116 @@ class _Resolver:
         self.state = state
         self.options = options
         self.access = access
-        self.done = done
-        self.kind = KINDS[component.kind]
         self.findings: list[Finding] = []
+        self.downloads = bind(component, "", component.version).downloads
+        targets.take_up_targets(plan, component, state)
 
-    def goal(self) -> Goal:
-        take_up_targets(self.plan, self.component, self.state)
-        query = self.query()
-        earlier = None if self.options.upgrade else self.installed(query)
-        release = self.own(query, earlier) if query.source == OWN_DOWNLOADS else self.offered(query, earlier)
-        bound = bind(self.component, target_of(self.plan, self.component, release.version), release.version)
-        texts = {real_parent(path): file.text.encode() for path, file in bound.files.items()}
-        return Goal(
-            bound,
-            self.receipt(bound, release),
-            self.plan.name,
-            texts,
-            self.access.mirror,
-            tuple(self.findings),
+        followed = toolkit_followed(component, plan.components)
+        self.needs = tuple(
+            done[name].receipt.id for name in dict.fromkeys([*requirements(component), followed]) if name
+        )
+        self.host, cuda = "", component.cuda
+        if "/" in component.into:
+            self.host, cuda = targets.named_toolkit(plan, component, state)
+        elif followed:
+            toolkit = done[followed].receipt
+            self.host, cuda = toolkit.target if component.into else "", toolkit.version
+
+        source = (
+            options.source if sources.has(options.source, component.kind) else component.source or plan.source
+        )
+        self.query = Query(
+            component.kind,
+            component.version,
+            OWN_DOWNLOADS if component.downloads or component.kind == "custom" else source,
+            platform(),
+            parts=KINDS[component.kind].choose_parts(component.parts),
+            named=component.parts,
+            cuda=versions.first(2, cuda),
         )
 
-    def query(self) -> Query:
-        component, source = self.component, self.options.source
-        if component.downloads or component.kind == "custom":
-            source = OWN_DOWNLOADS
-        elif not source or not sources.has(source, component.kind):
-            source = component.source or self.plan.source
-        parts = self.kind.choose_parts(component.parts)
-        return Query(component.kind, component.version, source, platform(), parts, not component.parts)
+    def target(self, release: Release) -> str:
+        return self.host or targets.own_target(self.plan, self.component, release)
 
-    def installed(self, query: Query) -> Receipt | None:
+    def goal(self, release: Release) -> Goal:
+        bound = bind(self.component, self.target(release), release.version)
+        old = self.state.receipts.get((bound.target, receipts.slot(bound.kind, bound.name)))
+        if release.lacking and (not old or old.release != release):
+            self.findings.append(_lacking(bound.name, release))
+        goal = make_goal(self.plan, bound, release, old, self.needs)
+        return replace(goal, cuda=self.query.cuda, mirror=self.access.mirror, findings=tuple(self.findings))
+
+    def locked(self, lock: Lock) -> Release | None:
+        pinned = lock.components.get(self.component.name)
+        if not pinned or pinned.kind != self.query.kind:
+            return None
+        release = pinned.release
+        if not pins.suits_version(release, self.query) or not pins.suits_parts(release, self.query):
+            return None
+        if release.source != OWN_DOWNLOADS:
+            return release
+        artifacts = pins.as_locked(self.downloads, release.artifacts)
+        return None if artifacts is None else replace(release, artifacts=artifacts)
+
+    def unlocked(self) -> Release:
+        earlier = None if self.options.upgrade else self.installed()
+        if self.query.source == OWN_DOWNLOADS:
+            return self.own(earlier)
+        if earlier and pins.suits_parts(earlier.release, self.query):
+            return earlier.release
+        return sources.resolve(
+            replace(self.query, version=earlier.version) if earlier else self.query, self.access
+        )
+
+    def installed(self) -> Receipt | None:
         """The install that pins this component: its own plan's before another's, then the newest."""
-        slot = receipts.slot(query.kind, self.component.name)
+        slot = receipts.slot(self.query.kind, self.component.name)
         fitting = (
             receipt
             for receipt in self.state.receipts.values()
-            if pins.suits_version(receipt.release, query)
-            and receipt.id == (target_of(self.plan, self.component, receipt.version), slot)
+            if pins.suits_version(receipt.release, self.query)
+            and receipt.id == (self.target(receipt.release), slot)
         )
         return max(
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None
         )
 
-    def offered(self, query: Query, earlier: Receipt | None) -> Release:
-        if earlier and pins.suits_parts(earlier.release, query):
-            return earlier.release
-        return sources.resolve(replace(query, version=earlier.version) if earlier else query, self.access)
-
-    def own(self, query: Query, earlier: Receipt | None) -> Release:
-        artifacts = []
+    def own(self, earlier: Receipt | None) -> Release:
+        artifacts: list[Artifact] = []
         problems: list[Finding] = []
-        for download in bind(self.component, "", query.version).downloads:
+        for download in self.downloads:
             try:
                 artifacts.append(pins.own_artifact(download, earlier.release.artifacts if earlier else ()))
             except GpusetupError as error:
                 problems += error.findings
-                continue
-            if download.path and download.path != artifacts[-1].origin:
-                message = f"{download.path} is not there; the installed {artifacts[-1].name} stands for it"
-                self.findings.append(Finding("note", message))
-            elif earlier and not download.sha256:
-                self.findings += filter(None, [pins.changed_since_pinned(artifacts[-1], written_at(earlier))])
+            else:
+                self.findings += pins.remarks(download, artifacts[-1], written_at(earlier)) if earlier else ()
         if problems:
             raise GpusetupError(problems)
-        return Release(query.version, query.source, query.platform, tuple(artifacts), query.parts)
-
-    def receipt(self, bound: Component, release: Release) -> Receipt:
-        target, plan = bound.target, self.plan.name
-        old = self.state.receipts.get((target, receipts.slot(bound.kind, bound.name)))
-        # Other plans may claim the same install: it keeps its name, and the links that they asked for.
-        shared = old if old and set(old.plans) - {plan} else None
-        links = {path: claim for path, claim in shared.links.items() if claim.plan != plan} if shared else {}
-        for path, to in bound.links.items():
-            to = os.path.join(target, self.kind.stand_ins.get(key_for(target, to), to))
-            if (path := real_parent(path)) not in links or links[path].to != to:
-                links[path] = Claim(to, plan)
-        files = {
-            key_for(target, real_parent(path)): replace(
-                text_file(file.text.encode(), file.mode), origin="plan"
-            )
-            for path, file in bound.files.items()
-        }
-        return Receipt(
-            format=receipts.FORMAT,
-            name=shared.name if shared else bound.name,
-            kind=bound.kind,
-            target=target,
-            release=release,
-            plans=tuple(sorted({plan, *(old.plans if old else ())})),
-            needs=tuple(self.done[name].receipt.id for name in requirements(bound)),
-            env=(shared.env if shared else {}) | bound.env,
-            links=links,
-            files=files,
+        query = self.query
+        return Release(
+            query.version,
+            query.source,
+            query.platform,
+            tuple(artifacts),
+            query.parts,
+            cuda=self.built_for(artifacts),
         )
+
+    def built_for(self, artifacts: list[Artifact]) -> str:
+        if not KINDS[self.query.kind].library:
+            return ""
+        for artifact in artifacts:
+            if built := cuda_in_name(artifact.name):
+                if not suits(built, self.query.cuda) and not self.options.skip_checks:
+                    message = f"{artifact.name} is built for CUDA {built}, not {self.query.cuda}"
+                    raise RefusedError(message, f"Download the build for CUDA {self.query.cuda}.")
+                return built
+        return self.query.cuda
+
+
+def _lacking(name: str, release: Release) -> Finding:
+    what = f"lacks these parts of CUDA {release.version}: {', '.join(release.lacking)}"
+    if "compiler" in release.lacking:
+        what = f"has only the runtime libraries of CUDA {release.version}: no nvcc and no headers"
+    return Finding("warning", f"{name}: {release.source} {what}", "The source nvidia has the whole toolkit.")

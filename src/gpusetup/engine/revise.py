@@ -7,20 +7,23 @@ from msgspec.structs import replace
 from gpusetup.engine.changes import Change, Edit, Revision
 from gpusetup.engine.draft import Draft
 from gpusetup.engine.files import revise_files
+from gpusetup.engine.guests import clear_other_copy
 from gpusetup.engine.links import revise_links
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.survey import Survey, owner_of
 from gpusetup.errors import Finding
 from gpusetup.tree import OWN_FOLDER, Entry, Tree, absolute, is_inside, key_for, parents
 
+_PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 
-def revise(
-    wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True, promote: bool = False
-) -> Revision:
-    """`certain` is false while the archives' files are unknown; `promote` puts its claims on top."""
+
+def revise(wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True) -> Revision:
+    """`certain` is false while the archives' files are unknown."""
     old = survey.state.receipts.get(wanted.id)
     draft = Draft(old, wanted, survey, force)
-    links = revise_links(draft, wanted.links, promote=promote)
+    links = revise_links(draft, wanted.links, promote=False)
+    if wanted.guest and not old:
+        clear_other_copy(draft, wanted.files)
     files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force)
     _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
     new = replace(wanted, files=files, links=links, displaced=draft.displaced)
@@ -51,11 +54,22 @@ def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revi
     return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
 
 
+def revise_use(old: Receipt, survey: Survey, *, force: bool) -> Revision:
+    """Only its links, and the folders that they are in: an edited file is no reason to refuse."""
+    draft = Draft(old, old, survey, force)
+    links = revise_links(draft, old.links, promote=True)
+    gone = {folder for path in links for folder in parents(path) if not survey.is_folder(folder)}
+    for folder in gone:
+        draft.add("create", folder, edit=Edit(None, _PLANNED_FOLDER))
+    files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
+    new = replace(old, links=links, files=files, displaced=draft.displaced)
+    rewrite = new != old or old.id in survey.state.taken_up
+    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrite)
+
+
 def assume(revision: Revision, survey: Survey) -> None:
     """Let the preview of later components see this one's result."""
-    paths = {change.path: change.edit.wanted for change in revision.changes if change.edit}
-    paths[revision.install.copy_path] = Entry() if revision.new else None
-    survey.assume(revision.install.id, revision.new, paths)
+    survey.assume(revision.install.id, revision.new, revision.results)
 
 
 def _folders(draft: Draft) -> Tree:
@@ -64,12 +78,11 @@ def _folders(draft: Draft) -> Tree:
     target = install.target
     written = (absolute(target, key) for key, entry in install.files.items() if entry.origin != "archive")
     ours = [draft.old, *draft.others] if draft.old else draft.others
-    planned = Entry("folder", origin="plan")
-    folders = {".": planned, OWN_FOLDER: planned}
+    folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
     for path in (target, *install.links, *written):
         for folder in parents(path):
             if is_inside(folder, target) or not draft.survey.is_folder(folder) or owner_of(folder, ours):
-                folders[key_for(target, folder)] = planned
+                folders[key_for(target, folder)] = _PLANNED_FOLDER
     return folders
 
 

@@ -6,9 +6,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gpusetup import versions
+from gpusetup.engine.links import top_claimant
 from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.state import State
+from gpusetup.engine.state import State, read_state
+from gpusetup.engine.targets import take_up_targets
 from gpusetup.errors import PlanError, RefusedError
+from gpusetup.home import Home
+from gpusetup.plan.load import load_plan
 
 
 class Selected(Struct, frozen=True):
@@ -20,9 +24,9 @@ class Selected(Struct, frozen=True):
 def select(what: str, state: State, vars: dict[str, str] | None = None) -> Selected:
     name, _, version = what.rpartition("@") if "@" in what else (what, "", "")
     for field in ("name", "kind"):
-        if named := [receipt for receipt in state.receipts.values() if getattr(receipt, field) == name]:
-            exact = [receipt for receipt in named if receipt.version == version and version]
-            fitting = exact or [receipt for receipt in named if _has_version(receipt, version)]
+        named = [receipt for receipt in state.receipts.values() if getattr(receipt, field) == name]
+        exact = [receipt for receipt in named if receipt.version == version and version]
+        if fitting := exact or [receipt for receipt in named if _has_version(receipt, version)]:
             return Selected(fitting, by_name=True)
     path = os.path.realpath(os.path.expanduser(what))
     if not os.path.isdir(path) and (os.path.isfile(path) or what.endswith((".yaml", ".yml"))):
@@ -33,6 +37,33 @@ def select(what: str, state: State, vars: dict[str, str] | None = None) -> Selec
     if there := [receipt for receipt in there if not receipt.guest] or there:
         return Selected(there, by_name=True)
     return Selected([receipt for receipt in state.receipts.values() if what in receipt.plans], what)
+
+
+def select_in_use(what: str, state: State, vars: dict[str, str]) -> list[Receipt]:
+    """A name with several installs means the one that holds a link, or that lies in the toolkit that does."""
+    selected = select(what, state, vars)
+    if not selected.receipts:
+        raise not_installed(what)
+    everyone = state.receipts.values()
+    holding = {one.target for one in everyone for path in one.links if top_claimant(path, everyone) is one}
+    shadowed = {
+        one.target for one in everyone for path in one.links if top_claimant(path, everyone) is not one
+    }
+    if not selected.by_name or len(selected.receipts) == 1:
+        return sorted(selected.receipts, key=lambda one: one.target not in shadowed)  # the last wins
+    for targets in (holding, holding - shadowed):
+        if len(active := [one for one in selected.receipts if one.target in targets]) == 1:
+            return active
+    raise ambiguous(what, selected.receipts)
+
+
+def refuse_if_roots(what: str, home: Home, vars: dict[str, str] | None = None) -> None:
+    for receipt in select(what, read_state(home.system_state), vars).receipts if home.system_state else ():
+        raise RefusedError(f"{receipt.label} at {receipt.target} was installed by root", "Run this as root.")
+
+
+def not_installed(what: str) -> RefusedError:
+    return RefusedError(f"no install matches `{what}`", "`gpusetup list` shows what there is.")
 
 
 def ambiguous(what: str, receipts: Iterable[Receipt]) -> RefusedError:
@@ -47,9 +78,6 @@ def _has_version(receipt: Receipt, version: str) -> bool:
 
 
 def _claimed_by(path: str, written: str, state: State, vars: dict[str, str] | None) -> Selected:
-    from gpusetup.engine.resolve import take_up_targets
-    from gpusetup.plan.load import load_plan
-
     name = path
     try:
         plan = load_plan(written, vars)

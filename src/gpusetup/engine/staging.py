@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup import disk, versions, words
 from gpusetup.download.artifact import Artifact
@@ -27,7 +28,7 @@ class Staged(Struct, frozen=True):
 
 def stage(goal: Goal, cache: Cache, reporter: Reporter, root: str | None) -> Staged:
     """Build the goal's tree at `root`. With no root, only describe it and write nothing."""
-    kind, build = KINDS[goal.receipt.kind], goal.build()
+    kind, build = KINDS[goal.receipt.kind], replace(goal.receipt.build, cuda=goal.cuda)
     selection = Selection(lambda path: kind.may_want(path, build), kind.is_nested_archive)
 
     def consume(artifact: Artifact, chunks: Iterator[bytes], whole: str | None) -> Unpacked | None:
@@ -81,7 +82,7 @@ def check_links(goal: Goal, tree: Tree) -> None:
     for path, claim in receipt.links.items() if not goal.component.steps and not receipt.guest else ():
         inside = key_for(receipt.target, claim.to)
         there = inside == "." or any(is_inside(key, follow(inside, tree) or inside) for key in tree)
-        if not there and claim.plan == goal.plan and not os.path.lexists(claim.to):
+        if not there and claim.plan == goal.plan.name and not os.path.lexists(claim.to):
             top = sorted({key.partition("/")[0] for key in tree if key[0] not in "./"})
             fix = f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}."
             raise ArchiveError(
@@ -98,7 +99,7 @@ def _check_product(goal: Goal, root: str, build: Build) -> None:
         found = kind.identify(root, build)
     except NotTheProduct as error:
         fix = f"Nothing was installed. Check that it is {kind.title} for {build.platform}."
-        raise ArchiveError(f"{files} is not a working {kind.title}: it {error}", fix) from None
+        raise ArchiveError(f"{files} cannot be used as {kind.title}: it {error}", fix) from None
     if not versions.agree(found, receipt.version):
         fix = f"Nothing was installed. Write `version: {found}`, or give the file of {receipt.version}."
         raise ArchiveError(f"{files} holds {kind.title} {found}, but the plan says {receipt.version}", fix)

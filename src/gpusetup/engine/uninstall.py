@@ -8,12 +8,11 @@ from gpusetup.engine.commit import schedule
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.revise import assume, revise_removal
 from gpusetup.engine.run import Run, begin
-from gpusetup.engine.select import ambiguous, select
-from gpusetup.engine.state import read_state
+from gpusetup.engine.select import ambiguous, refuse_if_roots, select
 from gpusetup.engine.survey import Survey
 from gpusetup.engine.transaction import transaction
-from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_errors, errors_in
-from gpusetup.reporter import Reporter
+from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
+from gpusetup.reporter import Reporter, report
 from gpusetup.tree import is_inside
 
 
@@ -24,15 +23,10 @@ def uninstall(
         selected = select(what, run.survey.state, vars)
         if selected.by_name and len(selected.receipts) > 1:
             raise ambiguous(what, selected.receipts)
-        if not selected.receipts and run.home.system_state:
-            for receipt in select(what, read_state(run.home.system_state), vars).receipts:
-                message = f"{receipt.label} at {receipt.target} was installed by root"
-                raise RefusedError(message, "Run this as root to remove it.")
+        if not selected.receipts:
+            refuse_if_roots(what, run.home, vars)
         foreseen, findings = preview_removals(selected.receipts, selected.plan, run.survey.copy(), force)
-        for finding in findings:
-            if finding.level != "error":
-                reporter.finding(finding)
-        if problems := errors_in(findings):
+        if problems := report(findings, reporter):
             raise UnfinishedError(problems, Outcome(tuple(foreseen) if dry_run else (), dry_run))
         if dry_run:
             return Outcome(tuple(foreseen), dry_run=True)

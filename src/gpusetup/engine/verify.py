@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpusetup import versions
 from gpusetup.engine.draft import describe
 from gpusetup.engine.links import top_claimant
@@ -21,7 +23,7 @@ _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup.
 def verify(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> list[Finding]:
     findings = list(_files(receipt, survey))
     # A program that is not the installed one is not run.
-    findings += [] if findings else _probes(receipt)
+    findings += [] if findings else _probes(receipt, everyone)
     findings += _links(receipt, everyone, survey)
     return [Finding(one.level, f"{receipt.name}: {one.message}", one.fix) for one in findings]
 
@@ -56,7 +58,7 @@ def _links(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> Iterato
             )
 
 
-def _probes(receipt: Receipt) -> Iterator[Finding]:
+def _probes(receipt: Receipt, everyone: list[Receipt]) -> Iterator[Finding]:
     kind = KINDS[receipt.kind]
     try:
         found = kind.identify(receipt.target, receipt.build) if kind.identify else receipt.version
@@ -69,4 +71,5 @@ def _probes(receipt: Receipt) -> Iterator[Finding]:
         yield Finding(
             "error", f"{receipt.target} tells version {found}, not {receipt.version}", "Install it again."
         )
-    yield from kind.exercise(receipt.target, receipt.build)
+    beside = tuple(f"{other.target}/lib64" for other in everyone if other.id in receipt.needs)
+    yield from kind.exercise(receipt.target, replace(receipt.build, beside=beside))

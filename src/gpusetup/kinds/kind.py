@@ -19,6 +19,13 @@ class Build(Struct, frozen=True):
     include: str = "include"  # where a library's headers and libraries go; a toolkit may keep them elsewhere
     lib: str = "lib"
     guest: bool = False
+    cuda: str = ""  # the toolkit version that a library must suit, where that is to be tested
+    beside: tuple[str, ...] = ()  # library folders of the installs that it needs
+
+
+class Reading(Struct, frozen=True):
+    version: str
+    source: str  # the file that tells it
 
 
 class Archive(Struct, frozen=True):

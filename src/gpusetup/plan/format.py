@@ -3,8 +3,7 @@
 from gpusetup.kinds import KINDS
 from gpusetup.plan.model import TARGET, VERSION
 from gpusetup.plan.shapes import Either, Many, Record, Shape, Table, Text
-
-SOURCES = ("nvidia", "runfile", "conda-forge")
+from gpusetup.sources import SOURCES
 
 _LATE = (TARGET, VERSION)
 _LINE = r"[^\n\r]+"

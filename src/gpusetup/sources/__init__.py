@@ -1,23 +1,49 @@
-"""From a version to pinned downloads."""
+"""From a version to pinned downloads. Each source is imported only when it is asked."""
 
 from gpusetup.download.artifact import Artifact, Request
 from gpusetup.errors import RefusedError
-from gpusetup.sources import conda_forge, conda_index
 from gpusetup.sources.release import Access, Query, Release
+
+CONDA_FORGE = "conda-forge"
+KINDS = {
+    "nvidia": ("driver", "cuda", "cudnn", "nccl", "tensorrt", "nsight-compute", "nsight-systems"),
+    "runfile": ("driver", "cuda", "nsight-compute", "nsight-systems"),
+    CONDA_FORGE: ("cuda", "cudnn", "nccl", "nsight-compute"),
+}
+SOURCES = tuple(KINDS)
 
 
 def has(source: str, kind: str) -> bool:
-    return source == conda_index.CHANNEL and kind in conda_forge.KINDS
+    return kind in KINDS.get(source, ())
 
 
 def resolve(query: Query, access: Access) -> Release:
-    if not has(query.source, query.kind):
-        fix = "Choose another `source`, or name the file under `downloads`."
-        raise RefusedError(f"the source {query.source} has no {query.kind}", fix)
-    return conda_forge.resolve(query, access)
+    from gpusetup.sources import conda_forge, nvidia
+
+    _require(query)
+    return (conda_forge.resolve if query.source == CONDA_FORGE else nvidia.resolve)(query, access)
+
+
+def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
+    """Each version, the CUDA that a build of it is for, and a remark."""
+    from gpusetup.sources import conda_forge, nvidia
+
+    _require(query)
+    if query.source == CONDA_FORGE:
+        return conda_forge.available(query, access)
+    return [(offer.release, offer.cuda, offer.remark) for offer in nvidia.available(query)]
 
 
 def request_for(artifact: Artifact, mirror: str) -> Request:
     """Where to get what a source resolved."""
-    url = conda_index.channel_address(mirror) + artifact.origin.removeprefix(conda_index.SCHEME)
-    return Request(artifact, (url,), "Or use --mirror URL.")
+    from gpusetup.sources import conda_index, nvidia
+
+    is_conda = artifact.origin.startswith(conda_index.SCHEME)
+    return (conda_index.request_for if is_conda else nvidia.request_for)(artifact, mirror)
+
+
+def _require(query: Query) -> None:
+    if not has(query.source, query.kind):
+        others = " or ".join(source for source in SOURCES if has(source, query.kind))
+        fix = f"Give the component `source: {others}`, or name the file under `downloads`."
+        raise RefusedError(f"the source {query.source} has no {query.kind}", fix)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpusetup.download.artifact import Artifact
+from gpusetup.download.artifact import Artifact, Request
 from gpusetup.errors import DownloadError
 from gpusetup.sources.release import Access
 from gpusetup.words import without_secrets
@@ -19,6 +19,7 @@ _INDEX_TIME_LIMIT = 300
 class Package(Struct, frozen=True):
     name: str
     version: str
+    build: str
     build_number: int
     depends: tuple[str, ...]
     licence: str
@@ -35,6 +36,11 @@ def channel_address(mirror: str) -> str:
     from rattler import Channel
 
     return Channel(CHANNEL).base_url
+
+
+def request_for(artifact: Artifact, mirror: str) -> Request:
+    url = channel_address(mirror) + artifact.origin.removeprefix(SCHEME)
+    return Request(artifact, (url,), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
 
 
 def packages(names: Iterable[str], platform: str, access: Access) -> list[Package]:
@@ -89,6 +95,7 @@ def _package(record: Any) -> Package:
     return Package(
         name=record.name.normalized,
         version=str(record.version),
+        build=record.build,
         build_number=record.build_number,
         depends=tuple(record.depends),
         licence=(record.license or "").removeprefix("LicenseRef-").replace("-", " "),

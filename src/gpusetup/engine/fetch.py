@@ -1,0 +1,98 @@
+"""Pin a plan's files, or download them, without installing."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup import disk
+from gpusetup.download.artifact import Artifact
+from gpusetup.download.cache import Cache, admit, locate
+from gpusetup.download.obtain import Obtained, fetch_all
+from gpusetup.engine.goals import Goal
+from gpusetup.engine.lockfile import FETCHED_LOCK, FORMAT, Lock, Pinned, lock_path, write_lock
+from gpusetup.engine.options import Options, access_for
+from gpusetup.engine.resolve import resolve
+from gpusetup.engine.state import read_state
+from gpusetup.errors import RefusedError
+from gpusetup.home import find_home
+from gpusetup.plan.model import Plan
+from gpusetup.reporter import Reporter, report
+
+
+class Fetched(Struct, frozen=True):
+    path: str  # the lock file, or the folder that holds the files
+    lock: Lock
+    changed: bool
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [artifact for one in self.lock.components.values() for artifact in one.release.artifacts]
+
+
+def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
+    """Only a file with no checksum yet has to be downloaded."""
+    goals, cache = _settle(plan, options, reporter, relock=True)
+    unpinned = [request for goal in goals for request in goal.requests() if not request.artifact.sha256]
+    pinned = _lock_of(goals, fetch_all(unpinned, cache, reporter))
+    return Fetched(lock_path(plan), pinned, write_lock(lock_path(plan), pinned))
+
+
+def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> Fetched:
+    goals, cache = _settle(plan, options, reporter, relock=False)
+    folder = os.path.realpath(to) if to else ""
+    requests = [request for goal in goals for request in goal.requests()]
+    changed = not all(locate(cache, request.artifact) for request in requests)
+    obtained = fetch_all(requests, cache, reporter)
+    pinned = _lock_of(goals, obtained)
+    if not folder:
+        return Fetched(cache.folder, pinned, changed)
+    os.makedirs(folder, exist_ok=True)
+    copied = [_copy_into(folder, one) for one in obtained]
+    disk.sync_filesystems([folder])  # the lock comes last, and vouches for the files
+    return Fetched(folder, pinned, write_lock(f"{folder}/{FETCHED_LOCK}", pinned) or any(copied))
+
+
+def _settle(plan: Plan, options: Options, reporter: Reporter, *, relock: bool) -> tuple[list[Goal], Cache]:
+    home = find_home()
+    access = access_for(home.cache, options)
+    goals, findings = resolve(plan, read_state(home.state), options, access, relock=relock)
+    if problems := report([*findings, *(one for goal in goals for one in goal.findings)], reporter):
+        raise RefusedError(problems)
+    return goals, access.cache
+
+
+def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
+    seen = {one.artifact.origin: one.artifact for one in obtained}
+
+    def pinned(artifact: Artifact) -> Artifact:
+        if not artifact.sha256:
+            artifact = replace(artifact, sha256=seen[artifact.origin].sha256, size=seen[artifact.origin].size)
+        # A lock travels, and a local file's path would not.
+        return replace(artifact, origin="") if artifact.is_local else artifact
+
+    releases = {goal.component.name: goal.receipt for goal in goals}
+    return Lock(
+        FORMAT,
+        {
+            name: Pinned(one.kind, replace(one.release, artifacts=tuple(map(pinned, one.release.artifacts))))
+            for name, one in releases.items()
+        },
+    )
+
+
+def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:
+    import shutil
+
+    from gpusetup.tree import sha256_of
+
+    there = locate(Cache(folder), replace(obtained.artifact, origin=""))
+    if there and sha256_of(there) == obtained.artifact.sha256:
+        return False
+    if there:
+        os.unlink(there)
+    try:
+        admit(folder, shutil.copyfile(obtained.path, f"{folder}/unfinished"), obtained.artifact)
+    finally:
+        disk.remove(f"{folder}/unfinished")
+    return True

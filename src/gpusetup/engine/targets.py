@@ -1,0 +1,45 @@
+"""Where a component goes."""
+
+import os
+from glob import escape, glob
+
+from gpusetup import versions
+from gpusetup.engine.state import State
+from gpusetup.errors import RefusedError
+from gpusetup.kinds import cuda
+from gpusetup.plan.model import VERSION, Component, Plan, fill
+from gpusetup.sources.release import Release
+
+
+def own_target(plan: Plan, component: Component, release: Release) -> str:
+    if component.target:
+        return os.path.realpath(fill(component.target, "", release.version))
+    if component.kind == "custom":
+        return os.path.realpath(f"{plan.prefix}/{component.name}")
+    build = f"-cuda{versions.first(1, release.cuda)}" if release.cuda else ""
+    return os.path.realpath(f"{plan.prefix}/{component.kind}-{versions.first(2, release.version)}{build}")
+
+
+def take_up_targets(plan: Plan, component: Component, state: State) -> None:
+    """Look for receipts that the state has lost, wherever a version of this component could be."""
+    name = component.name if component.kind == "custom" else f"{component.kind}-{VERSION}"
+    place = component.into if "/" in component.into else component.target or f"{plan.prefix}/{name}"
+    for folder in glob(escape(place).replace(VERSION, "*")):
+        state.take_up(os.path.realpath(folder))
+
+
+def named_toolkit(plan: Plan, component: Component, state: State) -> tuple[str, str]:
+    """The real path and version of the toolkit that `into` names by path.
+
+    Once the library is in one it stays there, wherever a link on that path is pointed later.
+    """
+    earlier = (
+        receipt.target
+        for receipt in state.receipts.values()
+        if (receipt.kind, receipt.into) == (component.kind, component.into) and plan.name in receipt.plans
+    )
+    path = next(filter(os.path.isdir, earlier), os.path.realpath(component.into))
+    if not (reading := cuda.read_version(path)):
+        fix = "Give the folder that holds its bin and include, or the name of a component of this plan."
+        raise RefusedError(f"`into` names {component.into}, which is not a CUDA toolkit", fix)
+    return path, reading.version

@@ -1,0 +1,70 @@
+"""Learn about a tree from what is in it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from glob import escape, glob
+
+from gpusetup.errors import Finding
+from gpusetup.tree import Entry, Tree, link
+
+_HEADER_LIMIT = 4 << 20
+_LOAD = """
+import ctypes, sys
+for path in sys.argv[1:]:
+    try: ctypes.CDLL(path, ctypes.RTLD_LOCAL)
+    except OSError as error: print("unloadable", path, error, sep="\\t")
+"""
+
+
+def find(root: str, *patterns: str) -> list[str]:
+    return [path for pattern in patterns for path in sorted(glob(f"{escape(root.rstrip('/'))}/{pattern}"))]
+
+
+def text_of(path: str) -> str:
+    """Empty if it is not a readable file. A pipe in a file's place would block a reader."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                return file.read(_HEADER_LIMIT)
+    return ""
+
+
+def macros(header: str, names: Iterable[str]) -> list[int]:
+    """The numbers that a header gives these macros, also through an alias. Empty unless all are there."""
+    defined = dict(re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\w+)", text_of(header))[::-1])
+    values = [defined.get(defined.get(name, ""), defined.get(name, "")) for name in names]
+    return (
+        [int(value) for value in values] if all(re.fullmatch("[0-9]{1,9}", value) for value in values) else []
+    )
+
+
+def linker_names(tree: Tree, folder: str) -> dict[str, Entry | bytes]:
+    """The links libX.so that `-lX` needs and that wheels leave out."""
+    versioned = (
+        re.fullmatch(rf"({re.escape(folder)}/lib[^/]+\.so)\.[0-9.]+", key) for key in sorted(tree)[::-1]
+    )
+    return {one[1]: link(os.path.basename(one[0])) for one in versioned if one and one[1] not in tree}
+
+
+def load_libraries(paths: list[str], search: list[str]) -> Iterator[Finding]:
+    """Load each shared library, in a process of its own."""
+    from gpusetup.programs import probe
+
+    if not (libraries := sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})):
+        return
+    ran = probe([sys.executable, "-I", "-c", _LOAD, *libraries], {"LD_LIBRARY_PATH": ":".join(search)}, 300)
+    if not ran.ok:
+        yield Finding("error", f"loading its libraries {ran.failure}", "Install it again.")
+    for path, why in re.findall(r"(?m)^unloadable\t(.*)\t(.*)", ran.output):
+        if re.match(r"lib(cuda|nvidia-[\w-]+)\.so\.1:", why):
+            yield Finding("note", f"{path} was not loaded, since it needs the driver")
+        elif "undefined symbol" in why or re.match(r"\S+: cannot open shared object", why):
+            fix = "Add the part or the system package that has it, if you use this library."
+            yield Finding("warning", f"{path} does not load alone: {why.removeprefix(f'{path}: ')}", fix)
+        else:
+            yield Finding(
+                "error", f"{path} does not load: {why.removeprefix(f'{path}: ')}", "Choose another build."
+            )

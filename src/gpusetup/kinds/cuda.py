@@ -1,0 +1,131 @@
+"""The CUDA toolkit, without its bundled driver."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from gpusetup import versions
+from gpusetup.errors import Finding, Level
+from gpusetup.kinds import cuda_layout, cuda_parts
+from gpusetup.kinds.content import find, load_libraries, macros, text_of
+from gpusetup.kinds.kind import Build, Environment, Kind, NotTheProduct, Reading
+
+_TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt")
+_OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")  # these need system libraries
+_KERNEL = "__global__ void k(int *x) { *x = 1; }\nint main() { k<<<1, 1>>>(0); }\n"
+
+
+def read_version(root: str) -> Reading | None:
+    """The release if the toolkit states it, else as much as its headers or libraries tell."""
+    with suppress(msgspec.DecodeError, KeyError, TypeError):
+        stated = msgspec.json.decode(text_of(f"{root}/version.json"))["cuda"]["version"]
+        # Some releases put a date in the third field.
+        if found := re.match(r"[0-9]+\.[0-9]+(\.[0-9]{1,3}\b)?", stated):
+            return Reading(found[0], f"{root}/version.json")
+    if found := re.match(r"\W*CUDA Version ([0-9]+\.[0-9.]+)", text_of(f"{root}/version.txt")):
+        return Reading(found[1], f"{root}/version.txt")
+    return _version_of_files(root)
+
+
+def _version_of_files(root: str) -> Reading | None:
+    for name, macro in (("cuda.h", "CUDA_VERSION"), ("cuda_runtime_api.h", "CUDART_VERSION")):
+        for header in find(root, f"include/{name}", f"targets/*/include/{name}"):
+            for number in macros(header, [macro]):
+                return Reading(f"{number // 1000}.{number % 1000 // 10}", header)
+    # The longest name, since the soname of all 11.x is libcudart.so.11.0.
+    for library in sorted(find(root, "lib*/libcudart.so.*", "lib/*/libcudart.so.*"), key=len, reverse=True):
+        if found := re.search(r"\.so\.([0-9]+(\.[0-9]+)?)", os.path.basename(library)):
+            return Reading(found[1], library)
+    return None
+
+
+def nvcc_release(nvcc: str) -> str:
+    from gpusetup.programs import probe
+
+    ran = probe([nvcc, "--version"], timeout=20)
+    if not ran.ok or not (found := re.search(r"release ([0-9]+\.[0-9]+)", ran.output)):
+        raise NotTheProduct(f"has an nvcc that tells no version: `nvcc --version` {ran.failure}")
+    return found[1]
+
+
+def _identify(root: str, build: Build) -> str:
+    expected = {"compiler": "bin/nvcc", "runtime": "lib64/libcudart*"}
+    for part, pattern in expected.items():
+        if part in build.parts and not find(root, pattern):
+            raise NotTheProduct(f"has no {pattern}, which the part `{part}` needs")
+    if not find(root, "bin/*", "include/*", "lib64/*", "compute-sanitizer"):
+        raise NotTheProduct("has none of the chosen parts")
+    told = [reading.version] if (reading := _version_of_files(root)) else []
+    told += [nvcc_release(f"{root}/bin/nvcc")] if "compiler" in build.parts else []
+    if not versions.agree(min(told, default=""), max(told, default="")):
+        raise NotTheProduct(f"mixes releases: its runtime is of {told[0]} and its nvcc of {told[1]}")
+    # Before 11, version.txt tells the updates of one release apart.
+    stated = re.match(r"CUDA Version ((?:[0-9]|10)\.[0-9.]+)", text_of(f"{root}/version.txt"))
+    found = max(told, key=len, default=build.version)
+    return stated[1] if stated and versions.agree(found, stated[1]) else found
+
+
+def _exercise(target: str, build: Build) -> Iterator[Finding]:
+    from gpusetup.programs import probe
+
+    for tool in find(f"{target}/bin", *_TOOLS, *_OPTIONAL_TOOLS):
+        name = os.path.basename(tool)
+        if not (ran := probe([tool, "-v" if name == "cu++filt" else "--version"])).ok:
+            level: Level = "warning" if name in _OPTIONAL_TOOLS else "error"
+            yield Finding(level, f"{tool} {ran.failure}", "Install what it says is missing.")
+    yield from load_libraries(find(target, "lib64/lib*.so.*"), [f"{target}/lib64"])
+    if "compiler" in build.parts:
+        yield from _compile_a_kernel(f"{target}/bin/nvcc")
+
+
+def _compile_a_kernel(nvcc: str) -> Iterator[Finding]:
+    import shutil
+
+    from gpusetup.programs import probe
+
+    if not shutil.which("g++"):
+        yield Finding(
+            "warning", "no kernel was compiled, since there is no g++ on PATH", "Install g++ to use nvcc."
+        )
+        return
+    ran = probe(
+        ["sh", "-c", 'printf %s "$1" > k.cu && "$0" k.cu -o k && test -x k', nvcc, _KERNEL], timeout=300
+    )
+    if "unsupported GNU version" in ran.output:
+        fix = "Give nvcc an older one with -ccbin; `gpusetup compat cuda VERSION` says which."
+        yield Finding(
+            "warning", "no kernel was compiled, since this nvcc does not accept the system's gcc", fix
+        )
+    elif not ran.ok:
+        yield Finding(
+            "error", f"compiling a small kernel with {nvcc} {ran.failure}", "Check the system's g++."
+        )
+
+
+def _environment(target: str, build: Build) -> Environment:
+    values = dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), target)
+    if os.path.exists(f"{target}/bin/nvcc"):
+        values["CUDACXX"] = f"{target}/bin/nvcc"
+    return Environment(values, {"PATH": [f"{target}/bin"], "LD_LIBRARY_PATH": [f"{target}/lib64"]})
+
+
+CUDA = Kind(
+    name="cuda",
+    title="CUDA",
+    marks=("bin/nvcc", "lib*/libcudart.so*", "include/cuda.h"),
+    parts=(*cuda_parts.PARTS, *cuda_parts.GROUPS),
+    choose_parts=cuda_parts.choose_parts,
+    least_growth=lambda build: 1 if "cublas" in build.parts else 0.01,  # a few parts of a runfile are small
+    may_want=lambda path, build: cuda_layout.place(path, build) is not None,
+    is_nested_archive=lambda path: bool(re.fullmatch(cuda_layout.INNER_RUNFILE, path)),
+    layout=cuda_layout.layout,
+    additions=cuda_layout.additions,
+    stand_ins={"bin/nvcc": cuda_layout.NVCC_WRAPPER},
+    identify=_identify,
+    exercise=_exercise,
+    environment=_environment,
+    commands=("bin/nvcc",),
+)

@@ -1,0 +1,46 @@
+"""Nsight Systems, always with its command at <target>/bin/nsys."""
+
+import re
+
+from gpusetup.kinds import nsight
+from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
+from gpusetup.tree import Entry, Tree, link
+
+_PROGRAM = r"(|.*/)target-linux-[^/]+/nsys"
+_GUI = r"(^|/)((host-linux-[^/]+|documentation|docs?)(/|$)|(nsys-ui|nsight-sys)$)"
+
+
+def _layout(archive: Archive, build: Build) -> Place:
+    found = (re.fullmatch(_PROGRAM, path) for path in sorted(archive.entries, key=len))
+    return nsight.from_root(archive, next((one[1].rstrip("/") for one in found if one), None))
+
+
+def _additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
+    """The archive's own bin/nsys is a launcher with unfilled placeholders, so links take its place."""
+    processor = "(sbsa-)?armv8" if build.platform == "linux-sbsa" else "x64"
+    programs = {
+        "nsys": f"(.*/)?target-linux-{processor}/nsys",
+        "nsys-ui": f"(.*/)?host-linux-{processor}/nsys-ui",
+    }
+    return {
+        f"bin/{name}": link(f"../{key}")
+        for name, pattern in programs.items()
+        for key in sorted(tree, key=len, reverse=True)
+        if re.fullmatch(pattern, key)
+    }
+
+
+NSIGHT_SYSTEMS = Kind(
+    name="nsight-systems",
+    title="Nsight Systems",
+    marks=("target-linux-*/nsys",),
+    parts=nsight.PARTS,
+    choose_parts=nsight.choose_parts,
+    least_growth=lambda build: 1 if "gui" in build.parts else 0.1,
+    may_want=lambda path, build: "gui" in build.parts or not re.search(_GUI, path),
+    layout=_layout,
+    additions=_additions,
+    identify=lambda root, build: nsight.reported_version(f"{root}/bin/nsys"),
+    environment=lambda target, build: Environment(paths={"PATH": [f"{target}/bin"]}),
+    commands=("bin/nsys",),
+)

@@ -1,0 +1,91 @@
+"""The sources `nvidia` (archives, or the runfile where a release has none) and `runfile`."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+
+from gpusetup import versions
+from gpusetup.download.artifact import Artifact, Request, file_name
+from gpusetup.errors import DownloadError, RefusedError
+from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
+from gpusetup.reporter import SILENT
+from gpusetup.sources import catalog
+from gpusetup.sources.catalog import Offer
+from gpusetup.sources.release import Access, Query, Release, best_build, lacking_parts, unknown_version
+from gpusetup.tables import table
+
+_WAYS_OUT = "Other ways: --mirror URL, --source conda-forge, `gpusetup fetch` elsewhere, or `downloads`."
+
+
+def available(query: Query) -> list[Offer]:
+    mine = (offer for offer in catalog.offers(query.kind) if offer.platform == query.platform)
+    return [offer for offer in mine if query.source != "runfile" or offer.form == "runfile"]
+
+
+def resolve(query: Query, access: Access) -> Release:
+    known = available(query)
+    matching = [offer for offer in known if versions.matches(query.version, offer.release)]
+    matching = [offer for offer in matching if not offer.beta or offer.release == query.version]
+    matching = matching or _look_up(query, known, access)
+    if not matching:
+        raise unknown_version(query, (offer.release for offer in known if not offer.beta))
+    # A file that needs a login is the last resort; an archive comes before a runfile.
+    ordered = sorted(
+        matching, key=lambda offer: (offer.is_public, bool(offer.sha256), offer.form == "archive")
+    )
+    best = best_build(
+        query, ordered, lambda offer: (offer.release, offer.cuda), lambda offer: offer.is_public
+    )
+    if not best.is_public:
+        checksum = f", sha256: {best.sha256}" if best.sha256 else ""
+        raise RefusedError(
+            f"{query.kind} {best.release} has no known address that works without a login",
+            f"Log in at developer.nvidia.com, download {best.location}, and add to the component:\n"
+            f"downloads: [{{path: {best.location}{checksum}}}]",
+        )
+    chosen = [best]
+    if query.kind == "cuda" and best.form == "archive":
+        release = [offer for offer in matching if (offer.release, offer.form) == (best.release, "archive")]
+        chosen = [offer for offer in release if PART_OF_COMPONENT[offer.component] in query.parts]
+        if absent := set(query.named) & set(query.parts) - {
+            PART_OF_COMPONENT[offer.component] for offer in chosen
+        }:
+            raise lacking_parts(query, best.release, absent)
+    artifacts = tuple(offer.artifact for offer in chosen)
+    return Release(best.release, query.source, query.platform, artifacts, query.parts, cuda=best.cuda)
+
+
+def request_for(artifact: Artifact, mirror: str) -> Request:
+    return Request(
+        artifact, (mirror + urlsplit(artifact.origin).path if mirror else artifact.origin,), _WAYS_OUT
+    )
+
+
+def _look_up(query: Query, known: list[Offer], access: Access) -> list[Offer]:
+    """Ask NVIDIA for the manifest of an exact release that the catalog is too old for."""
+    label = versions.first(3, query.version)
+    if query.source != "nvidia" or query.kind not in ("cuda", "cudnn") or label.count(".") < 2:
+        return []
+    pins = {row["label"]: row["sha256"] for row in table("catalog/manifests") if row["product"] == query.kind}
+    if label not in pins and any(versions.fields(offer.release) >= versions.fields(label) for offer in known):
+        return []
+    from gpusetup.download.obtain import fetch_all
+
+    address = catalog.manifest_address(query.kind, label)
+    request = request_for(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
+    try:
+        (manifest,) = fetch_all([request], access.cache, SILENT)
+        listed = list(catalog.read_manifest(query.kind, label, Path(manifest.path).read_bytes()))
+    except (DownloadError, msgspec.DecodeError) as error:
+        unknown = unknown_version(query, (offer.release for offer in known))
+        message = (
+            f"{query.kind} {label} is not in the catalog, and NVIDIA's manifest could not be read: {error}"
+        )
+        raise RefusedError(message, f"{unknown.hint}\n{_WAYS_OUT}") from None
+    wanted = (query.kind, query.platform)
+    return [
+        one
+        for one in listed
+        if (one.kind, one.platform) == wanted and versions.matches(query.version, one.release)
+    ]

@@ -1,0 +1,15 @@
+"""The tables that ship in data/. Every cell is text, and an empty one means unknown."""
+
+import csv
+import os
+from functools import cache
+
+Row = dict[str, str]
+
+
+@cache
+def table(name: str) -> list[Row]:
+    with open(
+        os.path.join(os.path.dirname(__file__), "data", f"{name}.csv"), encoding="utf-8", newline=""
+    ) as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,46 @@
+"""Real packages, fetched by name with the system's own clients."""
+
+import re
+import subprocess
+import sys
+
+from support.machine import missing, need, write
+
+
+def debian_non_free(folder, *names):
+    """Download packages through a private apt setup, which leaves the system's alone."""
+    need("apt-get")
+    known = subprocess.check_output(
+        ["apt-get", "indextargets", "--format", "$(ORIGIN) $(REPO_URI) $(CODENAME)"], text=True
+    )
+    if not (debian := re.search(r"(?m)^Debian (\S+ [a-z]+)$", known)):
+        missing("needs Debian, after `apt-get update`")
+    write(folder / "sources/non-free.list", f"deb {debian[1]} non-free\n")
+    (folder / "lists/partial").mkdir(parents=True)
+    places = {
+        "Etc::SourceList": "/dev/null",
+        "Etc::SourceParts": folder / "sources",
+        "State::Lists": folder / "lists",
+        "Cache": folder,
+    }
+    apt = ["apt-get", "-qq", *(f"-oDir::{name}={place}" for name, place in places.items())]
+    for command in (["update"], ["download", *names]):
+        subprocess.run([*apt, *command], cwd=folder, check=True, capture_output=True)
+    return sorted(folder.glob("*.deb"))
+
+
+def wheels(folder, *requirements):
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "-q",
+        "--no-deps",
+        "--no-cache-dir",
+        "-d",
+        folder,
+        *requirements,
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    return sorted(folder.glob("*.whl"))

@@ -1,0 +1,204 @@
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from support import archives, replicas
+from support.archives import Link, tar, within
+from support.machine import files_in
+
+TARGETS = "targets/sbsa-linux" if os.uname().machine == "aarch64" else "targets/x86_64-linux"
+NOT_THE_TOOLKIT = {"nsight": "#!/bin/sh\n", "nvvp": "#!/bin/sh\n", "cuda-uninstaller": "#!/bin/sh\n"}
+
+
+def with_cupti_apart(tree):
+    return {(f"extras/CUPTI/{path}" if "cupti" in path else path): content for path, content in tree.items()}
+
+
+def under_targets(tree):
+    moved = {
+        re.sub("^(include|lib)(64)?/", rf"{TARGETS}/\1/", path): content for path, content in tree.items()
+    }
+    return moved | {"include": Link(f"{TARGETS}/include"), "lib64": Link(f"{TARGETS}/lib")}
+
+
+def nested_runfile(version):
+    tree = with_cupti_apart(replicas.cuda_tree(version)) | within("bin", NOT_THE_TOOLKIT)
+    inner = archives.runfile(
+        tree | {"install-linux.pl": "", "libnvvp/nvvp": "", "jre/bin/java": "", "doc/x": ""}
+    )
+    others = {"NVIDIA-Linux-x86_64-410.48.run": "driver", "cuda-samples.10.0.130-1-linux.run": "samples"}
+    return [
+        archives.runfile(
+            {"cuda-installer.pl": "", **within("run_files", others | {"cuda-linux.10.0.130-1.run": inner})}
+        )
+    ]
+
+
+def runfile_of_10(version):
+    tree = with_cupti_apart(replicas.cuda_tree(version))
+    cublas = {path: tree.pop(path) for path in list(tree) if "cublas" in path}
+    toolkit = under_targets(tree) | within("bin", NOT_THE_TOOLKIT) | {"nsight-compute-2019.4.0/bin/x": ""}
+    return [
+        archives.runfile(
+            {"cuda-installer": ""} | within("builds/cuda-toolkit", toolkit) | within("builds/cublas", cublas)
+        )
+    ]
+
+
+def runfile_of_11(version):
+    builds = {
+        "NVIDIA-Linux-x86_64-455.32.00.run": "driver",
+        "bin/cuda-uninstaller": "",
+        "integration/nsight-compute/ncu": "",
+        "nsight_compute/lib/libx.so": "",
+        "cuda_samples/bin/x": "",
+        "version.json": "{}",
+    }
+    for name, tree in replicas.cuda_components(version).items():
+        dangling = {
+            f"{TARGETS}/include/include": Link(f"{TARGETS}/include"),
+            f"{TARGETS}/lib/lib64": Link("/nowhere"),
+        }
+        builds |= within(name, under_targets(with_cupti_apart(tree)) | dangling)
+    return [archives.runfile({"cuda-installer": "", **within("builds", builds)})]
+
+
+def redistrib_archives(version):
+    components = replicas.cuda_components(version).items()
+    return [
+        tar(within(f"{name}-linux-x86_64-1.2-archive", tree | {"LICENSE": name}), "xz")
+        for name, tree in components
+    ]
+
+
+def conda_packages(version):
+    def package(tree):
+        real = {
+            path: content for path, content in under_targets(tree).items() if path not in ("include", "lib64")
+        }
+        links = {path: Link(f"../{TARGETS}/{path}") for path in tree if path.startswith("lib/")}
+        return archives.conda(
+            real | links | {"info/licenses/LICENSE": "x", "lib/pkgconfig/x.pc": "/placeholder"}
+        )
+
+    return [package(tree) for tree in replicas.cuda_components(version).values()]
+
+
+SHAPES = [
+    (nested_runfile, "10.0.130"),
+    (runfile_of_10, "10.1.243"),
+    (runfile_of_11, "11.1.1"),
+    (redistrib_archives, "12.3.2"),
+    (conda_packages, "12.9.1"),
+]
+
+
+def install(machine, server, shape, version, **keys):
+    downloads = [server.add(f"file{index}", data) for index, data in enumerate(shape(version))]
+    machine("apply", machine.plan({"cuda": {"version": version, "downloads": downloads, **keys}}))
+    return machine.prefix / f"cuda-{version.rpartition('.')[0]}"
+
+
+@pytest.mark.parametrize(("shape", "version"), SHAPES)
+def test_every_generation_gives_one_layout_and_writes_nothing_outside(machine, server, shape, version):
+    target = install(machine, server, shape, version)
+    expected = under_targets(replicas.cuda_tree(version)).keys() | {"version.json", "libexec/nvcc"}
+    expected |= {"extras/CUPTI/include", "extras/CUPTI/lib64"}
+    assert {
+        path for path in files_in(target) if not path.startswith(("licenses/", "version.txt"))
+    } == expected
+    assert os.readlink(target / "lib64/libcudart.so") == f"libcudart.so.{version[:2]}"
+    assert (target / "extras/CUPTI/lib64/libcupti.so").is_file()
+    assert json.loads((target / "version.json").read_text())["cuda"]["version"] == version
+    assert (os.listdir(machine.prefix), os.listdir(machine.home)) == ([target.name], [])
+    assert machine("verify", "--json").json["findings"] == []
+
+
+@pytest.mark.parametrize(("shape", "version"), SHAPES)
+def test_parts_choose_in_every_generation(machine, server, shape, version):
+    target = install(machine, server, shape, version, parts=["runtime", "cublas"])
+    assert sorted(os.listdir(target / "include")) == ["cublas.h", "cuda.h"]
+    assert {name.partition(".")[0] for name in os.listdir(target / "lib64")} == {"libcublas", "libcudart"}
+    assert os.listdir(target / "bin") == []
+
+
+def test_wheels_get_the_links_that_a_linker_needs(machine, server):
+    tree = {
+        path: content
+        for path, content in replicas.cuda_tree("13.0", "lib").items()
+        if not isinstance(content, Link)
+    }
+    target = install(
+        machine, server, lambda version: [archives.zip_of(within("nvidia/cu13", tree))], "13.0.2"
+    )
+    assert (target / "lib64/libcudart.so").is_file()
+
+
+def test_a_toolkit_of_another_or_of_mixed_releases_is_refused(machine, server, toolkit):
+    other = toolkit("12.8") | {"version": "12.9"}
+    assert "holds CUDA 12.8, but the plan says 12.9" in machine.refuses(
+        "apply", machine.plan({"cuda": other})
+    )
+    other["downloads"].append(server.add("nvcc.tar", tar({"bin/nvcc": replicas.nvcc_program("12.9")})))
+    assert "mixes releases" in machine.refuses("apply", machine.plan({"cuda": other}))
+
+
+def test_a_link_to_nvcc_can_compile(machine, toolkit):
+    machine("apply", machine.plan({"cuda": toolkit("12.9", links={"~/bin/nvcc": "bin/nvcc"})}))
+    subprocess.run([machine.home / "bin/nvcc", "k.cu", "-o", machine.folder / "k"], check=True)
+    assert (machine.folder / "k").exists()
+
+
+@pytest.mark.parametrize(
+    ("broken", "said"),
+    [
+        ({"bin/ptxas": "#!/bin/sh\necho no good; exit 3\n"}, "no good"),
+        (
+            {"lib64/libnvrtc.so.12.9.1": "not a library, though long enough to be taken for one" * 9},
+            "does not load",
+        ),
+        ({"bin/nvcc": "#!/bin/sh\necho release 12.9\n"}, "compiling a small kernel"),
+    ],
+)
+def test_verify_finds_what_checksums_cannot(machine, server, broken, said):
+    install(machine, server, lambda version: [tar(replicas.cuda_tree(version) | broken)], "12.9.1")
+    assert said in machine("verify", code=1).out
+
+
+def test_side_by_side_use_and_falling_back(machine, toolkit):
+    link = machine.root / "cuda"
+    link.symlink_to("theirs")
+    before = machine.snapshot()
+    components = {f"cuda-{version}": toolkit(version, links={str(link): "."}) for version in ("12.9", "13.0")}
+    plan = machine.plan(components)
+
+    def active():
+        said = machine("exec", "cuda", "--", "nvcc", "--version").out
+        assert f"release {link.resolve().name[5:]}" in said
+        return link.resolve().name
+
+    machine("apply", plan)
+    assert active() == "cuda-13.0"
+    assert "cuda-12.9@12.9" in machine.refuses("use", "cuda")
+    machine("use", "cuda@12.9", "--dry-run", "--exit-code", code=3)
+    assert active() == "cuda-13.0"
+    machine("use", "cuda@12.9")
+    machine("use", "cuda@12.9", "--exit-code")
+    machine("apply", plan, "--exit-code")
+    assert active() == "cuda-12.9"
+    machine("uninstall", link)
+    assert active() == "cuda-13.0"
+    machine("uninstall", "cuda")
+    assert machine.snapshot() == before
+
+
+def test_prune_removes_what_left_the_plan(machine, toolkit):
+    machine("apply", machine.plan({"other": toolkit("11.8")}, "other.yaml"))
+    machine("apply", machine.plan({"cuda": toolkit("12.8")}))
+    plan = machine.plan({"cuda": toolkit("12.9")})
+    assert "--prune" in machine("apply", plan).err
+    machine.refuses("apply", machine.plan({"cuda": "12.7"}, "plan.yaml"), "--prune")
+    machine("apply", machine.plan({"cuda": toolkit("12.9")}), "--prune")
+    assert machine.installs() == [("cuda", "12.9"), ("other", "11.8")]

@@ -1,0 +1,62 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.machine import missing, need, write
+
+ODD = "a b'c\"$(touch pwned)`touch pwned`[x]{y}\\z*"
+SHOW = "printenv CUDA_HOME NOTE LD_LIBRARY_PATH PATH"
+
+
+@pytest.fixture
+def target(machine, toolkit):
+    folder = machine.root / ODD
+    machine(
+        "apply",
+        machine.plan({"cuda": toolkit("12.9", target=folder, env={"NOTE": ODD, "PATH": "/extra::$PATH"})}),
+    )
+    return folder
+
+
+def modulecmd():
+    found = shutil.which("modulecmd") or missing("needs environment-modules")
+    return f'eval "$({found} sh load ./script)"'
+
+
+LOADERS = {
+    "sh": lambda: ["sh", "-eu", "-c", f". ./script; . ./script; {SHOW}"],
+    "fish": lambda: need("fish") or ["fish", "--no-config", "-c", f"source script; source script; {SHOW}"],
+    "modulefile": lambda: ["sh", "-c", f"{modulecmd()}; {modulecmd()}; {SHOW}"],
+}
+
+
+@pytest.mark.parametrize("shell", LOADERS)
+@pytest.mark.parametrize("before", [None, "", "/theirs"])
+def test_the_environment_is_quoted_and_safe_to_load_twice(machine, target, shell, before):
+    write(machine.folder / "script", machine("env", "cuda", "--shell", shell).out)
+    env = {"PATH": "/usr/bin:/bin", "HOME": str(machine.folder)} | (
+        {} if before is None else {"LD_LIBRARY_PATH": before}
+    )
+    shown = subprocess.check_output(LOADERS[shell](), cwd=machine.folder, env=env, text=True).splitlines()
+    libraries = f"{target}/lib64" + (f":{before}" if before else "")
+    assert shown == [str(target), ODD, libraries, f"/extra:{target}/bin:/usr/bin:/bin"]
+    assert not (machine.folder / "pwned").exists()
+
+
+def test_exec_passes_arguments_and_status_on(machine, target):
+    assert (
+        machine("exec", "cuda", "--", "sh", "-c", 'echo "$CUDA_HOME" "$0"; exit 7', "--json", code=7).out
+        == f"{target} --json\n"
+    )
+    assert "cannot run no-such" in machine("exec", "cuda", "--", "no-such", code=127).err
+    assert "no install matches" in machine("exec", "nccl", "--", "true", code=1).err
+
+
+def test_a_library_brings_the_environment_of_its_toolkit(machine, toolkit, cudnn):
+    machine("apply", machine.plan({"cuda": toolkit("12.9"), "cudnn": cudnn("9.10.2", "12.9")}))
+    paths = machine("env", "cudnn", "--json").json["paths"]["LD_LIBRARY_PATH"]
+    assert [os.path.relpath(path, machine.prefix) for path in paths] == [
+        "cudnn-9.10-cuda12/lib",
+        "cuda-12.9/lib64",
+    ]

@@ -1,0 +1,199 @@
+import os
+import subprocess
+
+import pytest
+from support import archives, replicas
+from support.archives import Link, tar, within
+from support.machine import files_in, snapshot
+
+
+def real_files_only(tree, name):
+    return {
+        name if ".so" in path else path: data for path, data in tree.items() if not isinstance(data, Link)
+    }
+
+
+def cudnn_deb():
+    tree = replicas.cudnn("9.10.2", "12.9", "usr/include/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
+    return archives.deb({path.replace(".h", "_v9.h"): content for path, content in tree.items()})
+
+
+def nccl():
+    header = "#define NCCL_MAJOR 2\n#define NCCL_MINOR 28\n#define NCCL_PATCH 3\n"
+    return {"include/nccl.h": header, "LICENSE.txt": ""} | within(
+        "lib", replicas.so_chain("libnccl", "2.28.3")
+    )
+
+
+def tensorrt():
+    numbers = {"MAJOR": 10, "MINOR": 13, "PATCH": 3}
+    header = "".join(
+        f"#define TRT_{f}_ENTERPRISE {n}\n#define NV_TENSORRT_{f} TRT_{f}_ENTERPRISE //!< x\n"
+        for f, n in numbers.items()
+    )
+    real = within("lib", replicas.so_chain("libnvinfer", "10.13.3")) | {"bin/trtexec": "#!/bin/sh\n"}
+    links = {name: Link(f"targets/x86_64-linux-gnu/{name}") for name in ("bin", "lib")}
+    return (
+        within("targets/x86_64-linux-gnu", real)
+        | links
+        | {"include/NvInferVersion.h": header, "samples/include/a.h": ""}
+    )
+
+
+LAYOUTS = {
+    "cudnn 7 tgz": (
+        "cudnn",
+        "7.6.5.32",
+        lambda: tar(within("cuda", replicas.cudnn("7.6.5", "12.9", lib="lib64"))),
+    ),
+    "cudnn archive": (
+        "cudnn",
+        "9.10",
+        lambda: tar(within("cudnn-archive", replicas.cudnn("9.10.2", "12.9")), "xz"),
+    ),
+    "cudnn flat": ("cudnn", "9.10", lambda: tar(replicas.cudnn("9.10.2", "12.9", ".", "."))),
+    "cudnn conda": (
+        "cudnn",
+        "9.10",
+        lambda: archives.conda(replicas.cudnn("9.10.2", "12.9") | {"bin/.post-link.sh": ""}),
+    ),
+    "cudnn deb": ("cudnn", "9.10", cudnn_deb),
+    "cudnn wheel": (
+        "cudnn",
+        "9.10",
+        lambda: archives.zip_of(
+            within("nvidia/cudnn", real_files_only(replicas.cudnn("9.10.2", "12.9"), "lib/libcudnn.so.9"))
+        ),
+    ),
+    "nccl txz": ("nccl", "2.28.3", lambda: tar(within("nccl_2.28.3-1+cuda12.9_x86_64", nccl()), "xz")),
+    "tensorrt": ("tensorrt", "10.13.3.9", lambda: tar(within("TensorRT-10.13.3.9", tensorrt()), "zst")),
+}
+EXPECTED = {
+    "cudnn": ("cudnn.h", "libcudnn.so"),
+    "nccl": ("nccl.h", "libnccl.so"),
+    "tensorrt": ("NvInferVersion.h", "libnvinfer.so"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_in_its_own_target_and_into_a_toolkit(machine, server, toolkit, layout):
+    kind, version, pack = LAYOUTS[layout]
+    library = {"kind": kind, "version": version, "downloads": [server.add("file", pack())]}
+    machine("apply", machine.plan({"cuda": toolkit("12.9")}))
+    before = machine.snapshot()
+    machine(
+        "apply", machine.plan({"cuda": toolkit("12.9"), "own": library, "guest": library | {"into": "cuda"}})
+    )
+    own = machine.prefix / f"{kind}-{'.'.join(version.split('.')[:2])}-cuda12"
+    for target in (own, machine.prefix / "cuda-12.9"):
+        assert (target / "include" / EXPECTED[kind][0]).is_file()
+        assert (target / "lib64" / EXPECTED[kind][1]).is_file()
+    assert not any("sample" in path or "post-link" in path for path in files_in(own))
+    assert machine("verify", "--json").json["findings"] == []
+    machine("uninstall", "own")
+    machine("uninstall", "guest")
+    assert machine.snapshot() == before
+
+
+def test_upgrading_leaves_no_library_of_the_old_version(machine, toolkit, cudnn):
+    for version in ("8.9.7", "9.10.2"):
+        machine(
+            "apply", machine.plan({"cuda": toolkit("12.9"), "cudnn": cudnn(version, "12.9", into="cuda")})
+        )
+    names = {name for name in os.listdir(machine.prefix / "cuda-12.9/lib64") if "cudnn" in name}
+    assert names == {"libcudnn.so", "libcudnn.so.9", "libcudnn.so.9.10.2"}
+
+
+def test_a_toolkit_with_a_guest_is_neither_removed_nor_invalidated(machine, toolkit, cudnn):
+    def plan(version, name="plan.yaml", **more):
+        return machine.plan({"cuda": toolkit(version, target=machine.prefix / "cuda"), **more}, name)
+
+    before, guest = machine.snapshot(), cudnn("9.10.2", "12.9", into="cuda")
+    machine("apply", plan("12.8", cudnn=guest))
+    assert "cudnn 9.10.2 is installed into" in machine.refuses("uninstall", "cuda")
+    assert "would break cudnn 9.10.2" in machine.refuses("apply", plan("13.0"))
+    machine("apply", plan("12.9"))
+    machine("verify")
+    machine("uninstall", plan("12.9"))
+    assert machine.snapshot() == before
+
+
+def test_into_a_foreign_toolkit_through_a_link_that_moves(machine, cudnn):
+    for version in ("12.9", "13.0"):
+        archives.lay_out(machine.root / f"cuda-{version}", replicas.cuda_tree(version))
+    before, link = machine.snapshot(), machine.folder / "cuda"
+    link.symlink_to(machine.root / "cuda-12.9")
+    plan = machine.plan({"cudnn": cudnn("9.10.2", "12.9", into=link)})
+    machine("apply", plan)
+    assert (link / "lib64/libcudnn.so.9").is_file()
+    link.unlink()
+    link.symlink_to(machine.root / "cuda-13.0")
+    machine("apply", plan, "--exit-code")
+    machine("uninstall", "cudnn")
+    assert machine.snapshot() == before
+    assert "built for CUDA 12, not 13.0" in machine.refuses("apply", plan)
+    assert "not a CUDA toolkit" in machine.refuses(
+        "apply", machine.plan({"cudnn": cudnn("9.10.2", "12.9", into="~/")})
+    )
+
+
+def test_a_hand_copied_version_is_never_overlaid(machine, server, cudnn):
+    theirs = archives.lay_out(
+        machine.root / "cuda", replicas.cuda_tree("12.9") | replicas.cudnn("8.9.7", "12.9", lib="lib64")
+    )
+    before = snapshot(theirs)
+    plan = machine.plan({"cudnn": cudnn("9.10.2", "12.9", into=theirs)})
+    assert "libcudnn.so.8.9.7 is of a cuDNN that gpusetup did not install" in machine.refuses("apply", plan)
+    assert server.requests == []
+    machine("apply", plan, "--force")
+    assert not list(theirs.glob("lib64/*.so.8*"))
+    machine("apply", plan, "--exit-code")
+    machine("uninstall", "cudnn")
+    assert snapshot(theirs) == before
+
+
+def test_a_build_for_another_cuda_is_known_by_content(machine, server, toolkit):
+    renamed = {
+        "version": "9.10",
+        "cuda": "13.0",
+        "downloads": [server.add("file", tar(replicas.cudnn("9.10.2", "12.9")))],
+    }
+    assert "was built for CUDA 12.9, not 13.0" in machine.refuses("apply", machine.plan({"cudnn": renamed}))
+
+
+def test_cudnns_own_needs_are_warned_of(machine, toolkit, cudnn):
+    plan = machine.plan(
+        {"cuda": toolkit("12.9", parts=["compiler"]), "cudnn": cudnn("9.10.2", "12.9", into="cuda")}
+    )
+    assert "loads cublas and nvrtc" in machine("apply", plan, "-n").err
+
+
+NSYS = "#!/bin/sh\necho NVIDIA Nsight Systems version 2023.3.3.42-32377213v0\n"
+SYSTEMS = {f"target-linux-{processor}/nsys": NSYS for processor in ("x64", "sbsa-armv8")} | {
+    "host-linux-x64/big": ""
+}
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda: [archives.runfile(replicas.nsight_runfile_payload(SYSTEMS))],
+        lambda: [
+            tar(
+                within("x-archive", within("nsight-systems/2023.3.3", SYSTEMS) | {"bin/nsys": "#!/bin/false"})
+            )
+        ],
+        lambda: [tar(within("x-archive", SYSTEMS | {"bin/nsys": "#!/bin/false #CUDA_MAJOR#"}))],
+        lambda: [archives.deb(within("opt/nvidia/nsight-systems/2023.3.3", SYSTEMS))],
+        lambda: [archives.deb(within("usr/lib/nsight-systems", {path: SYSTEMS[path]})) for path in SYSTEMS],
+    ],
+)
+def test_nsight_systems_always_has_bin_nsys(machine, server, pack):
+    downloads = [server.add(f"file{index}", data) for index, data in enumerate(pack())]
+    machine(
+        "apply",
+        machine.plan({"nsight-systems": {"version": "2023.3", "parts": "cli", "downloads": downloads}}),
+    )
+    target = machine.prefix / "nsight-systems-2023.3"
+    assert b"2023.3.3" in subprocess.check_output([target / "bin/nsys", "--version"])
+    assert not any("host-" in path for path in files_in(target))
