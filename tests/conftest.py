@@ -18,6 +18,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real") and not (item.config.getoption("--real") or os.environ.get("CI")):
         pytest.skip("downloads real packages; run with --real")
+    if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("needs an NVIDIA GPU")
 
 
 @pytest.fixture

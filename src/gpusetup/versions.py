@@ -32,3 +32,8 @@ def nearest(version: str, known: Iterable[str]) -> list[str]:
     ordered = in_order(known)
     place = sum(fields(other) < fields(version) for other in ordered)
     return ordered[max(place - 3, 0) : place + 3]
+
+
+def is_older(one: str, other: str) -> bool:
+    """By the fields that both have: branch 450 is not older than 450.80.02. An empty one is never."""
+    return fields(one) < fields(other) and not agree(one, other)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from gpusetup.cli import cache, changing, common, installed, pinning, using
+from gpusetup.cli import cache, changing, common, installed, knowing, pinning, starting, using
 from gpusetup.cli.outcome import as_json as outcome_json
 from gpusetup.cli.terminal import say, show_findings
 from gpusetup.engine.changes import Outcome, UnfinishedError
@@ -22,6 +22,12 @@ from gpusetup.words import without_secrets
         changing.apply,
         changing.uninstall,
         changing.use,
+        changing.adopt,
+        knowing.check,
+        knowing.compat,
+        knowing.doctor,
+        starting.init,
+        starting.schema,
         using.env,
         using.exec_command,
         pinning.versions,
@@ -66,7 +72,7 @@ def _exit(error: GpusetupError, code: int) -> NoReturn:
     arguments = list(takewhile(lambda argument: argument != "--", sys.argv[1:]))
     if "--json" in arguments:
         result: dict[str, Any] = {}
-        if arguments[0] in ("apply", "uninstall", "use"):
+        if arguments[0] in ("apply", "uninstall", "use", "adopt"):
             result = outcome_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
         problem = {"message": without_secrets(error.message), "hint": error.hint}
         common.print_json({**result, "findings": error.findings, "error": problem})

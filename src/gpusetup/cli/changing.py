@@ -74,6 +74,18 @@ def use(what: str, exit_code: bool, as_json: bool, **flags: Any) -> None:
     _conclude(lambda reporter: switch(what, reporter, **flags), exit_code, False, as_json)
 
 
+@click.command(epilog=common.example("adopt /usr/local/NVIDIA-Nsight-Compute-2023.3 --dry-run"))
+@click.argument("folder", metavar="DIR", type=click.Path())
+@common.dry_run_option
+@common.exit_code_option
+@common.json_option
+def adopt(folder: str, dry_run: bool, exit_code: bool, as_json: bool) -> None:
+    """Take over an install made by hand, with the links into it, so that uninstall can remove it."""
+    from gpusetup.engine.adopt import adopt as take_over
+
+    _conclude(lambda reporter: take_over(folder, reporter, dry_run=dry_run), exit_code, False, as_json)
+
+
 def _conclude(
     work: Callable[[TerminalReporter], Outcome],
     exit_code: bool,

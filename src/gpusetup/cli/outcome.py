@@ -27,6 +27,7 @@ _SIGNS = {
 }
 _PAST: dict[Verb, str] = {
     "install": "installed",
+    "adopt": "adopted",
     "upgrade": "upgraded",
     "change": "changed",
     "remove": "removed",
@@ -128,6 +129,8 @@ def _total(outcome: Outcome) -> str:
         return (
             "Done: " + ", ".join(f"{verbs[verb]} {past}" for verb, past in _PAST.items() if verbs[verb]) + "."
         )
+    if verbs["adopt"]:
+        return "Plan: 1 to adopt."
     changing = verbs["upgrade"] + verbs["change"]
     total = f"Plan: {verbs['install']} to install, {changing} to change, {verbs['remove']} to remove"
     sizes = [artifact.size for artifact in outcome.downloads]

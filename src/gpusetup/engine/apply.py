@@ -14,7 +14,7 @@ from gpusetup.engine.lockfile import lock_path
 from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
 from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.resolve import resolve
+from gpusetup.engine.resolve import resolve, selected
 from gpusetup.engine.revise import assume
 from gpusetup.engine.run import Run, begin
 from gpusetup.engine.survey import Survey
@@ -43,6 +43,7 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
             findings += preflight.check_home(run.home, bool(foreseen.downloads))
         if not options.skip_checks:
             findings += preflight.check_room(list(_room_needed(previews, access.cache)))
+            findings += _check_versions(plan, goals, foreseen, options)
         if options.upgrade and os.path.exists(lock_path(plan)):
             fix = "Run `gpusetup lock --upgrade` too, or the next apply goes back to it."
             findings.append(Finding("warning", f"--upgrade passes over {lock_path(plan)}", fix))
@@ -58,6 +59,26 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
         return Outcome(tuple(done))
+
+
+def _check_versions(plan: Plan, goals: list[Goal], foreseen: Outcome, options: Options) -> list[Finding]:
+    """Only when a version is about to change: what is installed already is for `doctor` to judge."""
+    settled = all(revision.verb not in ("install", "upgrade") for revision in foreseen.revisions)
+    names = [component.name for component in selected(plan, options.only)]
+    if settled and len(goals) == len(names):
+        return []
+    if not plan.framework and all(component.kind == "custom" for component in plan.components):
+        return []
+    from gpusetup.engine.check import check_plan
+    from gpusetup.host.hardware import survey
+
+    findings = check_plan(plan, goals, survey(), names)
+    return [
+        replace(one, fix=f"{one.fix} --skip-checks goes on regardless.".strip())
+        if one.level == "error"
+        else one
+        for one in findings
+    ]
 
 
 def _stale(plan: Plan, goals: list[Goal], survey: Survey, only: tuple[str, ...]) -> list[Receipt]:

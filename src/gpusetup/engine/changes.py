@@ -7,10 +7,11 @@ from msgspec import Struct
 from gpusetup.download.artifact import Artifact
 from gpusetup.engine.receipts import Receipt
 from gpusetup.errors import Finding, GpusetupError
+from gpusetup.sources.release import ADOPTED
 from gpusetup.tree import OWN_FOLDER, Entry
 
 Action = Literal["create", "replace", "remove", "restore", "keep", "link", "run", "unknown"]
-Verb = Literal["install", "upgrade", "change", "remove", "unchanged"]
+Verb = Literal["install", "adopt", "upgrade", "change", "remove", "unchanged"]
 
 
 class Edit(Struct, frozen=True):
@@ -67,6 +68,8 @@ class Revision(Struct, frozen=True):
 
     @property
     def verb(self) -> Verb:
+        if not self.old and self.install.release.source == ADOPTED:
+            return "adopt"
         if not self.old or not self.new:
             return "install" if self.new else "remove"
         if self.old.version != self.new.version:

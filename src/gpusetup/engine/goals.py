@@ -38,7 +38,8 @@ def make_goal(
     target = bound.target
     # Other plans may claim the same install: it keeps its name, and the links that they asked for.
     shared = old if old and set(old.plans) - {plan.name} else None
-    links = {path: claim for path, claim in shared.links.items() if claim.plan != plan.name} if shared else {}
+    # An adopted link was asked for by no plan, and stays too.
+    links = {path: claim for path, claim in old.links.items() if claim.plan != plan.name} if old else {}
     for path, to in bound.links.items():
         to = os.path.join(target, KINDS[bound.kind].stand_ins.get(key_for(target, to), to))
         if (path := real_parent(path)) not in links or links[path].to != to:

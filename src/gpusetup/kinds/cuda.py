@@ -15,6 +15,13 @@ from gpusetup.kinds.kind import Build, Environment, Kind, NotTheProduct, Reading
 
 _TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt")
 _OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")  # these need system libraries
+_OWN_PATHS = (
+    r"(?i)(include|targets|extras|nvvmx?|nvml|libnvvp|libnsight|jre|docs?|samples|share|src|tools|gds[^/]*|compat"
+    r"|nsight[^/]*|compute-sanitizer|sanitizer|pkgconfig|pkg-config|dist-info|(eula|license|readme|version)[^/]*)(/|$)"
+    r"|(bin|lib|lib64)$"
+    r"|bin/(nv|cu|__nvcc|ncu|nsys|nsight|compute|ptxas|fatbin|bin2c|crt|ctadvisor|tileiras|gpu-|\.?uninstall)"
+    r"|lib(64)?/(stubs|cmake|pkgconfig|lib(cu|nv|npp|nccl|opencl|accinj|checkpoint|pcsampling|lapack_|metis_))"
+)
 _KERNEL = "__global__ void k(int *x) { *x = 1; }\nint main() { k<<<1, 1>>>(0); }\n"
 
 
@@ -116,6 +123,7 @@ CUDA = Kind(
     name="cuda",
     title="CUDA",
     marks=("bin/nvcc", "lib*/libcudart.so*", "include/cuda.h"),
+    own_paths=_OWN_PATHS,
     parts=(*cuda_parts.PARTS, *cuda_parts.GROUPS),
     choose_parts=cuda_parts.choose_parts,
     least_growth=lambda build: 1 if "cublas" in build.parts else 0.01,  # a few parts of a runfile are small

@@ -35,7 +35,7 @@ PARTS = {
     ),
     "sanitizer": Part(("cuda_sanitizer_api", "cuda_memcheck"), "compute-sanitizer|cuda-memcheck"),
     "gdb": Part(("cuda_gdb",), "cuda-gdb"),
-    "nvprof": Part(("cuda_nvprof",), "nvprof|lib(acc|cu)inj"),
+    "nvprof": Part(("cuda_nvprof",), "nvprof|lib(acc|cu)inj", ("cupti",)),
 }
 GROUPS = {
     "math": ("cublas", "cufft", "curand", "cusolver", "cusparse", "npp", "nvjpeg"),

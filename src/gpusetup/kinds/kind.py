@@ -48,6 +48,8 @@ class Kind(Struct, frozen=True, kw_only=True):
     title: str
     # Globs inside a folder, any of which shows that the product is there.
     marks: tuple[str, ...] = ()
+    # Matches the start of every path that can be the product's own, for `adopt`.
+    own_paths: str = ""
     # Built for one CUDA, and able to go into a toolkit.
     library: bool = False
 

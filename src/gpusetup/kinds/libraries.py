@@ -96,6 +96,7 @@ class Library(Struct, frozen=True):
             name=self.name,
             title=self.title,
             marks=(f"include/{self.headers}", f"lib*/{self.stem}*"),
+            own_paths=r"(?i)(include|lib|lib64|bin|python|targets|samples|data|docs?|(licen|nvidia_sla)[^/]*)(/|$)",
             library=True,
             layout=self.layout,
             additions=self.additions,

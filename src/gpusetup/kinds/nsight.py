@@ -6,6 +6,10 @@ import re
 from gpusetup.kinds.kind import Archive, NotTheProduct, Place, under
 
 PARTS = ("cli", "gui")
+OWN_PATHS = (
+    r"(ncu|ncu-ui|nv-nsight-cu(-cli)?|bin|docs?|documentation|extras|sections|(host|target)(-linux-[^/]+)?"
+    r"|(EULA|LICENSE)[^/]*)(/|$)"
+)
 _BUILD_LEFTOVERS = ("build_env_setup.sh", "conda_build.sh", "metadata_conda_debug.yaml")
 
 
@@ -33,14 +37,14 @@ def from_root(archive: Archive, root: str | None) -> Place:
     return place
 
 
-def reported_version(program: str) -> str:
+def reported_version(program: str, timeout: float = 60) -> str:
     """Its first three fields: the fourth differs from the package's."""
     from gpusetup.programs import probe
 
     name = os.path.basename(program)
     if not os.path.isfile(program):
         raise NotTheProduct(f"has no {name}")
-    ran = probe([program, "--version"])
+    ran = probe([program, "--version"], timeout=timeout)
     if not ran.ok or not (found := re.search(r"(?i)version:? ([0-9]{4}\.[0-9]+(\.[0-9]+)?)", ran.output)):
         raise NotTheProduct(f"has a {name} that tells no version: `{name} --version` {ran.failure}")
     return found[1]

@@ -46,6 +46,7 @@ NSIGHT_COMPUTE = Kind(
     name="nsight-compute",
     title="Nsight Compute",
     marks=("ncu", "nv-nsight-cu-cli"),
+    own_paths=nsight.OWN_PATHS,
     parts=nsight.PARTS,
     choose_parts=nsight.choose_parts,
     least_growth=lambda build: 2 if "gui" in build.parts else 0.1,

@@ -34,6 +34,7 @@ NSIGHT_SYSTEMS = Kind(
     name="nsight-systems",
     title="Nsight Systems",
     marks=("target-linux-*/nsys",),
+    own_paths=nsight.OWN_PATHS,
     parts=nsight.PARTS,
     choose_parts=nsight.choose_parts,
     least_growth=lambda build: 1 if "gui" in build.parts else 0.1,

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from gpusetup.errors import did_you_mean
+from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.host.system import is_root, require_linux
 from gpusetup.kinds import KINDS
 from gpusetup.plan.document import Node, Problems, read_document
@@ -43,6 +43,8 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
     components = [_component(name, node, list(written), variables) for name, node in written.items()]
     ordered = in_dependency_order({c.name: c for c in components if c}, written, problems)
     values = {name: variables.value(name, node.line) for name, node in declared.items()}
+    if "for" in fields:
+        _check_framework(fields["for"], fields.lines["for"], problems)
     if problems.found:
         raise problems.error()
     return Plan(
@@ -54,6 +56,15 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
         source=fields.get("source", "nvidia"),
         framework=fields.get("for", ""),
     )
+
+
+def _check_framework(text: str, line: int, problems: Problems) -> None:
+    from gpusetup.compat.frameworks import parse
+
+    try:
+        parse(text)
+    except UsageError as error:
+        problems.add(line, error.message, error.hint)
 
 
 def _mapping(node: Node | None) -> dict[str, Node]:

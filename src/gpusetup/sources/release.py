@@ -14,6 +14,7 @@ from gpusetup.kinds.libraries import suits
 T = TypeVar("T")
 
 OWN_DOWNLOADS = "downloads"  # stands for the source when a plan names its own files
+ADOPTED = "adopted"  # and this, when the files were there already
 
 
 class Query(Struct, frozen=True):

@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from isal import igzip, isal_zlib
@@ -78,10 +79,9 @@ class NeedsWholeFile(Exception):
 
 def members(stream: Stream, context: Context) -> Members:
     head = stream.peek(1024)
-    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
     if _is_tar(head):
         return _tar(stream)
-    if opener:
+    if opener := _decompressor(head):
         return _compressed(opener(stream), context)
     if makeself.is_runfile(head):
         return _runfile(stream, context)
@@ -97,6 +97,18 @@ def members(stream: Stream, context: Context) -> Members:
 
 def _plain(stream: Stream, context: Context) -> Members:
     yield Member(context.name, "file", stream.peek(4).startswith((b"#!", b"\x7fELF")), content=stream.rest())
+
+
+@contextmanager
+def open_decompressed(path: str) -> Iterator[Iterator[bytes]]:
+    """The content of a file that may be compressed."""
+    with open(path, "rb") as file:
+        opener = _decompressor(file.peek(8))
+        yield _decoded(opener(file) if opener else file)
+
+
+def _decompressor(head: bytes) -> Callable[[Any], Any] | None:
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
 
 
 def _is_tar(head: bytes) -> bool:

@@ -1,0 +1,1 @@
+"""Which versions work together, from the tables in data/compat."""

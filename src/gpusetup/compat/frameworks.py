@@ -1,0 +1,178 @@
+"""What TensorFlow, PyTorch, JAX and ONNX Runtime ask of a stack."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup import versions
+from gpusetup.compat import facts, rules
+from gpusetup.compat.gpus import Gpu
+from gpusetup.compat.stack import Stack, described, for_each_gpu
+from gpusetup.errors import Finding, Level, UsageError, did_you_mean, errors_in
+from gpusetup.kinds.libraries import suits
+from gpusetup.tables import Row
+from gpusetup.versions import fields, is_older
+
+TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
+ALIASES = {"tf": "tensorflow", "torch": "pytorch", "jaxlib": "jax", "onnx": "onnxruntime"}
+_TENSORFLOW_EXTRA_FROM = "2.14"  # tensorflow[and-cuda]
+
+
+class Framework(Struct, frozen=True):
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{TITLES[self.name]} {self.version}"
+
+    def builds(self) -> list[Row]:
+        """Its GPU builds for Linux. A patch release that has no row takes those of its minor."""
+        linux = [row for row in facts.rows(self.name) if row.get("os", "linux") == "linux" and row["cuda"]]
+        found = [row for row in linux if versions.agree(row["version"], self.version)]
+        found = found or [
+            row for row in linux if versions.agree(row["version"], versions.first(2, self.version))
+        ]
+        newest = max((versions.first(2, row["version"]) for row in found), key=fields, default="")
+        found = [row for row in found if versions.matches(newest, row["version"])]
+        return (
+            found
+            if self.name == "onnxruntime"
+            else [row for row in found if row["version"] == found[-1]["version"]]
+        )
+
+    @property
+    def brings_cuda(self) -> bool:
+        return self.name in ("pytorch", "jax")
+
+    @property
+    def extra(self) -> str:
+        """What to pip install for a CUDA of its own, where that is a choice."""
+        if self.name == "tensorflow" and not is_older(self.version, _TENSORFLOW_EXTRA_FROM):
+            return "tensorflow[and-cuda]"
+        return ""
+
+
+def canonical(name: str) -> str:
+    name = re.sub("[-_]gpu$", "", name.lower())
+    return ALIASES.get(name, name)
+
+
+def parse(text: str) -> Framework:
+    found = re.fullmatch(r"\s*([A-Za-z][\w-]*?)[ =@]*([0-9]{1,9}(?:\.[0-9]{1,9})*)\s*", text)
+    if not found:
+        raise UsageError(f"{text!r} is not a framework and its version", 'Write it like "tensorflow 2.1".')
+    if (name := canonical(found[1])) not in TITLES:
+        raise UsageError(f"`{found[1]}` is not a framework that gpusetup knows", did_you_mean(name, TITLES))
+    return Framework(name, found[2])
+
+
+def python_range(row: Row) -> str:
+    if not row.get("python_min"):
+        return ""
+    span = (
+        f"{row['python_min']} to {row['python_max']}"
+        if row.get("python_max")
+        else f"{row['python_min']} or newer"
+    )
+    return f"2.7, {span}" if row.get("python27") == "yes" else span
+
+
+def check_framework(stack: Stack) -> list[Finding]:
+    if not stack.framework:
+        return []
+    framework = parse(stack.framework)
+    if not (builds := framework.builds()):
+        return [rules.unknown(str(framework))]
+    findings = list(_python(framework, builds[0], stack.python))
+    if framework.brings_cuda or (framework.extra and not stack.cuda):
+        findings += _own_cuda(framework, builds, stack)
+    if stack.cuda or not (framework.brings_cuda or framework.extra):
+        # Of several builds, the one that fits best speaks.
+        findings += min((list(_toolkit(framework, row, stack)) for row in builds[::-1]), key=_gravity)
+    if not all(map(facts.is_verified, builds)):
+        return [replace(one, level="warning") if one.level == "error" else one for one in findings]
+    return findings
+
+
+def _gravity(findings: list[Finding]) -> tuple[int, int]:
+    return len(errors_in(findings)), len(findings)
+
+
+def _python(framework: Framework, row: Row, python: str) -> Iterator[Finding]:
+    if not (span := python_range(row)):
+        return
+    within = not is_older(python, row["python_min"]) and not is_older(row.get("python_max", ""), python)
+    if not python or within or (python == "2.7" and row.get("python27") == "yes"):
+        yield Finding("note", f"{framework} is for Python {span}")
+    else:
+        yield Finding(
+            "error",
+            f"{framework} is for Python {span}, not {python}",
+            "Make the environment with one of those.",
+        )
+
+
+def _toolkit(framework: Framework, row: Row, stack: Stack) -> Iterator[Finding]:
+    """The installed CUDA and cuDNN against one build."""
+    cuda, cudnn = row["cuda"].removesuffix(".x"), row.get("cudnn_major") or row["cudnn"]
+    fix = f"It was built with CUDA {row['cuda']} and cuDNN {row['cudnn']}."
+    level: Level = "warning" if framework.brings_cuda else "error"
+    if framework.brings_cuda:
+        fix += " An installed toolkit counts only for extensions, or for a build that uses a local one."
+    if not stack.cuda:
+        yield Finding("warning", f"{framework} needs CUDA and cuDNN, and there is no toolkit", fix)
+    elif not suits(cuda, stack.cuda) or is_older(stack.cuda, row.get("cuda_min", "")):
+        yield Finding(level, f"{framework} does not work with CUDA {stack.cuda}", fix)
+    elif framework.name == "tensorflow" and not versions.agree(cuda, stack.cuda):
+        yield Finding("warning", f"{framework} was not tested with CUDA {stack.cuda}", fix)
+    elif is_older(stack.cuda, row.get("cuda_min") or versions.first(2, cuda)):
+        yield Finding("warning", f"CUDA {stack.cuda} is older than {framework} expects", fix)
+
+    if framework.name == "pytorch" or not stack.cuda:
+        return
+    if not stack.cudnn and not framework.brings_cuda:
+        yield Finding("warning", f"{framework} needs cuDNN, and there is none", fix)
+    elif stack.cudnn and fields(stack.cudnn)[:1] != fields(cudnn)[:1]:
+        yield Finding(level, f"{framework} does not work with cuDNN {stack.cudnn}", fix)
+    elif is_older(stack.cudnn, cudnn):
+        yield Finding("warning", f"cuDNN {stack.cudnn} is older than {framework} expects", fix)
+
+
+def against_build(framework: Framework, row: Row, stack: Stack) -> list[Finding]:
+    """The driver and the GPUs against the CUDA and cuDNN that one build brings."""
+    own = replace(stack, cuda=row["cuda"], cudnn=row["cudnn"], gcc="")
+    found = [
+        *rules.check_cuda(own),
+        *rules.check_cudnn(replace(own, cuda="")),
+        *_targets(framework, row, stack),
+    ]
+    return [one for one in found if one.level != "note"]
+
+
+def _own_cuda(framework: Framework, builds: list[Row], stack: Stack) -> list[Finding]:
+    """Then only the driver and the GPU count, and one build that suits them is enough."""
+    results = [(row, against_build(framework, row, stack)) for row in builds]
+    if usable := [row["cuda"] for row, found in results if not errors_in(found)]:
+        named = (versions.first(1, cuda) if framework.name == "jax" else cuda for cuda in usable)
+        message = f"{framework.extra or framework} brings its own CUDA and cuDNN and needs only a driver"
+        note = Finding("note", message, f"Take its build for CUDA {' or '.join(named)}.")
+        return [note, *min((found for _, found in results), key=_gravity)]
+    fix = f"Choose another version: `gpusetup compat {framework.name}` lists them."
+    reasons = "".join(f"\n  {errors_in(found)[0].message}" for _, found in results)
+    return [Finding("error", f"no build of {framework} works here:{reasons}", fix)]
+
+
+def _targets(framework: Framework, row: Row, stack: Stack) -> Iterator[Finding]:
+    listed = row.get("compute_capability", "").split()
+
+    def rule(gpu: Gpu) -> Finding | None:
+        message = f"{framework} for CUDA {row['cuda']} is not compiled for {described(gpu)}"
+        if listed and is_older(gpu.compute_capability, listed[0]):
+            return Finding("error", message)
+        # JAX gives only a floor. Past PyTorch's list, embedded PTX may still serve.
+        beyond = len(listed) > 1 and not facts.runs_on(listed, gpu.compute_capability)
+        return Finding("warning", message, "A newer version may be.") if beyond else None
+
+    return for_each_gpu(stack, rule)

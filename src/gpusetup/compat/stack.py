@@ -1,0 +1,36 @@
+"""The versions that are to work together. An empty one is absent or unknown, and draws no finding."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from gpusetup.compat.gpus import Gpu
+from gpusetup.errors import Finding
+
+
+class Stack(Struct, frozen=True, kw_only=True):
+    framework: str = ""  # such as "tensorflow 2.1"
+    python: str = ""
+    cuda: str = ""
+    cudnn: str = ""
+    nsight_compute: str = ""
+    gcc: str = ""  # given only where nvcc will be used
+    driver: str = ""
+    windows_driver: bool = False  # as under WSL2
+    gpus: tuple[Gpu, ...] = ()
+
+
+def for_each_gpu(stack: Stack, rule: Callable[[Gpu], Finding | None]) -> Iterator[Finding]:
+    """What fails on only some of several GPUs is a warning: the others can still be used."""
+    found = [rule(gpu) for gpu in dict.fromkeys(stack.gpus) if gpu.compute_capability]
+    all_fail = all(one and one.level == "error" for one in found)
+    for finding in filter(None, found):
+        yield (
+            finding
+            if all_fail or finding.level != "error"
+            else Finding("warning", finding.message, finding.fix)
+        )
+
+
+def described(gpu: Gpu) -> str:
+    return f"{gpu.name} (compute capability {gpu.compute_capability})"

@@ -1,0 +1,68 @@
+"""The GPUs and the running driver, from the best witness that answers."""
+
+import os
+import re
+
+from msgspec import Struct
+
+from gpusetup.compat import gpus
+from gpusetup.compat.gpus import Gpu
+from gpusetup.host import driver, kernel, smi, sysroot
+
+_DISPLAY_CLASSES = ("0x0300", "0x0302")  # a card also has audio functions and bridges
+
+
+class Hardware(Struct, frozen=True):
+    gpus: tuple[Gpu, ...]
+    driver: str  # empty without one
+    windows_driver: bool = False
+
+
+def pci_devices() -> list[str]:
+    """The sysfs folder of each NVIDIA GPU."""
+    folders = sysroot.find("/sys/bus/pci/devices/*")
+    ours = (folder for folder in folders if sysroot.read(f"{folder}/vendor").strip() == "0x10de")
+    return [folder for folder in ours if sysroot.read(f"{folder}/class").startswith(_DISPLAY_CLASSES)]
+
+
+def nouveau_is_active() -> bool:
+    bound = (os.path.basename(sysroot.real(f"{folder}/driver")) for folder in pci_devices())
+    return "nouveau" in bound or "nouveau" in kernel.loaded_modules()
+
+
+def survey(answer: smi.Smi | None = None) -> Hardware:
+    """Without an `answer`, nvidia-smi is asked only if the files do not tell all."""
+    ids = [sysroot.read(f"{folder}/device").strip().lower().removeprefix("0x") for folder in pci_devices()]
+    cards = [gpus.by_pci_id(device) or Gpu(f"NVIDIA device 10de:{device}") for device in ids]
+    module = driver.loaded()
+    if answer is None:
+        answer = (
+            smi.Smi() if module and cards and all(card.compute_capability for card in cards) else smi.ask()
+        )
+    models = (
+        re.search(r"Model:\s*(.+)", sysroot.read(path))
+        for path in sysroot.find("/proc/driver/nvidia/gpus/*/information")
+    )
+    told = answer.gpus or ([] if cards else [(model[1], "") for model in models if model])
+    named = [_identify(name, capability, cards) for name, capability in told]
+    version = module.version if module else answer.driver
+    return Hardware(
+        tuple(named or cards), version if driver.is_desktop_numbering(version) else "", kernel.is_wsl()
+    )
+
+
+def _identify(name: str, capability: str, cards: list[Gpu]) -> Gpu:
+    """By the capability that the driver reports, then by PCI id, and by name last."""
+    for candidates in (cards, map(gpus.from_row, gpus.rows_named(name))):
+        capabilities = {card.compute_capability for card in candidates}
+        if not capability and len(capabilities) == 1:
+            capability = capabilities.pop()
+    return gpus.by_capability(name, capability)
+
+
+def gcc_version() -> str:
+    from gpusetup.programs import probe
+
+    compilers = sysroot.programs_named("gcc")
+    ran = probe([sysroot.real(compilers[0]), "-dumpversion"], timeout=10) if compilers else None
+    return ran.output.strip() if ran and ran.ok and re.fullmatch(r"[0-9.]+", ran.output.strip()) else ""

@@ -1,0 +1,54 @@
+"""The kernel and what surrounds it, as far as a driver cares."""
+
+import os
+import re
+from contextlib import suppress
+
+from gpusetup import versions
+from gpusetup.host import sysroot
+
+_SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+
+
+def release() -> str:
+    return sysroot.read("/proc/sys/kernel/osrelease").strip() or os.uname().release
+
+
+def installed_releases() -> list[str]:
+    """Those that have modules of their own, and so could be booted; the newest last."""
+    return versions.in_order(path.split("/")[-2] for path in sysroot.find("/lib/modules/*/kernel"))
+
+
+def loaded_modules() -> dict[str, int]:
+    """Each with its number of users that are not other modules."""
+    lines = re.findall(r"(?m)^(\S+) \d+ (\d+)(?: (\S+))?", sysroot.read("/proc/modules"))
+    return {name: int(users) - holders.count(",") for name, users, holders in lines}
+
+
+def has_headers() -> bool:
+    return sysroot.exists(f"/lib/modules/{release()}/build/Makefile")
+
+
+def is_wsl() -> bool:
+    return "microsoft" in release().lower() or sysroot.exists("/dev/dxg")
+
+
+def in_container() -> bool:
+    marked = sysroot.find("/.dockerenv", "/run/.containerenv", "/run/systemd/container")
+    return bool(marked or re.search("docker|kubepods|containerd|/lxc", sysroot.read("/proc/1/cgroup")))
+
+
+def secure_boot() -> bool:
+    with suppress(OSError), open(sysroot.at(_SECURE_BOOT), "rb") as variable:
+        return variable.read(64).endswith(b"\x01")
+    return False
+
+
+def x_server() -> str:
+    """The process id of a running X server, found as NVIDIA's installer finds it."""
+    pids = (sysroot.read(lock).strip() for lock in sysroot.find("/tmp/.X[0-7]-lock"))
+    return next((pid for pid in pids if pid.isdigit() and sysroot.exists(f"/proc/{pid}")), "")
+
+
+def boot_id() -> str:
+    return sysroot.read("/proc/sys/kernel/random/boot_id").strip()

@@ -1,0 +1,38 @@
+"""What the distribution's package manager owns."""
+
+import os
+import re
+
+from gpusetup.host import sysroot
+
+
+def owner_of(path: str) -> str:
+    """A package that owns this file, or anything in this folder."""
+    inside = path.removeprefix(sysroot.root())
+    for listing in sysroot.find("/var/lib/dpkg/info/*.list"):
+        text = "\n" + sysroot.read(listing)
+        if f"\n{inside}/" in text or (f"\n{inside}\n" in text and not os.path.isdir(path)):
+            return os.path.basename(listing).removesuffix(".list").partition(":")[0]
+    for listing in sysroot.find("/var/lib/pacman/local/*/files"):
+        if re.search(rf"(?m)^{re.escape(inside[1:])}(/.+)?$", sysroot.read(listing)):
+            return listing.split("/")[-2]
+    if sysroot.exists("/var/lib/rpm"):
+        from gpusetup.programs import probe
+
+        ran = probe(["rpm", "--root", sysroot.root() or "/", "-qf", "--queryformat", "%{NAME}\n", inside])
+        return ran.output.partition("\n")[0] if ran.ok else ""
+    return ""
+
+
+def driver_package() -> str:
+    from gpusetup.host import driver, kernel
+
+    files = [
+        *driver.libraries(),
+        *driver.module_files(kernel.release()),
+        *sysroot.find("/usr/bin/nvidia-smi"),
+    ]
+    named = next(filter(None, map(owner_of, files)), "")
+    return named or (
+        "an unnamed package" if sysroot.exists("/usr/lib/nvidia/alternate-install-present") else ""
+    )

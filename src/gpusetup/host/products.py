@@ -1,0 +1,189 @@
+"""Find NVIDIA's software on a machine, whoever installed it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from gpusetup.host import loader, sysroot
+from gpusetup.kinds import cuda, nsight
+from gpusetup.kinds.content import find, text_of
+from gpusetup.kinds.kind import NotTheProduct, Reading
+from gpusetup.kinds.libraries import LIBRARIES
+from gpusetup.tree import is_inside, parents
+
+_USUAL_PLACES = (
+    "/usr",
+    "/usr/local",
+    "/usr/local/cuda*",
+    "/usr/local/[nN][vV][iI][dD][iI][aA]-[nN]sight*",
+    "/usr/local/[Tt]ensor[Rr][Tt]*",
+    "/usr/lib/cuda",
+    "/usr/lib/nsight-*",
+    "/opt/cuda*",
+    "/opt/conda",
+    "/opt/conda/envs/*",
+    "/opt/[Tt]ensor[Rr][Tt]*",
+    "/opt/nvidia/nsight-*/*",
+    "/opt/nvidia/hpc_sdk/*/*/cuda/*",
+    "/mnt/?/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*",
+    "/mnt/?/Program Files/NVIDIA/CUDNN/v*",
+    "/mnt/?/Program Files/NVIDIA Corporation/Nsight [CS]*",
+)
+_NAMING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDNN_ROOT", "CONDA_PREFIX", "VIRTUAL_ENV")
+_WHEELS = {
+    "nvidia_cuda_runtime": "cuda",
+    "nvidia_cuda_cupti": "cupti",
+    "nvidia_cudnn": "cudnn",
+    "nvidia_nccl": "nccl",
+    "tensorrt_libs": "tensorrt",
+}
+_PROFILERS = {
+    "nsight-compute": ("ncu", "nv-nsight-cu-cli", "ncu.bat"),
+    "nsight-systems": ("target-linux-*/nsys", "target-windows-*/nsys.exe"),
+}
+
+
+class Product(Struct, frozen=True):
+    kind: str
+    version: str  # empty if nothing tells it
+    path: str
+    read_from: str
+    installer: str = ""
+
+
+def find_everywhere(targets: Iterable[str]) -> list[Product]:
+    """`targets` are gpusetup's own."""
+    places = [*sysroot.find(*_USUAL_PLACES), *targets]
+    places += [sysroot.at(value) for name in _NAMING_VARIABLES if (value := os.environ.get(name))]
+    places += map(os.path.dirname, (*sysroot.search_path("PATH"), *sysroot.search_path("LD_LIBRARY_PATH")))
+    places += [re.sub("(/targets/[^/]+)?/[^/]+$", "", folder) for folder in loader.configured()]
+    places += [os.path.dirname(sysroot.real(path)) for path in sysroot.programs_named("ncu")]
+    for name in ("nvcc", "nsys"):
+        places += [
+            os.path.dirname(os.path.dirname(sysroot.real(path))) for path in sysroot.programs_named(name)
+        ]
+    places += text_of(os.path.expanduser("~/.conda/environments.txt")).splitlines()
+    places += [os.path.expanduser("~/.local"), *([] if sysroot.root() else [sys.base_prefix])]
+    # / holds /usr's folders through links, and a toolkit's targets/ holds the toolkit's.
+    roots = (re.sub("/targets/[^/]+$", "", sysroot.real(place)) for place in places if place.startswith("/"))
+    found = (
+        product
+        for root in dict.fromkeys(roots)
+        if root not in ("/", sysroot.root())
+        for product in find_in(root)
+    )
+    return list({(product.kind, product.path): product for product in found}.values())
+
+
+def find_in(root: str) -> list[Product]:
+    found = list(_in_tree(root))
+    for inner in find(root, "nsight-compute*", "nsight-compute/*", "nsight-systems*", "[nN]sight[CS]*"):
+        found += _profilers(inner)
+    for site in site_folders(root):
+        for name, version, record in distributions(site):
+            if kind := _WHEELS.get(re.sub("_cu[0-9]+", "", name)):
+                found.append(Product(kind, _release(kind, version), site, record, "wheels"))
+    return found
+
+
+def site_folders(root: str) -> list[str]:
+    folders = find(root, "lib*/python*/*-packages")
+    return list(dict.fromkeys(map(os.path.realpath, [root] if root.endswith("-packages") else folders)))
+
+
+def distributions(site: str) -> Iterator[tuple[str, str, str]]:
+    """Name, version and record of each Python package."""
+    for record in find(site, "*.dist-info", "*.egg-info"):
+        if found := re.match(r"([\w.]+)-([0-9]+(?:\.[0-9]+)*)", os.path.basename(record)):
+            yield found[1].lower(), found[2], record
+
+
+def installer_of(product: Product, targets: Iterable[tuple[str, str]]) -> str:
+    """`targets` are gpusetup's installs, each with its kind."""
+    from gpusetup.host import packages
+
+    root, kind = product.path, product.kind.replace("cupti", "cuda")
+    if product.installer or (root, kind) in targets:
+        return product.installer or "gpusetup"
+    if "/Program Files/" in root:
+        return "Windows"
+    if any(os.path.isdir(f"{folder}/conda-meta") for folder in (root, *parents(root))):
+        return "conda"
+    if any(is_inside(root, target) for target, _ in targets) and kind.startswith("nsight"):
+        return "gpusetup"
+    if package := packages.owner_of(sysroot.real(product.read_from.removesuffix(" --version") or root)):
+        return f"package {package}"
+    if kind == "cuda" and find(root, "bin/cuda-uninstaller", "bin/uninstall_cuda*"):
+        return "runfile"
+    return "wheels" if find(root, "dist-info/nvidia*") else "runfile or by hand"
+
+
+def _release(kind: str, version: str) -> str:
+    """The third field of a runtime's version is its own build, not the toolkit's update."""
+    return ".".join(version.split(".")[:2]) if kind in ("cuda", "cupti") else version
+
+
+def _in_tree(root: str) -> Iterator[Product]:
+    def product(kind: str, reading: Reading | None) -> Product:
+        return Product(kind, reading.version if reading else "", root, reading.source if reading else "")
+
+    toolkit = None
+    if _may_be_toolkit(root):
+        toolkit = cuda.read_version(root) or _ask(f"{root}/bin/nvcc")
+        if toolkit or find(root, "bin/nvcc*", "nvvm"):
+            yield product("cuda", toolkit)
+    for library in find(
+        root,
+        "lib*/libcupti.so*",
+        "lib/*/libcupti.so*",
+        "extras/CUPTI/lib64/*cupti*",
+        "targets/*/lib/libcupti.so*",
+    )[:1]:
+        yield Product(
+            "cupti", toolkit.version if toolkit else "", root, toolkit.source if toolkit else library
+        )
+    includes = find(root, "include", "include/*-linux-gnu", "include/[0-9]*", "targets/*/include")
+    libs = find(root, "lib64", "lib", "lib/*-linux-gnu", "targets/*/lib")
+    for kind in LIBRARIES:
+        readings = [kind.read_version(folder, folder) for folder in (*includes, *libs)]
+        if any(readings) or any(find(folder, f"{kind.stem}.so*") for folder in libs):
+            yield product(kind.name, next(filter(None, readings), None))
+    yield from _profilers(root)
+
+
+def _may_be_toolkit(root: str) -> bool:
+    """Another product may have a version.json too, and an nvcc in a shared bin is only a wrapper."""
+    if find(root, "lib*/libcudart*", "lib/*/libcudart*", "include/cuda_runtime*.h", "nvvm"):
+        return True
+    name = os.path.basename(root).lower()
+    return (
+        "cuda" in name
+        or "/CUDA/" in root
+        or (name not in ("usr", "local", ".local") and bool(find(root, "bin/nvcc*")))
+    )
+
+
+def _ask(nvcc: str) -> Reading | None:
+    with suppress(NotTheProduct):
+        return Reading(cuda.nvcc_release(nvcc), f"{nvcc} --version") if os.path.isfile(nvcc) else None
+    return None
+
+
+def _profilers(root: str) -> Iterator[Product]:
+    for kind, patterns in _PROFILERS.items():
+        # bin/ncu is a launcher; the product is where it leads.
+        for program in (
+            [] if root.endswith("/bin") else list(filter(os.path.isfile, find(root, *patterns)))[-1:]
+        ):
+            named = re.search(r"[0-9]{4}\.[0-9]+(\.[0-9]+)?", os.path.basename(root))
+            found = Product(kind, named[0] if named else "", root, root if named else "")
+            with suppress(NotTheProduct):
+                if not program.endswith((".bat", ".exe")):
+                    found = Product(
+                        kind, nsight.reported_version(program, timeout=10), root, f"{program} --version"
+                    )
+            yield found

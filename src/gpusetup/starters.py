@@ -1,0 +1,71 @@
+"""The text of plans to start from."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpusetup import versions
+from gpusetup.compat import advice, facts, frameworks
+from gpusetup.compat.stack import Stack
+from gpusetup.errors import RefusedError, UsageError, did_you_mean, errors_in
+
+_EXAMPLES = Path(os.path.dirname(__file__), "examples")
+
+
+def example_names() -> list[str]:
+    return sorted(path.stem for path in _EXAMPLES.glob("*.yaml"))
+
+
+def example(name: str) -> str:
+    if (name := name.removesuffix(".yaml")) not in example_names():
+        fix = did_you_mean(name, example_names()) + " `gpusetup init --list` describes them."
+        raise UsageError(f"there is no example named `{name}`", fix)
+    return (_EXAMPLES / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def plan_for(stack: Stack) -> str:
+    """A plan that suits the stack's framework, GPUs and driver."""
+    framework = frameworks.parse(stack.framework)
+    if not (builds := framework.builds()):
+        fix = f"`gpusetup compat {framework.name}` lists the versions that are."
+        raise RefusedError(f"{framework} is not in gpusetup's tables", fix)
+    cards = ", ".join(dict.fromkeys(" ".join(gpu.name.split()) for gpu in stack.gpus))
+    lines = [f"# For {framework}" + (f" on {cards}." if cards else ". No GPU was found or named.")]
+    if python := frameworks.python_range(builds[0]):
+        lines.append(f"# It is for Python {python}.")
+    head = [f"for: {framework.name} {framework.version}", ""]
+
+    if framework.brings_cuda:
+        if problems := errors_in(frameworks.check_framework(stack)):
+            raise RefusedError(problems)
+        usable = [row for row in builds if not errors_in(frameworks.against_build(framework, row, stack))]
+        lines.append(f"# {framework} brings its own CUDA and cuDNN, so it needs only a driver.")
+        return "\n".join([*lines, *head, "components:", *_driver(stack, usable[0]["cuda"]), ""])
+
+    if not (found := advice.working(stack)):
+        tested = replace(
+            stack, cuda=builds[0]["cuda"].removesuffix(".x"), cudnn=builds[0]["cudnn"].removesuffix(".x")
+        )
+        fix = "Choose another version of the framework."
+        raise RefusedError(
+            errors_in(advice.check(tested)) or f"the catalog has no CUDA and cuDNN for {framework}", fix
+        )
+    lines += [f"# Warning: {one.message}." for one in advice.check(found) if one.level == "warning"]
+    if framework.extra:
+        lines.append(f"# Or skip all this: {framework.extra} brings its own CUDA and needs only a driver.")
+    components = [
+        f"  cuda:\n    version: {found.cuda}",
+        f"  cudnn:\n    version: {found.cudnn}\n    into: cuda",
+    ]
+    return "\n".join([*lines, *head, "components:", *components, *_driver(stack, found.cuda), ""])
+
+
+def _driver(stack: Stack, cuda: str) -> list[str]:
+    """Only ever as a comment: installing a driver is a decision of its own."""
+    if stack.driver:
+        return [f"  # Driver {stack.driver} is enough."]
+    least = facts.driver_bounds(facts.driver_rows(cuda)[0])[1]
+    last = min((gpu.last_branch for gpu in stack.gpus if gpu.last_branch), default="", key=versions.fields)
+    span = f"from {least} to branch {last}" if last else f"of {least} or newer"
+    return [f"  # It needs a driver {span}. `gpusetup init driver` writes a plan for one."]

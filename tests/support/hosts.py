@@ -1,0 +1,60 @@
+"""Furnish a folder as a machine's /proc, /sys, /etc and /usr, for GPUSETUP_SYSROOT."""
+
+import lzma
+
+from support.archives import Link, lay_out
+
+KERNEL = "6.1.0-18-amd64"
+PCI_IDS = {"V100": "1db1", "GTX 1080 Ti": "1b06", "H100": "2330", "RTX 5090": "2b85", "K80": "102d"}
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+_NVRM = {
+    "proprietary": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  {}  Thu Oct  6 21:38:55 UTC 2022\n",
+    "open": "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {}  Release Build  (b@h)  \n",
+}
+
+
+def gpu(name, slot=1):
+    device = f"sys/bus/pci/devices/0000:0{slot}:00"
+    card = {
+        f"{device}.0/vendor": "0x10de\n",
+        f"{device}.0/class": "0x030200\n",
+        f"{device}.0/device": f"0x{PCI_IDS.get(name, name)}\n",
+    }
+    return card | {
+        f"{device}.1/vendor": "0x10de\n",
+        f"{device}.1/class": "0x040300\n",
+        f"{device}.1/device": "0x10ef\n",
+    }
+
+
+def loaded(version, flavour="proprietary"):
+    return {
+        "proc/driver/nvidia/version": _NVRM[flavour].format(version) + "GCC version:  gcc version 12.2.0\n"
+    }
+
+
+def module(version, kernel=KERNEL, flavour="proprietary"):
+    licence = "Dual MIT/GPL" if flavour == "open" else "NVIDIA"
+    content = f"\x7fELF\0srcversion=ABC\0version={version}\0license={licence}\0".encode()
+    return {f"lib/modules/{kernel}/updates/dkms/nvidia.ko.xz": lzma.compress(content)}
+
+
+def libraries(version):
+    return {
+        f"{LIBRARIES}/libcuda.so.{version}": "",
+        f"{LIBRARIES}/libcuda.so.1": Link(f"libcuda.so.{version}"),
+    }
+
+
+def driver(version, flavour="proprietary"):
+    return loaded(version, flavour) | module(version, flavour=flavour) | libraries(version)
+
+
+def smi(script):
+    return {"usr/bin/nvidia-smi": f"#!/bin/sh\n{script}\n"}
+
+
+def furnish(machine, *trees):
+    base = {"proc/sys/kernel/osrelease": f"{KERNEL}\n", f"lib/modules/{KERNEL}/kernel": None}
+    lay_out(machine.sysroot, base | {path: content for tree in trees for path, content in tree.items()})
+    return machine.sysroot

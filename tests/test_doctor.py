@@ -1,0 +1,334 @@
+import json
+import os
+import subprocess
+
+import pytest
+from support import archives, hosts, packages, replicas
+from support.archives import Link, within
+from support.hosts import furnish, gpu
+from support.machine import REPOSITORY, need, snapshot, write
+
+HEALTHY = gpu("V100") | hosts.driver("550.90.07")
+WSL = {
+    "proc/sys/kernel/osrelease": "5.15.153.1-microsoft-standard-WSL2\n",
+    "usr/lib/wsl/lib/libcuda.so.1": "",
+}
+SECURE_BOOT = {"sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c": b"\x06\0\0\0\x01"}
+
+
+def toolkit(version, at=None):
+    return within(at or f"usr/local/cuda-{version}", replicas.cuda_tree(version))
+
+
+def doctor(machine, *arguments, **env):
+    with machine.start("doctor", "--json", *arguments, env={"PATH": "/usr/bin:/bin"} | env) as process:
+        out, err = process.communicate(timeout=100)
+    assert "Traceback" not in err, err
+    report = json.loads(out)
+    assert process.returncode == any(one["level"] == "error" for one in report["findings"])
+    return report
+
+
+def said(report, level):
+    return "\n".join(
+        f"{one['message']} | {one['fix']}" for one in report["findings"] if one["level"] == level
+    )
+
+
+def test_a_healthy_machine_has_no_findings_and_the_ceiling_is_no_toolkit(machine):
+    banner = 'echo "Tesla V100-SXM2-16GB, 550.90.07, 7.0"; echo "| CUDA Version: 12.4 |"'
+    furnish(machine, HEALTHY, hosts.smi(banner))
+    before = snapshot(machine.folder, times=True)
+    report = doctor(machine)
+    assert (report["findings"], report["installs"]) == ([], [])
+    assert report["gpus"] == [{"name": "Tesla V100-SXM2-16GB", "compute_capability": "7.0"}]
+    assert (report["driver"]["version"], report["driver"]["highest_cuda"]) == ("550.90.07", "12.4")
+    assert "a limit, not an installed toolkit" in machine("doctor").out
+    assert snapshot(machine.folder, times=True) == before
+
+
+def test_gpus_are_known_without_a_driver(machine):
+    furnish(machine, gpu("GTX 1080 Ti"), gpu("ffff", slot=2))
+    report = doctor(machine)
+    assert [tuple(one.values()) for one in report["gpus"]] == [
+        ("GeForce GTX 1080 Ti", "6.1"),
+        ("NVIDIA device 10de:ffff", None),
+    ]
+    assert report["driver"] is None
+    assert "no NVIDIA driver is installed" in said(report, "error")
+
+
+def test_an_old_nvidia_smi_is_asked_for_less(machine):
+    old = "case $1 in *compute_cap) echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2;; esac\n"
+    furnish(
+        machine,
+        WSL,
+        hosts.smi(
+            old
+            + "echo WARNING: infoROM is corrupted; echo 'GeForce RTX 2080 Ti, 460.89'; echo 'Tesla T4, [N/A]'"
+        ),
+    )
+    report = doctor(machine)
+    assert ([one["compute_capability"] for one in report["gpus"]], report["driver"]["version"]) == (
+        ["7.5", "7.5"],
+        "460.89",
+    )
+
+
+@pytest.mark.parametrize(
+    ("trees", "level", "expected"),
+    [
+        ([], "note", "no NVIDIA GPU"),
+        (
+            [HEALTHY, hosts.smi("echo Failed to initialize NVML: Unknown Error; exit 255")],
+            "error",
+            "NVML: Unknown Error",
+        ),
+        ([HEALTHY, hosts.smi("trap '' TERM; sleep 600")], "error", "no answer within 10 seconds"),
+        (
+            [gpu("V100"), hosts.driver("550.107.02"), hosts.loaded("550.90.07")],
+            "error",
+            "550.107.02 | sudo reboot",
+        ),
+        (
+            [gpu("V100"), hosts.loaded("575.64"), hosts.module("575.64"), hosts.libraries("575.64.03")],
+            "error",
+            "on disk 575.64 | gpusetup",
+        ),
+        ([HEALTHY, hosts.module("535.104.05")], "warning", "stops working at the next boot"),
+        (
+            [
+                gpu("V100"),
+                hosts.module("550.90.07", "6.1.0-9-amd64"),
+                {"lib/modules/6.1.0-9-amd64/kernel": None},
+            ],
+            "error",
+            "built for kernel 6.1.0-9",
+        ),
+        (
+            [HEALTHY, {"lib/modules/6.1.0-100-amd64/kernel": None, "var/lib/dkms/nvidia": None}],
+            "warning",
+            "dkms autoinstall -k 6.1.0-100",
+        ),
+        ([gpu("V100"), hosts.module("550.90.07")], "error", "sudo modprobe nvidia"),
+        ([gpu("V100"), hosts.module("550.90.07"), SECURE_BOOT], "error", "Secure Boot"),
+        ([gpu("V100"), {"proc/modules": "nouveau 2433024 1 - Live 0x0\n"}], "error", "nouveau drives"),
+        ([gpu("RTX 5090"), hosts.driver("580.95.05")], "error", "needs the open kernel modules"),
+        ([gpu("V100"), hosts.driver("580.95.05", "open")], "error", "needs the proprietary"),
+        ([gpu("V100"), hosts.loaded("550.90.07"), {".dockerenv": ""}], "error", "--gpus all"),
+        ([WSL, hosts.libraries("535.104.05")], "error", "hides the one that WSL2 gets"),
+        ([WSL, {"usr/lib/wsl/lib/nvidia-smi": "#!/bin/sh\n"}], "warning", "nvidia-smi is not on PATH"),
+        (
+            [HEALTHY, {"proc/driver/nvidia/params": "RmProfilingAdminOnly: 1\n"}],
+            "warning",
+            "ERR_NVGPUCTRPERM",
+        ),
+        ([HEALTHY, toolkit("13.0")], "warning", "CUDA 13.0 does not support"),
+        ([toolkit("12.9"), {"usr/local/cuda": Link("/tmp/gone")}], "error", "sudo ln -sfn"),
+        ([{"usr/local/cuda": Link("cuda")}], "error", "dangling or circular"),
+        ([toolkit("12.9"), toolkit("12.1", "usr/local/cuda")], "warning", "is a real folder"),
+        (
+            [toolkit("12.9"), {"usr/local/cuda-12.9/lib64/libcudart.so.12": "copy"}],
+            "warning",
+            "ln -sfn libcudart.so.12.9.1",
+        ),
+        (
+            [within("usr", replicas.cudnn("9.20.0", "12.9")), {"usr/lib/libcudnn_ext.so.9.23.0": ""}],
+            "error",
+            "mixes cudnn 9.20.0 and 9.23.0",
+        ),
+        (
+            [{"usr/bin/ncu": "#!/bin/sh\necho ERROR : nsight-compute directory is not found; exit 1"}],
+            "error",
+            "on PATH but does not work",
+        ),
+        (
+            [
+                toolkit("12.9"),
+                {
+                    "usr/local/cuda-12.9/bin/nvcc.profile": "",
+                    "usr/bin/nvcc": Link("/usr/local/cuda-12.9/bin/nvcc"),
+                },
+            ],
+            "error",
+            "cannot find its headers",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_is_explained(machine, trees, level, expected):
+    furnish(machine, *trees)
+    machine.without_privileges()
+    assert expected in said(doctor(machine), level)
+
+
+def test_which_copy_wins(machine):
+    default = {
+        "usr/local/cuda": Link("/etc/alternatives/cuda"),
+        "etc/alternatives/cuda": Link("/usr/local/cuda-9.0"),
+    }
+    loader = {
+        "etc/ld.so.conf": "include ld.so.conf.d/*.conf\n",
+        "etc/ld.so.conf.d/a.conf": "# x\n/opt/old/lib\n",
+    }
+    libraries = within("opt/old", replicas.cudnn("8.0.3", "11.0")) | within(
+        "opt/new", replicas.cudnn("8.3.2", "11.0")
+    )
+    root = furnish(machine, toolkit("9.0"), toolkit("9.1"), default, loader, libraries)
+    report = doctor(machine, PATH="/usr/local/cuda-9.1/bin:/usr/bin", LD_LIBRARY_PATH="/opt/new/lib:")
+    winners = {one["name"]: one["path"] for one in report["winners"]}
+    assert winners == {
+        "nvcc": f"{root}/usr/local/cuda-9.1/bin/nvcc",
+        "libcudnn.so.8": f"{root}/opt/new/lib/libcudnn.so.8",
+    }
+    for expected in (
+        "(libcudnn.so.8.3.2) wins over",
+        "nvcc on PATH is CUDA 9.1",
+        "/usr/local/cuda is CUDA 9.0",
+    ):
+        assert expected in said(report, "warning")
+
+    (fix,) = (one["fix"] for one in report["findings"] if "empty entry" in one["message"])
+    mended = subprocess.check_output(
+        ["sh", "-c", f"{fix}; printenv LD_LIBRARY_PATH"], env={"LD_LIBRARY_PATH": ":/a::/b:"}
+    )
+    assert mended == b"/a:/b\n"
+
+
+def test_installs_are_found_whoever_made_them(machine, cudnn):
+    windows = "mnt/c/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v12.2"
+    root = furnish(
+        machine,
+        {
+            "usr/local/cuda-9.2/version.txt": "CUDA Version 9.2.88\nCUDA Patch Version 9.2.88.1\n",
+            "usr/local/cuda-9.2/bin/uninstall_cuda_9.2.pl": "",
+        },
+        {"usr/local/cuda-11.1/bin/nvcc": replicas.nvcc_program("11.1")},
+        {"usr/local/cuda-x/nvvm": None},
+        {
+            "usr/include/cudnn.h": "",
+            "var/lib/dpkg/info/libcudnn8-dev:amd64.list": "/usr/include/x86_64-linux-gnu/cudnn_version_v8.h\n",
+        },
+        {
+            "usr/include/x86_64-linux-gnu/cudnn_version_v8.h": replicas.cudnn("8.9.3", "12.1")[
+                "include/cudnn_version.h"
+            ]
+        },
+        within("usr/local/NVIDIA-Nsight-Compute-2023.3", replicas.nsight_compute("2023.3.1")),
+        {
+            "opt/conda/conda-meta": None,
+            "opt/conda/lib/libcudart.so.10.1.243": "",
+            "opt/conda/lib/libcupti.so.10.1": "",
+        },
+        {"opt/conda/lib/python3.9/site-packages/nvidia_nccl_cu12-2.27.7.dist-info": None},
+        {f"{windows}/version.json": '{"cuda": {"version": "12.2.20230823"}}', f"{windows}/bin/nvcc.exe": ""},
+        {"mnt/c/Program Files/NVIDIA Corporation/Nsight Compute 2023.2.2/ncu.bat": ""},
+    )
+    machine("apply", machine.plan({"cudnn": cudnn("9.10.2", "12.9")}))
+    found = {
+        (one["kind"], one["version"], one["installer"], os.path.basename(one["read_from"]))
+        for one in doctor(machine)["installs"]
+    }
+    assert found == {
+        ("cuda", "9.2.88", "runfile", "version.txt"),
+        ("cuda", "11.1", "runfile or by hand", "nvcc --version"),
+        ("cuda", "", "runfile or by hand", ""),
+        ("cudnn", "8.9.3", "package libcudnn8-dev", "cudnn_version_v8.h"),
+        ("nsight-compute", "2023.3.1", "runfile or by hand", "ncu --version"),
+        ("cuda", "10.1", "conda", "libcudart.so.10.1.243"),
+        ("cupti", "10.1", "conda", "libcudart.so.10.1.243"),
+        ("nccl", "2.27.7", "wheels", "nvidia_nccl_cu12-2.27.7.dist-info"),
+        ("cuda", "12.2", "Windows", "version.json"),
+        ("nsight-compute", "2023.2.2", "Windows", "Nsight Compute 2023.2.2"),
+        ("cudnn", "9.10.2", "gpusetup", "cudnn_version.h"),
+    }
+    assert [one["version"] for one in doctor(machine, root / "usr/local/cuda-9.2")["installs"]] == ["9.2.88"]
+
+
+@pytest.mark.parametrize(
+    ("python", "libraries", "expected"),
+    [
+        ("3.7", "10.0 10.1", ""),
+        ("3.7", "10.0", "does not work with CUDA 10.0"),
+        ("3.9", "10.1", "3.5 to 3.7, not 3.9"),
+    ],
+)
+def test_an_environment_is_held_against_the_toolkit_that_it_would_load(machine, python, libraries, expected):
+    def old_toolkit(version):
+        """Before 11, the soname has the minor."""
+        tree = {path: content for path, content in toolkit(version).items() if "libcudart" not in path}
+        return tree | within(f"usr/local/cuda-{version}", {f"lib64/libcudart.so.{version}": ""})
+
+    furnish(machine, old_toolkit("10.0"), old_toolkit("10.1"), within("usr", replicas.cudnn("7.6.5", "10.1")))
+    env = archives.lay_out(
+        machine.root / "env", {f"lib/python{python}/site-packages/tensorflow_gpu-2.1.0.dist-info": None}
+    )
+    report = doctor(
+        machine, env, LD_LIBRARY_PATH=":".join(f"/usr/local/cuda-{one}/lib64" for one in libraries.split())
+    )
+    assert expected in said(report, "error")
+    assert bool(expected) == bool(said(report, "error"))
+
+
+def test_pytorch_is_held_against_the_driver_by_its_own_cuda(machine):
+    furnish(machine, gpu("H100"), hosts.driver("570.124.06"))
+    site = "lib/python3.12/site-packages"
+    tree = {
+        f"{site}/torch-2.9.0+cu130.dist-info": None,
+        f"{site}/torch/version.py": "cuda: Optional[str] = '13.0'\n",
+    }
+    assert "CUDA 13.0 needs driver 580" in said(
+        doctor(machine, archives.lay_out(machine.root / "env", tree)), "error"
+    )
+
+
+@pytest.mark.real
+def test_debians_real_nvidia_smi(machine):
+    for deb in packages.debian_non_free(machine.folder / "apt", "nvidia-smi", "libnvidia-ml1"):
+        subprocess.run(["dpkg-deb", "-x", deb, machine.sysroot], check=True)
+    (program,) = (
+        path
+        for path in machine.sysroot.rglob("nvidia-smi")
+        if path.is_file() and os.access(path, os.X_OK) and path.stat().st_size > 9999
+    )
+    (library,) = machine.sysroot.rglob("libnvidia-ml.so.1")
+    report = doctor(machine, PATH=str(program.parent), LD_LIBRARY_PATH=str(library.parent))
+    assert report["driver"]["version"] == library.resolve().name.partition(".so.")[2]
+    if not os.path.exists("/dev/nvidiactl"):
+        assert "couldn't communicate with the NVIDIA driver" in said(report, "note")
+
+
+@pytest.mark.gpu
+def test_the_real_device(machine):
+    del machine.env["GPUSETUP_SYSROOT"]
+    query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
+    name, capability, version = subprocess.check_output(query, text=True).splitlines()[0].split(", ")
+    report = doctor(machine, PATH=os.environ["PATH"], LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", ""))
+    assert (report["gpus"][0], report["driver"]["version"]) == (
+        {"name": name, "compute_capability": capability},
+        version,
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.real
+def test_an_installed_ncu_profiles_a_kernel(machine):
+    need("g++")
+    del machine.env["GPUSETUP_SYSROOT"], machine.env["GPUSETUP_MIRROR"]
+    machine("apply", REPOSITORY / "plans/cuda-side-by-side.yaml", "--only", "cuda-12", timeout=1800)
+    machine(
+        "apply",
+        machine.plan({"nsight-compute": {"version": "2025.2", "parts": "cli"}}, source="conda-forge"),
+        timeout=1800,
+    )
+    write(
+        machine.folder / "k.cu",
+        "__global__ void probe() {}\nint main() { probe<<<1, 1>>>(); cudaDeviceSynchronize(); }\n",
+    )
+    machine("exec", "cuda", "--", "nvcc", "-arch=native", "k.cu")
+    with machine.start("exec", "nsight-compute", "--", "ncu", "./a.out") as ncu:
+        output = ncu.communicate(timeout=600)[0]
+    if "ERR_NVGPUCTRPERM" in output:
+        assert "ERR_NVGPUCTRPERM" in str(doctor(machine)["findings"])
+        pytest.skip("the GPU's counters are closed to this user, as doctor says")
+    assert 'Profiling "probe' in output
