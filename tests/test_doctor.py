@@ -59,7 +59,7 @@ def test_gpus_are_known_without_a_driver(machine):
 
 
 def test_an_old_nvidia_smi_is_asked_for_less(machine):
-    old = "case $1 in *compute_cap) echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2;; esac\n"
+    old = "case $1 in *cap) echo Field compute_cap is not a valid field to query.; exit 2;; esac\n"
     furnish(
         machine,
         WSL,
@@ -207,7 +207,7 @@ def test_installs_are_found_whoever_made_them(machine, cudnn):
         {"usr/local/cuda-x/nvvm": None},
         {
             "usr/include/cudnn.h": "",
-            "var/lib/dpkg/info/libcudnn8-dev:amd64.list": "/usr/include/x86_64-linux-gnu/cudnn_version_v8.h\n",
+            "var/lib/dpkg/info/libcudnn8:amd64.list": "/usr/include/x86_64-linux-gnu/cudnn_version_v8.h\n",
         },
         {
             "usr/include/x86_64-linux-gnu/cudnn_version_v8.h": replicas.cudnn("8.9.3", "12.1")[
@@ -233,7 +233,7 @@ def test_installs_are_found_whoever_made_them(machine, cudnn):
         ("cuda", "9.2.88", "runfile", "version.txt"),
         ("cuda", "11.1", "runfile or by hand", "nvcc --version"),
         ("cuda", "", "runfile or by hand", ""),
-        ("cudnn", "8.9.3", "package libcudnn8-dev", "cudnn_version_v8.h"),
+        ("cudnn", "8.9.3", "package libcudnn8", "cudnn_version_v8.h"),
         ("nsight-compute", "2023.3.1", "runfile or by hand", "ncu --version"),
         ("cuda", "10.1", "conda", "libcudart.so.10.1.243"),
         ("cupti", "10.1", "conda", "libcudart.so.10.1.243"),

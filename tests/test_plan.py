@@ -1,5 +1,4 @@
 import pytest
-from msgspec.structs import replace
 from support.machine import write
 
 from gpusetup import PlanError, load_plan
@@ -18,8 +17,7 @@ components:
 
 
 def load(tmp_path, text, **vars):
-    plan = load_plan(write(tmp_path / "plan.yaml", text), vars)
-    return replace(plan, components=tuple(replace(one, where="") for one in plan.components))
+    return load_plan(write(tmp_path / "plan.yaml", text), vars)
 
 
 def problems(tmp_path, text, **vars):

@@ -58,13 +58,15 @@ def uninstall(
     *,
     dry_run: bool = False,
     force: bool = False,
+    skip_undo: bool = False,
     vars: Mapping[str, str] | None = None,
     reporter: Reporter = SILENT,
 ) -> Outcome:
     """Remove an install by NAME, NAME@VERSION or target, or all that a plan file claims."""
     from gpusetup.engine.uninstall import uninstall as remove
 
-    return remove(os.fspath(what), reporter, dry_run=dry_run, force=force, vars=dict(vars or {}))
+    options = Options(dry_run=dry_run, force=force, skip_undo=skip_undo)
+    return remove(os.fspath(what), reporter, options, dict(vars or {}))
 
 
 def installs() -> list[Install]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpusetup.words import without_secrets
+from gpusetup.secrets import without_secrets
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEPT_LINES = 5000

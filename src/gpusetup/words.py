@@ -1,15 +1,6 @@
-"""Wording shared by messages, and what keeps secrets out of them."""
+"""Wording shared by messages."""
 
-import re
 from collections.abc import Sequence
-
-_PASSWORD = r"(?<=://)[^/\s]*@"
-_QUERY = r"(://[^\s?#]*)[?#]\S*"
-
-
-def without_secrets(text: str) -> str:
-    """Drop the user, password and query of every address in a text."""
-    return re.sub(_QUERY, r"\1", re.sub(_PASSWORD, "", text))
 
 
 def size(count: float) -> str:

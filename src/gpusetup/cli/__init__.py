@@ -13,7 +13,7 @@ from gpusetup.cli.outcome import as_json as outcome_json
 from gpusetup.cli.terminal import say, show_findings
 from gpusetup.engine.changes import Outcome, UnfinishedError
 from gpusetup.errors import GpusetupError, disk_errors
-from gpusetup.words import without_secrets
+from gpusetup.secrets import without_secrets
 
 
 @click.group(

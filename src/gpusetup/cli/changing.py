@@ -46,6 +46,7 @@ def apply(
 @common.what_argument
 @common.dry_run_option
 @common.force_option
+@click.option("--skip-undo", is_flag=True, help="Run no undo command and no driver's uninstaller.")
 @common.set_option
 @common.exit_code_option
 @common.verbose_option

@@ -65,7 +65,11 @@ def verify(what: str | None, as_json: bool) -> None:
     survey = Survey(find_home().state)
     for receipt in chosen:
         findings += verify_install(receipt, list(state.receipts.values()), survey)
-    files = sum(entry.type != "folder" for receipt in chosen for entry in receipt.files.values())
+    files = sum(
+        entry.type != "folder" and entry.origin != "step"
+        for receipt in chosen
+        for entry in receipt.files.values()
+    )
     names = ", ".join(receipt.label for receipt in chosen)
     all_well = (
         f"Verified {names}: {words.count(files, 'file')} intact." if chosen else "Nothing is installed."

@@ -63,7 +63,7 @@ def show_outcome(outcome: Outcome, verbose: bool = False) -> None:
     say(click.style(_total(outcome), bold=True))
     if not outcome.dry_run:
         for revision in outcome.revisions:
-            if revision.new and revision.verb in ("install", "upgrade"):
+            if revision.new and revision.verb in ("install", "upgrade") and not revision.unfinished:
                 _show_next_steps(revision.new)
     if outcome.reboot_required:
         say(f"\nA reboot {'will be' if outcome.dry_run else 'is'} needed. gpusetup never reboots.")
@@ -81,6 +81,8 @@ def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
     source = install.release.source
     origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
     doing = "up to date" if verb == "unchanged" else verb if dry_run else _PAST[verb]
+    if revision.unfinished and not dry_run:
+        doing, origin = "not finished", ""
     say(f"{click.style(install.label, bold=True)}: {doing}{origin}")
     for artifact in revision.downloads if dry_run or verbose else ():
         size = words.size(artifact.size) if artifact.size else "size unknown"
@@ -97,6 +99,10 @@ def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
         wanted = change.edit.wanted if change.edit else None
         leads = f" -> {wanted.to}" if wanted and wanted.type == "link" else ""
         note = change.note or ("was nothing" if change.action == "create" and not change.minor else "")
+        if change.action == "run" or (change.action == "unknown" and note.startswith("step ")):
+            command, _, remark = note.rpartition("; ") if not note.startswith("undo: ") else (note, "", "")
+            _line(change.action, command, remark if dry_run else "")
+            continue
         _line(change.action, change.path + leads, _now(note) if dry_run else note.removeprefix("was nothing"))
     if not verbose and len(listed) > _MOST_LINES:
         say(f"    and {len(listed) - _MOST_LINES:,} more; -v lists them")
@@ -107,7 +113,7 @@ def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
         say("    its files can be listed once they are downloaded")
     if verb == "change" and not revision.visible_changes:
         say("    only its receipt")
-    if verb != "unchanged":
+    if verb != "unchanged" or revision.changes:
         say()
 
 
@@ -123,7 +129,10 @@ def _line(action: str, what: str, note: str) -> None:
 
 def _total(outcome: Outcome) -> str:
     if not outcome.changed:
-        return "Nothing to change." if outcome.revisions else "Nothing to do."
+        unknown = ", unless a guard fails" if any(one.action == "unknown" for one in outcome.changes) else ""
+        return f"Nothing to change{unknown}." if outcome.revisions else "Nothing to do."
+    if not outcome.dry_run and any(revision.unfinished for revision in outcome.revisions):
+        return "Not finished; what was done is recorded."
     verbs = Counter(revision.verb for revision in outcome.revisions)
     if not outcome.dry_run:
         return (
@@ -142,7 +151,7 @@ def _total(outcome: Outcome) -> str:
 def _show_next_steps(receipt: Receipt) -> None:
     kind = KINDS[receipt.kind]
     title = receipt.label if receipt.kind == "custom" else f"{kind.title} {receipt.version}"
-    say(f"\n{title} is in {short(receipt.target)}")
+    say(f"\n{title} is {'installed' if receipt.kind == 'driver' else f'in {short(receipt.target)}'}")
     texts = [key for key, entry in receipt.files.items() if entry.type == "file" and _is_licence(key)]
     text = f"{receipt.target}/{min(texts, key=len)}" if texts else ""
     if receipt.release.licence or text or receipt.kind != "custom":

@@ -15,6 +15,7 @@ import click
 from gpusetup import words
 from gpusetup.errors import Finding
 from gpusetup.reporter import Progress, Reporter
+from gpusetup.secrets import without_secrets
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _LOG_INTERVAL = 10
@@ -51,7 +52,7 @@ def show_findings(findings: Iterable[Finding], *, err: bool) -> None:
     for fix, group in groupby(findings, lambda finding: finding.fix.strip()):
         for finding in group:
             level = click.style(f"{finding.level}:", fg=_COLOURS[finding.level], bold=True)
-            say(f"{level} {plain(words.without_secrets(finding.message))}", err=err)
+            say(f"{level} {plain(without_secrets(finding.message))}", err=err)
         if fix:
             say("\n".join(f"  {line}" for line in plain(fix).splitlines()), err=err)
 

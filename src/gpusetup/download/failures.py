@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 
 from gpusetup.errors import DownloadError
-from gpusetup.words import without_secrets
+from gpusetup.secrets import without_secrets
 
 _BY_HAND = "Download the file in a browser and name it in the plan: `downloads: [{path: FILE}]`."
 _FRESH_LINK = "Copy a fresh link from the download page, or download the file and give its path instead."

@@ -14,7 +14,7 @@ from gpusetup.download.failures import Passing
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
 from gpusetup.errors import DownloadError, Finding, UsageError
 from gpusetup.reporter import Progress
-from gpusetup.words import without_secrets
+from gpusetup.secrets import without_secrets
 
 TRIES = 4  # in a row that bring nothing new, for each address
 FIRST_WAIT = 0.25

@@ -15,7 +15,6 @@ from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.resolve import resolve, selected
-from gpusetup.engine.revise import assume
 from gpusetup.engine.run import Run, begin
 from gpusetup.engine.survey import Survey
 from gpusetup.engine.uninstall import preview_removals, remove_all
@@ -36,7 +35,7 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
         after = run.survey.copy()
         findings += preflight.check_places(goals, after)
         previews = list(_preview_each(goals, after, options, access.cache, reporter, findings))
-        removals, problems = preview_removals(stale, plan.name, after, options.force)
+        removals, problems = preview_removals(stale, plan.name, after, options)
         foreseen = Outcome((*(one.revision for one in previews), *removals), dry_run=True)
         findings += [*problems, *check_guests(foreseen.revisions, after), *_neighbours(previews, after)]
         if foreseen.changed:
@@ -54,7 +53,7 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
             return foreseen
         done, failures = _carry_out(previews, run, options, access.cache)
         if not failures:
-            removed, failures = remove_all(removals, plan.name, run, options.force)
+            removed, failures = remove_all(removals, plan.name, run, options)
             done += removed
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
@@ -104,7 +103,6 @@ def _preview_each(
             findings += about(goal.receipt.name, error)
         else:
             findings += [*foreseen.revision.findings, *preflight.check_rights(foreseen.revision)]
-            assume(foreseen.revision, survey)
             yield foreseen
 
 
@@ -142,21 +140,31 @@ def _carry_out(
     previews: list[Preview], run: Run, options: Options, cache: Cache
 ) -> tuple[list[Revision], list[Finding]]:
     """A failure keeps what is done, and skips only the components that need the failed one."""
-    done: dict[str, Revision] = {}
+    done: list[Revision] = []
     failures: list[Finding] = []
+    ready: set[str] = set()
     for one in previews:
         name = one.goal.component.name
-        if lacking := [need for need in requirements(one.goal.component) if need not in done]:
-            failures.append(Finding("error", f"{name}: skipped, since it needs {', '.join(lacking)}"))
-        elif not one.revision.changed:
-            done[name] = one.revision
-        else:
-            from gpusetup.engine.install import install
+        if lacking := [need for need in requirements(one.goal.component) if need not in ready]:
+            skipped = Finding("error", f"{name}: skipped, since it needs {', '.join(lacking)}")
+            if failures:
+                failures.append(skipped)
+            else:  # a driver waits for its reboot
+                run.reporter.finding(replace(skipped, level="note"))
+            continue
+        try:
+            with disk_errors(one.goal.receipt.target):
+                done.append(_install(one, run, options, cache))
+            ready |= set() if done[-1].unfinished else {name}
+        except GpusetupError as error:
+            failures += about(name, error)
+            done += error.outcome.revisions if isinstance(error, UnfinishedError) else ()
+    return done, failures
 
-            try:
-                with disk_errors(one.goal.receipt.target):
-                    done[name] = install(one.goal, replace(run, survey=run.survey.copy()), options, cache)
-                run.survey.assume(one.goal.receipt.id, done[name].new, {})
-            except GpusetupError as error:
-                failures += about(name, error)
-    return list(done.values()), failures
+
+def _install(foreseen: Preview, run: Run, options: Options, cache: Cache) -> Revision:
+    if not foreseen.has_work:
+        return foreseen.revision
+    from gpusetup.engine.install import install
+
+    return install(foreseen.goal, run, options, cache)

@@ -8,7 +8,7 @@ from gpusetup.download.artifact import Artifact
 from gpusetup.engine.receipts import Receipt
 from gpusetup.errors import Finding, GpusetupError
 from gpusetup.sources.release import ADOPTED
-from gpusetup.tree import OWN_FOLDER, Entry
+from gpusetup.tree import OWN_FOLDER, Entry, parents
 
 Action = Literal["create", "replace", "remove", "restore", "keep", "link", "run", "unknown"]
 Verb = Literal["install", "adopt", "upgrade", "change", "remove", "unchanged"]
@@ -43,6 +43,7 @@ class Revision(Struct, frozen=True):
     rewrites_receipt: bool = False
     downloads: tuple[Artifact, ...] = ()  # what must come over the network
     reboot_required: bool = False
+    unfinished: bool = False  # a program failed, or waits for a reboot
 
     @property
     def install(self) -> Receipt:
@@ -52,13 +53,19 @@ class Revision(Struct, frozen=True):
 
     @property
     def changed(self) -> bool:
-        return self.rewrites_receipt or any(change.action != "keep" for change in self.changes)
+        return self.rewrites_receipt or any(
+            change.action not in ("keep", "unknown") for change in self.changes
+        )
 
     @property
     def visible_changes(self) -> list[Change]:
-        """All but the folder that holds the receipt's copy."""
-        own = f"{self.install.target}/{OWN_FOLDER}"
-        return [change for change in self.changes if change.path != own or change.action == "keep"]
+        """All but the folders that only hold the receipt's copy."""
+        target = self.install.target
+        own = [
+            f"{target}/{OWN_FOLDER}",
+            *((target, *parents(target)) if self.install.kind == "driver" else ()),
+        ]
+        return [change for change in self.changes if change.path not in own or not change.edit]
 
     @property
     def results(self) -> dict[str, Entry | None]:

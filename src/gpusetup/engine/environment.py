@@ -6,6 +6,7 @@ from gpusetup.engine.receipts import InstallId, Receipt
 from gpusetup.errors import RefusedError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Environment
+from gpusetup.secrets import revealed
 
 SEARCH_PATHS = (
     "PATH",
@@ -27,7 +28,9 @@ def environment_of(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]
             if any(":" in folder for folder in folders):
                 message = f"{receipt.target} cannot go on {name}, since it has a colon in its name"
                 raise RefusedError(message, "Install it at another `target`.")
-        combined = extended(_over(combined, own), receipt.env)
+        combined = extended(
+            _over(combined, own), {name: revealed(value) for name, value in receipt.env.items()}
+        )
     return combined
 
 

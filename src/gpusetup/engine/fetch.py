@@ -1,6 +1,7 @@
 """Pin a plan's files, or download them, without installing."""
 
 import os
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -32,14 +33,14 @@ class Fetched(Struct, frozen=True):
 
 def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
     """Only a file with no checksum yet has to be downloaded."""
-    goals, cache = _settle(plan, options, reporter, relock=True)
+    goals, cache = _settle(plan, options, reporter, purpose="lock")
     unpinned = [request for goal in goals for request in goal.requests() if not request.artifact.sha256]
     pinned = _lock_of(goals, fetch_all(unpinned, cache, reporter))
     return Fetched(lock_path(plan), pinned, write_lock(lock_path(plan), pinned))
 
 
 def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> Fetched:
-    goals, cache = _settle(plan, options, reporter, relock=False)
+    goals, cache = _settle(plan, options, reporter, purpose="fetch")
     folder = os.path.realpath(to) if to else ""
     requests = [request for goal in goals for request in goal.requests()]
     changed = not all(locate(cache, request.artifact) for request in requests)
@@ -53,10 +54,12 @@ def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> F
     return Fetched(folder, pinned, write_lock(f"{folder}/{FETCHED_LOCK}", pinned) or any(copied))
 
 
-def _settle(plan: Plan, options: Options, reporter: Reporter, *, relock: bool) -> tuple[list[Goal], Cache]:
+def _settle(
+    plan: Plan, options: Options, reporter: Reporter, *, purpose: Literal["fetch", "lock"]
+) -> tuple[list[Goal], Cache]:
     home = find_home()
     access = access_for(home.cache, options)
-    goals, findings = resolve(plan, read_state(home.state), options, access, relock=relock)
+    goals, findings = resolve(plan, read_state(home.state), options, access, purpose=purpose)
     if problems := report([*findings, *(one for goal in goals for one in goal.findings)], reporter):
         raise RefusedError(problems)
     return goals, access.cache

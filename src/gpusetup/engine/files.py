@@ -1,6 +1,7 @@
 """Reconcile an install's files and folders, path by path."""
 
 import os
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -20,17 +21,25 @@ def revise_files(draft: Draft, wanted: Tree, *, certain: bool, rehash: bool) -> 
     recorded = draft.old.files if draft.old else {}
     since = written_at(draft.old) if draft.old and not rehash else 0
 
-    for path in sorted((absolute(target, key) for key in recorded.keys() - wanted.keys()), reverse=True):
-        entry = recorded[key_for(target, path)]
-        _drop(draft, path, entry, draft.survey.look(path, entry, since))
+    drop_files(draft, recorded.keys() - wanted.keys(), since)
 
     kept: Tree = {}
     for key in sorted(wanted):
         path, entry, before = absolute(target, key), wanted[key], recorded.get(key)
+        if entry.origin == "step":  # a step's guard decides whether it is there, and people work in it
+            kept[key] = entry
+            continue
         found = draft.survey.look(path, before or entry, since if before else 0)
         guessed = not certain and entry.origin == "archive" and entry.type != "folder"
         kept[key] = _want(draft, path, entry, before, found, guessed)
     return kept
+
+
+def drop_files(draft: Draft, keys: Iterable[str], since: int) -> None:
+    """Deepest first, so that a folder is decided after all that is in it."""
+    target, recorded = draft.install.target, draft.old.files if draft.old else {}
+    for path, key in sorted(((absolute(target, key), key) for key in keys), reverse=True):
+        _drop(draft, path, recorded[key], draft.survey.look(path, recorded[key], since))
 
 
 def _want(
@@ -83,7 +92,8 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
     recorded = draft.old.files if draft.old else {}
     children = [path for path in draft.survey.children(folder) if path != install.copy_path]
     # Above the target, other people's files are to be expected.
-    for path in children if is_inside(folder, install.target) else ():
+    named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
+    for path in children if named else ():
         known = path in draft.changes or key_for(install.target, path) in recorded
         if known or owner_of(path, draft.others) or not (added := draft.survey.look(path)):
             continue

@@ -11,6 +11,7 @@ from gpusetup.engine.receipts import FORMAT, Claim, InstallId, Receipt
 from gpusetup.errors import Finding
 from gpusetup.kinds import KINDS
 from gpusetup.plan.model import Component, Plan
+from gpusetup.secrets import concealed
 from gpusetup.sources.release import OWN_DOWNLOADS, Release
 from gpusetup.tree import key_for, real_parent, text_file
 
@@ -55,7 +56,8 @@ def make_goal(
         into=shared.into if shared and shared.into and bound.into else bound.into,
         plans=tuple(sorted({plan.name, *(old.plans if old else ())})),
         needs=tuple(dict.fromkeys((*shared.needs, *needs))) if shared else needs,
-        env=(shared.env if shared else {}) | bound.env,
+        env=(shared.env if shared else {})
+        | {name: concealed(value, plan.secrets) for name, value in bound.env.items()},
         links=links,
         files={
             key_for(target, path): replace(text_file(texts[path], file.mode), origin="plan")

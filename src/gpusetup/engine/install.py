@@ -1,55 +1,125 @@
-"""Bring one install to its goal, in one transaction."""
+"""Bring one install to its goal: its files in one transaction, then its programs."""
+
+from functools import cache as once
 
 from msgspec.structs import replace
 
 from gpusetup.download.artifact import Artifact
 from gpusetup.download.cache import Cache
-from gpusetup.engine.changes import Revision
+from gpusetup.download.obtain import fetch_all
+from gpusetup.engine.changes import Outcome, Revision, UnfinishedError
 from gpusetup.engine.commit import make_root, schedule
 from gpusetup.engine.goals import Goal
 from gpusetup.engine.options import Options
-from gpusetup.engine.preview import preview, with_tree
+from gpusetup.engine.preview import Preview, preview, with_tree
 from gpusetup.engine.revise import revise
 from gpusetup.engine.run import Run
 from gpusetup.engine.staging import check_links, stage
 from gpusetup.engine.transaction import transaction
-from gpusetup.errors import Finding, RefusedError, errors_in
+from gpusetup.errors import Finding, GpusetupError, RefusedError, errors_in
 from gpusetup.reporter import Reporter
 
 
 def install(goal: Goal, run: Run, options: Options, cache: Cache) -> Revision:
     # Again, since the first preview only assumed what earlier components would do.
-    foreseen = preview(goal, run.survey, options, cache, run.reporter)
-    revision = foreseen.revision
+    foreseen = preview(goal, run.survey.copy(), options, cache, run.reporter)
+    _refuse_conflicts(foreseen.revision)
+    paths: dict[str, str] = {}
+    if foreseen.fetches and not foreseen.unpacks:
+        goal, paths = _fetch_programs(goal, cache, run.reporter)
+        _warn_of_first_use(foreseen, goal.receipt.release.artifacts, run.reporter)
+    revision = _commit_files(goal, foreseen, run, options, cache)
+    pinned = {artifact.origin: artifact for artifact in revision.install.release.artifacts}
+    revision = replace(revision, downloads=tuple(pinned[one.origin] for one in foreseen.revision.downloads))
+    run.survey.assume(goal.receipt.id, revision.new, {})
+    if not goal.component.steps and not foreseen.driver:
+        return revision
+    return _run_programs(
+        _pinned(goal, revision.install.release.artifacts), foreseen, revision, paths, run, cache
+    )
+
+
+def _commit_files(goal: Goal, foreseen: Preview, run: Run, options: Options, cache: Cache) -> Revision:
+    def revised() -> Revision:
+        return revise(
+            with_tree(goal.receipt, tree, foreseen.revision.old), run.survey.copy(), force=options.force
+        )
+
+    tree = foreseen.tree
+    if not foreseen.unpacks and not (revision := revised()).changed:
+        return revision
     with transaction(run.home.state, run.reporter) as work:
         root = make_root(work, goal.receipt.target)
         if foreseen.unpacks:
             staged = stage(goal, cache, run.reporter, root)
-            _warn_of_first_use(goal, revision, staged.artifacts, run.reporter)
-            wanted = replace(goal.receipt, release=replace(goal.receipt.release, artifacts=staged.artifacts))
-            fetched = {artifact.origin for artifact in revision.downloads}
-            revision = replace(
-                revise(with_tree(wanted, staged.tree), run.survey.copy(), force=options.force),
-                downloads=tuple(artifact for artifact in staged.artifacts if artifact.origin in fetched),
-            )
-        if conflicts := errors_in(revision.findings):
-            prefix = f"{goal.receipt.name}: "
-            raise RefusedError(
-                [Finding("error", one.message.removeprefix(prefix), one.fix) for one in conflicts]
-            )
+            _warn_of_first_use(foreseen, staged.artifacts, run.reporter)
+            goal, tree = _pinned(goal, staged.artifacts), staged.tree
+            revision = revised()
+        _refuse_conflicts(revision)
         check_links(goal, revision.install.files)
         schedule(revision, work, run.home.state, root, goal.texts)
     return revision
 
 
-def _warn_of_first_use(
-    goal: Goal, revision: Revision, artifacts: tuple[Artifact, ...], reporter: Reporter
-) -> None:
-    known = {artifact.sha256 for artifact in revision.old.release.artifacts} if revision.old else set()
+def _run_programs(
+    goal: Goal, foreseen: Preview, revision: Revision, paths: dict[str, str], run: Run, cache: Cache
+) -> Revision:
+    from gpusetup.engine import driver, driver_runner, step_runner
+    from gpusetup.engine.recorder import Recorder
+
+    recorder, work = Recorder(revision.install, run, goal.plan.secrets), foreseen.driver
+    downloads = once(lambda: paths or _fetch_programs(goal, cache, run.reporter)[1])
+
+    def so_far() -> Revision:
+        changes = (*revision.changes, *recorder.changes)
+        reboot = bool(work and (work.waits_for_reboot or driver.needs_reboot(recorder.receipt)))
+        rewritten = recorder.receipt != revision.old or revision.rewrites_receipt
+        return replace(
+            revision,
+            new=recorder.receipt,
+            changes=changes,
+            reboot_required=reboot,
+            rewrites_receipt=rewritten,
+        )
+
+    try:
+        if work:
+            driver_runner.run_driver(work, recorder, downloads)
+        if not (work and work.waits_for_reboot):
+            step_runner.run_steps(goal, recorder, downloads)
+    except GpusetupError as error:
+        raise UnfinishedError(list(error.findings), Outcome((replace(so_far(), unfinished=True),))) from None
+    return replace(so_far(), unfinished=bool(work and work.waits_for_reboot))
+
+
+def _fetch_programs(goal: Goal, cache: Cache, reporter: Reporter) -> tuple[Goal, dict[str, str]]:
+    """The downloads that are handed to programs, verified; and the goal with their checksums."""
+    obtained = fetch_all([request for request in goal.requests() if request.artifact.var], cache, reporter)
+    fetched = {one.artifact.var: one for one in obtained}
+    artifacts = (fetched[one.var].artifact if one.var else one for one in goal.receipt.release.artifacts)
+    if goal.receipt.kind == "driver" and obtained:
+        from gpusetup.engine.driver_runner import runfile_version
+
+        runfile_version(obtained[0].path, goal.receipt)
+    return _pinned(goal, tuple(artifacts)), {name: one.path for name, one in fetched.items()}
+
+
+def _pinned(goal: Goal, artifacts: tuple[Artifact, ...]) -> Goal:
+    release = replace(goal.receipt.release, artifacts=artifacts)
+    return replace(goal, receipt=replace(goal.receipt, release=release))
+
+
+def _refuse_conflicts(revision: Revision) -> None:
+    if conflicts := errors_in(revision.findings):
+        prefix = f"{revision.install.name}: "
+        raise RefusedError([Finding("error", one.message.removeprefix(prefix), one.fix) for one in conflicts])
+
+
+def _warn_of_first_use(foreseen: Preview, artifacts: tuple[Artifact, ...], reporter: Reporter) -> None:
+    goal, old = foreseen.goal, foreseen.revision.old
+    known = {artifact.sha256 for artifact in old.release.artifacts} if old else set()
     known |= {download.sha256 for download in goal.component.downloads}
     for before, artifact in zip(goal.receipt.release.artifacts, artifacts, strict=True):
-        if (
-            not before.sha256 or (before.is_local and goal.component.downloads)
-        ) and artifact.sha256 not in known:
-            fix = f"To pin it, add to its download: sha256: {artifact.sha256}"
+        if (not before.sha256 or before.is_local) and artifact.sha256 not in known:
+            fix = f"To pin it, run `gpusetup lock`, or add to its download: sha256: {artifact.sha256}"
             reporter.warn(f"{artifact.name} has no checksum in the plan, and is trusted on first use", fix)

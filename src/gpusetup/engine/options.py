@@ -21,6 +21,7 @@ class Options(Struct, frozen=True, kw_only=True):
     prune: bool = False
     force: bool = False
     skip_checks: bool = False
+    skip_undo: bool = False
     list_files: bool = False  # a preview reads the archives that are at hand, to name every file
 
 

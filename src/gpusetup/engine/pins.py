@@ -9,9 +9,9 @@ from gpusetup.download.artifact import Artifact, file_name, is_private
 from gpusetup.errors import Finding, RefusedError, disk_errors
 from gpusetup.kinds.libraries import suits
 from gpusetup.plan.model import Download
+from gpusetup.secrets import without_secrets
 from gpusetup.sources.release import OWN_DOWNLOADS, Query, Release
 from gpusetup.tree import sha256_of
-from gpusetup.words import without_secrets
 
 
 def suits_version(release: Release, query: Query) -> bool:

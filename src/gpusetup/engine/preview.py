@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,60 +13,131 @@ from gpusetup.engine.changes import Revision
 from gpusetup.engine.goals import Goal
 from gpusetup.engine.options import Options
 from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.revise import revise
+from gpusetup.engine.revise import assume, revise
 from gpusetup.engine.survey import Survey
 from gpusetup.errors import DownloadError, Finding, about
 from gpusetup.reporter import Reporter
 from gpusetup.sources.release import Release
 from gpusetup.tree import Tree, key_for
 
+if TYPE_CHECKING:
+    from gpusetup.engine.driver import DriverWork
+
 
 class Preview(Struct, frozen=True):
     goal: Goal
     revision: Revision
+    tree: Tree  # the archives' files, as far as they are known
     unpacks: bool  # whether its archives must be read
+    fetches: bool = False  # whether a program is sure to want its downloads
+    driver: "DriverWork | None" = None
+
+    @property
+    def has_work(self) -> bool:
+        return (
+            self.revision.changed or bool(self.revision.changes) or bool(self.revision.install.unrecorded())
+        )
 
 
 def preview(goal: Goal, survey: Survey, options: Options, cache: Cache, reporter: Reporter) -> Preview:
+    """Leaves `survey` as if the revision had been made."""
+    old = survey.state.receipts.get(goal.receipt.id)
+    missing = [artifact for artifact in goal.receipt.release.artifacts if not locate(cache, artifact)]
+    goal = replace(goal, receipt=_with_records(goal, old))
+    foreseen = _preview_files(
+        goal, survey, options, replace(cache, offline=True) if not missing else None, reporter
+    )
+    assume(foreseen.revision, survey)
+    if goal.component.steps or goal.receipt.kind == "driver":
+        foreseen = _preview_programs(foreseen, survey, options)
+
+    needed = [artifact for artifact in missing if foreseen.unpacks or (foreseen.fetches and artifact.var)]
+    findings = (*goal.findings, *_unavailable(goal, needed, cache), *foreseen.revision.findings)
+    downloads = tuple(artifact for artifact in needed if not artifact.is_local)
+    return replace(foreseen, revision=replace(foreseen.revision, findings=findings, downloads=downloads))
+
+
+def with_tree(wanted: Receipt, tree: Tree, old: Receipt | None) -> Receipt:
+    """What steps made lies under the archives' files, and the plan's own files and links over them."""
+    linked = {key_for(wanted.target, path) for path in wanted.links}
+    made = {key: entry for key, entry in old.files.items() if entry.origin == "step"} if old else {}
+    files = {key: entry for key, entry in (made | tree).items() if key not in linked}
+    return replace(wanted, files=files | wanted.files)
+
+
+def _with_records(goal: Goal, old: Receipt | None) -> Receipt:
+    """What programs have done so far stays on the receipt."""
+    receipt = goal.receipt
+    if old and old.steps:
+        from gpusetup.engine.steps import carried_over, steps_of
+
+        receipt = replace(receipt, steps=carried_over(old, steps_of(goal)))
+    record = old.driver if old else receipt.driver
+    return replace(receipt, driver=replace(record, kernel_modules=goal.component.driver.kernel_modules))
+
+
+def _preview_files(
+    goal: Goal, survey: Survey, options: Options, at_hand: Cache | None, reporter: Reporter
+) -> Preview:
     wanted = goal.receipt
     old = survey.state.receipts.get(wanted.id)
-    certain = _same_tree(old, wanted) or not any(not artifact.var for artifact in wanted.release.artifacts)
-    tree = _archive_files(old) if old and wanted.release.artifacts else {}
-    unpacks = not certain
-    missing = [artifact for artifact in wanted.release.artifacts if not locate(cache, artifact)]
+    has_archives = any(not artifact.var for artifact in wanted.release.artifacts)
+    unpacks = has_archives and not _same_tree(old, wanted)
+    certain = not unpacks
+    tree = (
+        {key: entry for key, entry in old.files.items() if entry.origin == "archive"}
+        if old and has_archives
+        else {}
+    )
 
     # A guest's paths depend on its toolkit, so they are unknown until that is really there.
     placeable = not wanted.guest or os.path.isdir(wanted.target)
     worthwhile = options.dry_run and (options.list_files or survey.is_folder(wanted.target))
-    if unpacks and placeable and worthwhile and not missing:
+    if unpacks and placeable and worthwhile and at_hand:
         from gpusetup.engine.staging import stage
 
         with suppress(DownloadError):
-            tree, certain = stage(goal, replace(cache, offline=True), reporter, None).tree, True
+            tree, certain = stage(goal, at_hand, reporter, None).tree, True
 
-    revision = revise(with_tree(wanted, tree), survey, force=options.force, certain=certain)
-    unpacks = unpacks or _writes_archive_files(revision)
-    needed = missing if unpacks else []
-    findings = (*goal.findings, *_unavailable(goal, needed, cache), *revision.findings)
-    downloads = tuple(artifact for artifact in needed if not artifact.is_local)
-    return Preview(goal, replace(revision, findings=findings, downloads=downloads), unpacks)
+    revision = revise(with_tree(wanted, tree, old), survey, force=options.force, certain=certain)
+    written = (change.edit.wanted for change in revision.changes if change.edit)
+    restores = any(entry and entry.type == "file" and entry.origin == "archive" for entry in written)
+    return Preview(goal, revision, tree, unpacks or restores)
 
 
-def with_tree(wanted: Receipt, tree: Tree) -> Receipt:
-    """The plan's own files and links lie over what the archives give."""
-    linked = {key_for(wanted.target, path) for path in wanted.links}
-    return replace(wanted, files={key: tree[key] for key in tree.keys() - linked} | wanted.files)
+def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Preview:
+    from gpusetup.engine.steps import foresee_steps
 
+    goal, revision = foreseen.goal, foreseen.revision
+    receipt = revision.install
+    changes, findings = foresee_steps(goal, receipt, survey)
+    unpinned = not all(artifact.sha256 for artifact in receipt.release.artifacts)
+    fetches, work = any(unpinned or change.action == "run" for change in changes), None
+    if receipt.kind == "driver":
+        from gpusetup.engine.driver import foresee_driver
 
-def _archive_files(receipt: Receipt) -> Tree:
-    return {key: entry for key, entry in receipt.files.items() if entry.origin == "archive"}
+        work = foresee_driver(receipt, goal.component.driver, skip_checks=options.skip_checks)
+        changes = work.changes(receipt) + ([] if work.waits_for_reboot else changes)
+        findings, fetches = [*work.findings, *findings], work.installs
+        revision = replace(revision, reboot_required=work.reboot_required, unfinished=work.waits_for_reboot)
+        if not (revision.old or changes or goal.receipt.files or receipt.env):
+            # The right driver is there already, and nothing of it is ours to record.
+            revision = Revision(receipt, receipt, reboot_required=work.reboot_required)
+    revision = replace(
+        revision, changes=(*revision.changes, *changes), findings=(*revision.findings, *findings)
+    )
+    return replace(foreseen, revision=revision, fetches=fetches, driver=work)
 
 
 def _same_tree(old: Receipt | None, wanted: Receipt) -> bool:
     """Whether the receipt already tells what the archives hold."""
 
     def recipe(release: Release) -> object:
-        return release.version, release.parts, [(a.sha256, a.strip, a.var) for a in release.artifacts]
+        return (
+            release.version,
+            release.parts,
+            [(one.sha256, one.strip) for one in release.artifacts if not one.var],
+        )
 
     if not old or recipe(old.release) != recipe(wanted.release):
         return False
@@ -74,11 +146,6 @@ def _same_tree(old: Receipt | None, wanted: Receipt) -> bool:
     dropped = [key for key in written if key not in wanted.files]
     dropped += [key_for(old.target, path) for path in old.links.keys() - wanted.links.keys()]
     return all(key.startswith("/") for key in dropped)
-
-
-def _writes_archive_files(revision: Revision) -> bool:
-    wanted = (change.edit.wanted for change in revision.changes if change.edit)
-    return any(entry and entry.type == "file" and entry.origin == "archive" for entry in wanted)
 
 
 def _unavailable(goal: Goal, needed: list[Artifact], cache: Cache) -> list[Finding]:

@@ -1,6 +1,7 @@
 """The stored record of one install. This is a file format: add fields with defaults, change none."""
 
 import os
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,7 +11,7 @@ from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Build
 from gpusetup.kinds.libraries import toolkit_folders
 from gpusetup.sources.release import Release
-from gpusetup.tree import OWN_FOLDER, Tree
+from gpusetup.tree import OWN_FOLDER, Tree, key_for
 
 FORMAT = 1
 
@@ -26,6 +27,28 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     before: str = ""  # the foreign link that the first claim replaced
 
 
+class StepRecord(Struct, frozen=True, omit_defaults=True):
+    """A step that was run. It holds no secret."""
+
+    id: str
+    summary: str
+    state: Literal["started", "done", "retired"] = "started"
+    creates: str = ""  # which did not exist before it
+    folders: tuple[str, ...] = ()  # nor did these, above that path
+    undo: str | tuple[str, ...] = ""
+    env: dict[str, str] = {}
+    cwd: str = ""
+    timeout: int = 3600
+
+
+class DriverRecord(Struct, frozen=True, omit_defaults=True):
+    tried: tuple[str, ...] = ()  # the versions that gpusetup ran an installer for
+    unfinished: bool = False
+    kernel_modules: bool = True
+    nouveau_off_at: str = ""  # the boot in which the initramfs was rebuilt without nouveau
+    leftovers: tuple[str, ...] = ()  # paths that the installer may make, and that were not there
+
+
 class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     format: int
     name: str
@@ -38,7 +61,14 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     env: dict[str, str] = {}
     links: dict[str, Claim] = {}
     displaced: dict[str, str] = {}  # from a path to the backup of what stood there
+    steps: tuple[StepRecord, ...] = ()
+    driver: DriverRecord = DriverRecord()
     files: Tree = {}
+
+    def unrecorded(self) -> list[StepRecord]:
+        """The steps whose work is on disk, but which were cut off before it was listed in `files`."""
+        made = (step for step in self.steps if step.creates and os.path.lexists(step.creates))
+        return [step for step in made if key_for(self.target, step.creates) not in self.files]
 
     @property
     def id(self) -> InstallId:

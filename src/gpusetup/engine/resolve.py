@@ -1,5 +1,7 @@
 """Settle each component's version, target and downloads: by the lock, else the receipt, else the source."""
 
+from typing import Literal
+
 from msgspec.structs import replace
 
 from gpusetup import sources, versions
@@ -17,16 +19,22 @@ from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import cuda_in_name, suits
 from gpusetup.plan.model import Component, Plan, bind
 from gpusetup.plan.order import requirements, toolkit_followed
-from gpusetup.sources.release import OWN_DOWNLOADS, Access, Query, Release
+from gpusetup.sources.release import OWN_DOWNLOADS, PRESENT, Access, Query, Release
 
 
 def resolve(
-    plan: Plan, state: State, options: Options, access: Access, *, relock: bool = False
+    plan: Plan,
+    state: State,
+    options: Options,
+    access: Access,
+    *,
+    purpose: Literal["install", "fetch", "lock"] = "install",
 ) -> tuple[list[Goal], list[Finding]]:
     """The goals that could be settled, and what stood in the way of the others.
 
     A lock that no longer fits the plan is an error, unless it is about to be written again.
     """
+    relock = purpose == "lock"
     path = f"{access.cache.fetched}/{FETCHED_LOCK}" if access.cache.fetched else lock_path(plan)
     lock = None if options.upgrade else read_lock(path)
     chosen = selected(plan, options.only)
@@ -40,7 +48,9 @@ def resolve(
         }:
             continue
         try:
-            resolver = _Resolver(plan, component, state, options, access, goals)
+            resolver = _Resolver(
+                plan, component, state, options, access, goals, installing=purpose == "install"
+            )
             locked = lock and resolver.locked(lock)
             if lock and not locked and not relock:
                 misfits.append(component.name)
@@ -77,12 +87,14 @@ class _Resolver:
         options: Options,
         access: Access,
         done: dict[str, Goal],
+        installing: bool,
     ) -> None:
         self.plan = plan
         self.component = component
         self.state = state
         self.options = options
         self.access = access
+        self.installing = installing  # and not pinning files for another day or machine
         self.findings: list[Finding] = []
         self.downloads = bind(component, "", component.version).downloads
         targets.take_up_targets(plan, component, state)
@@ -136,8 +148,27 @@ class _Resolver:
 
     def unlocked(self) -> Release:
         earlier = None if self.options.upgrade else self.installed()
-        if self.query.source == OWN_DOWNLOADS:
-            return self.own(earlier)
+        if self.query.kind == "driver":
+            return self.driver(earlier)
+        return self.own(earlier) if self.query.source == OWN_DOWNLOADS else self.offered(earlier)
+
+    def driver(self, earlier: Receipt | None) -> Release:
+        """A driver that is there and matches is left alone, whoever installed it."""
+        from gpusetup.engine.driver import whole_version
+
+        query, present = self.query, whole_version(self.component.driver)
+        settled = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
+        if (
+            present
+            and versions.matches(query.version, present)
+            and not settled
+            and not self.options.upgrade
+            and self.installing
+        ):
+            return Release(present, PRESENT, query.platform)
+        return self.own(earlier) if query.source == OWN_DOWNLOADS else self.offered(earlier)
+
+    def offered(self, earlier: Receipt | None) -> Release:
         if earlier and pins.suits_parts(earlier.release, self.query):
             return earlier.release
         return sources.resolve(

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from gpusetup.engine.changes import Change, Edit, Revision
 from gpusetup.engine.draft import Draft
-from gpusetup.engine.files import revise_files
+from gpusetup.engine.files import drop_files, revise_files
 from gpusetup.engine.guests import clear_other_copy
 from gpusetup.engine.links import revise_links
 from gpusetup.engine.receipts import Receipt
+from gpusetup.engine.step_files import without
 from gpusetup.engine.survey import Survey, owner_of
 from gpusetup.errors import Finding
 from gpusetup.tree import OWN_FOLDER, Entry, Tree, absolute, is_inside, key_for, parents
@@ -49,9 +50,33 @@ def revise(wanted: Receipt, survey: Survey, *, force: bool = False, certain: boo
 def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revision:
     draft = Draft(old, old, survey, force)
     revise_links(draft, {}, promote=False)
+    for step in old.unrecorded():
+        _save_leftover(draft, step.creates)
     revise_files(draft, {}, certain=True, rehash=False)
     _put_back(draft, list(draft.displaced))
     return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+
+
+def revise_leftovers(old: Receipt, root: str, survey: Survey) -> Revision:
+    """Clear away what an unfinished step left at `root`, so that it can start afresh."""
+    draft = Draft(old, old, survey, force=False)
+    if any(step.creates == root for step in old.unrecorded()):
+        _save_leftover(draft, root)
+    new = replace(old, files=without(old, root))
+    drop_files(draft, old.files.keys() - new.files.keys(), since=0)
+    return Revision(old, new, _listed(draft, whole=True), rewrites_receipt=new != old)
+
+
+def _save_leftover(draft: Draft, path: str) -> None:
+    """After a kill nothing tells a step's files from a person's, so all go to a backup."""
+    if (found := draft.survey.look(path)) and found.type != "special":
+        backup = draft.backups() + path
+        draft.add(
+            "remove",
+            path,
+            f"left by an interrupted step; backup: {backup}",
+            Edit(found, None, backup, whole=True),
+        )
 
 
 def revise_use(old: Receipt, survey: Survey, *, force: bool) -> Revision:
@@ -76,7 +101,7 @@ def _folders(draft: Draft) -> Tree:
     """The folders above its receipt, links and plan's files, but for those outside that were always there."""
     install = draft.install
     target = install.target
-    written = (absolute(target, key) for key, entry in install.files.items() if entry.origin != "archive")
+    written = (absolute(target, key) for key, entry in install.files.items() if entry.origin == "plan")
     ours = [draft.old, *draft.others] if draft.old else draft.others
     folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
     for path in (target, *install.links, *written):

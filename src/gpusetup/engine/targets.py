@@ -6,12 +6,15 @@ from glob import escape, glob
 from gpusetup import versions
 from gpusetup.engine.state import State
 from gpusetup.errors import RefusedError
+from gpusetup.home import find_home
 from gpusetup.kinds import cuda
 from gpusetup.plan.model import VERSION, Component, Plan, fill
 from gpusetup.sources.release import Release
 
 
 def own_target(plan: Plan, component: Component, release: Release) -> str:
+    if component.kind == "driver":  # a machine has one, and only its receipt needs a folder
+        return f"{find_home().state}/driver"
     if component.target:
         return os.path.realpath(fill(component.target, "", release.version))
     if component.kind == "custom":

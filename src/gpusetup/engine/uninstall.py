@@ -5,43 +5,46 @@ from msgspec.structs import replace
 from gpusetup.engine import preflight
 from gpusetup.engine.changes import Change, Outcome, Revision, UnfinishedError
 from gpusetup.engine.commit import schedule
+from gpusetup.engine.options import Options
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.revise import assume, revise_removal
 from gpusetup.engine.run import Run, begin
 from gpusetup.engine.select import ambiguous, refuse_if_roots, select
 from gpusetup.engine.survey import Survey
 from gpusetup.engine.transaction import transaction
-from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
+from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_errors, errors_in
+from gpusetup.host.system import is_root
 from gpusetup.reporter import Reporter, report
 from gpusetup.tree import is_inside
 
 
-def uninstall(
-    what: str, reporter: Reporter, *, dry_run: bool, force: bool, vars: dict[str, str] | None
-) -> Outcome:
+def uninstall(what: str, reporter: Reporter, options: Options, vars: dict[str, str]) -> Outcome:
+    dry_run = options.dry_run
     with begin(reporter, dry_run=dry_run) as run:
         selected = select(what, run.survey.state, vars)
         if selected.by_name and len(selected.receipts) > 1:
             raise ambiguous(what, selected.receipts)
         if not selected.receipts:
             refuse_if_roots(what, run.home, vars)
-        foreseen, findings = preview_removals(selected.receipts, selected.plan, run.survey.copy(), force)
+        foreseen, findings = preview_removals(selected.receipts, selected.plan, run.survey.copy(), options)
         if problems := report(findings, reporter):
             raise UnfinishedError(problems, Outcome(tuple(foreseen) if dry_run else (), dry_run))
         if dry_run:
             return Outcome(tuple(foreseen), dry_run=True)
-        done, failures = remove_all(foreseen, selected.plan, run, force)
+        done, failures = remove_all(foreseen, selected.plan, run, options)
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
         return Outcome(tuple(done))
 
 
 def preview_removals(
-    receipts: list[Receipt], plan: str, survey: Survey, force: bool
+    receipts: list[Receipt], plan: str, survey: Survey, options: Options
 ) -> tuple[list[Revision], list[Finding]]:
     revisions, findings = [], []
     for receipt in _dependants_first(receipts):
-        revision = _let_go(receipt, plan, survey, force)
+        revision = _let_go(receipt, plan, survey, options.force)
+        if not revision.new and not options.skip_undo:
+            revision = _with_programs(revision)
         revisions.append(revision)
         findings += [*revision.findings, *preflight.check_rights(revision)]
         assume(revision, survey)
@@ -49,25 +52,59 @@ def preview_removals(
 
 
 def remove_all(
-    foreseen: list[Revision], plan: str, run: Run, force: bool
+    foreseen: list[Revision], plan: str, run: Run, options: Options
 ) -> tuple[list[Revision], list[Finding]]:
     """Goes on past a failure, and reports them all."""
-    done, failures = [], []
+    done: list[Revision] = []
+    failures: list[Finding] = []
     for receipt in (revision.old for revision in foreseen if revision.old):
         try:
             with disk_errors(receipt.target):
-                revision = _let_go(receipt, plan, run.survey.copy(), force)
-                if problems := errors_in(revision.findings):
-                    failures += problems
-                    continue
-                with transaction(run.home.state, run.reporter) as work:
-                    schedule(revision, work, run.home.state)
+                done.append(_remove(receipt, plan, run, options))
         except GpusetupError as error:
             failures += about(receipt.name, error)
-        else:
-            done.append(revision)
-            run.survey.assume(receipt.id, revision.new, {})
     return done, failures
+
+
+def _remove(receipt: Receipt, plan: str, run: Run, options: Options) -> Revision:
+    revision = _let_go(receipt, plan, run.survey.copy(), options.force)
+    if problems := errors_in(revision.findings):
+        raise RefusedError(problems)
+    ran: list[Change] = []
+    if not revision.new and not options.skip_undo and (receipt.steps or receipt.kind == "driver"):
+        from gpusetup.engine import driver_runner, step_runner
+        from gpusetup.engine.recorder import Recorder
+
+        recorder = Recorder(receipt, run)
+        step_runner.undo_steps(recorder)
+        if receipt.kind == "driver":
+            driver_runner.remove_driver(recorder)
+        revision, ran = (
+            revise_removal(recorder.receipt, run.survey.copy(), force=options.force),
+            recorder.changes,
+        )
+    with transaction(run.home.state, run.reporter) as work:
+        schedule(revision, work, run.home.state)
+    run.survey.assume(receipt.id, revision.new, {})
+    return replace(revision, changes=(*ran, *revision.changes), reboot_required=_stays_loaded(receipt, ran))
+
+
+def _with_programs(revision: Revision) -> Revision:
+    receipt, changes, findings = revision.install, [], revision.findings
+    if receipt.steps or receipt.kind == "driver":
+        from gpusetup.engine import driver_runner, step_runner
+
+        changes = [change for _, change in step_runner.undo_changes(receipt)]
+        changes += driver_runner.removal_changes(receipt)
+    if receipt.driver.tried and not is_root():
+        findings += (Finding("error", f"{receipt.name}: removing a driver needs root", "Run this as root."),)
+    return replace(revision, changes=(*changes, *revision.changes), findings=findings)
+
+
+def _stays_loaded(receipt: Receipt, ran: list[Change]) -> bool:
+    from gpusetup.host.driver import loaded
+
+    return bool(receipt.driver.tried and ran and loaded())
 
 
 def _let_go(receipt: Receipt, plan: str, survey: Survey, force: bool) -> Revision:

@@ -11,7 +11,7 @@ from gpusetup.engine.links import top_claimant
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.reconcile import Verdict, reconcile
 from gpusetup.engine.survey import Survey
-from gpusetup.errors import Finding
+from gpusetup.errors import Finding, errors_in
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import NotTheProduct
 from gpusetup.tree import absolute, link, same_content
@@ -23,13 +23,16 @@ _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup.
 def verify(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> list[Finding]:
     findings = list(_files(receipt, survey))
     # A program that is not the installed one is not run.
-    findings += [] if findings else _probes(receipt, everyone)
+    findings += _programs(receipt)
+    findings += [] if errors_in(findings) else _probes(receipt, everyone)
     findings += _links(receipt, everyone, survey)
     return [Finding(one.level, f"{receipt.name}: {one.message}", one.fix) for one in findings]
 
 
 def _files(receipt: Receipt, survey: Survey) -> Iterator[Finding]:
     for key, recorded in receipt.files.items():
+        if recorded.origin == "step":
+            continue
         path = absolute(receipt.target, key)
         found = survey.look(path, recorded)
         if found is None and survey.is_folder(os.path.dirname(path).rstrip("/")):
@@ -39,6 +42,19 @@ def _files(receipt: Receipt, survey: Survey) -> Iterator[Finding]:
             yield Finding("error", f"{path} {what}", _FORCE)
     if not survey.is_folder(os.path.dirname(receipt.target).rstrip("/")):
         yield Finding("error", f"{receipt.target} is missing", _RESTORE)
+
+
+def _programs(receipt: Receipt) -> Iterator[Finding]:
+    """People work in what steps made, so only its presence is checked."""
+    for step in receipt.steps:
+        if step.state == "started":
+            yield Finding("error", f"a step did not finish: {step.summary}", "Apply its plan again.")
+        elif step.state == "done" and step.creates and not os.path.lexists(step.creates):
+            yield Finding("error", f"{step.creates}, which a step made, is missing", _RESTORE)
+    if receipt.kind == "driver":
+        from gpusetup.engine.driver import verify_driver
+
+        yield from verify_driver(receipt)
 
 
 def _links(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> Iterator[Finding]:

@@ -58,6 +58,10 @@ _STEP = Record(
         "run": (_COMMAND, "A string for `sh -c`, or a list of arguments."),
         "creates": (_LATE_PATH, "The path that it makes; the step is skipped while that exists."),
         "unless": (_COMMAND, "A command; the step is skipped when it succeeds."),
+        "requires": (
+            Many(Text()),
+            "Programs that must be on PATH; a missing one is named before any download.",
+        ),
         "undo": (_COMMAND, "What uninstall runs."),
         "env": (_ENV, "Variables for this step."),
         "cwd": (_LATE_PATH, "Its working folder; the plan's by default."),

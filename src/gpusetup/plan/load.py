@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.host.system import is_root, require_linux
 from gpusetup.kinds import KINDS
+from gpusetup.kinds.driver import INSTALLER, Driver, option_files
 from gpusetup.plan.document import Node, Problems, read_document
 from gpusetup.plan.format import NAME, PLAN, component_shape
-from gpusetup.plan.model import TARGET, Component, Download, Driver, File, Plan, Step
+from gpusetup.plan.model import TARGET, Component, Download, File, Plan, Step
 from gpusetup.plan.order import in_dependency_order
 from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
+from gpusetup.secrets import secrets_among
 from gpusetup.tree import is_inside
 
 
@@ -55,7 +57,17 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
         vars=values,
         source=fields.get("source", "nvidia"),
         framework=fields.get("for", ""),
+        secrets=_secrets(ordered, values | variables.from_environment),
     )
+
+
+def _secrets(components: tuple[Component, ...], variables: dict[str, str]) -> dict[str, str]:
+    tables = [
+        variables,
+        *(one.env for one in components),
+        *(step.env for one in components for step in one.steps),
+    ]
+    return {name: value for table in tables for name, value in secrets_among(table).items()}
 
 
 def _check_framework(text: str, line: int, problems: Problems) -> None:
@@ -99,13 +111,18 @@ def _component(name: str, node: Node, names: list[str], variables: Variables) ->
         "steps": tuple(_step(item, problems) for item in fields.get("steps", ())),
         "driver": Driver(**{key: fields[key] for key in Driver.__struct_fields__ if key in fields}),
     }
-    return Component(name=name, where=f"{problems.file}:{node.line}", **values)
+    if kind == "driver":
+        values["downloads"] = tuple(replace(download, var=INSTALLER) for download in values["downloads"])
+        values["files"] |= {path: File(text) for path, text in option_files(values["driver"]).items()}
+    return Component(name=name, **values)
 
 
 def _check_component(name: str, kind: str, fields: Fields, names: list[str], problems: Problems) -> None:
     lines = fields.lines
     if "into" in lines and "target" in lines:
         problems.add(lines["into"], f"`{name}` has both `into` and `target`", "Keep one of them.")
+    if kind == "driver" and len(fields.get("downloads", ())) > 1:
+        problems.add(lines["downloads"], "a driver is one runfile", "Give one download.")
     if fields.get("target") == "/":
         problems.add(lines["target"], "a target cannot be /", "Name a folder of its own.")
     if fields.get("parts") == () and "parts" in lines and not problems.found:
@@ -163,6 +180,9 @@ def _file(value: str | Fields) -> File:
 def _step(fields: Fields, problems: Problems) -> Step:
     if "creates" in fields.lines and "unless" in fields.lines:
         problems.add(fields.line, "a step has both `creates` and `unless`", "Keep one of them.")
+    if os.path.normpath(fields.get("creates", "/")) == TARGET:
+        fix = "gpusetup makes the target before any step; name a path inside it."
+        problems.add(fields.lines["creates"], "a step cannot create the target itself", fix)
     if fields.get("run") == ():
         problems.add(fields.lines["run"], "`run` is an empty list", "Write the program and its arguments.")
     return Step(**{"run": "", **fields})

@@ -5,6 +5,8 @@ import os
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup.kinds.driver import Driver
+
 # `${target}` and `${version}` are known only once a version is resolved. Until then these stand in
 # for them. No user's text can hold a NUL, so a value that merely looks like a variable stays text.
 TARGET = "\0target\0"
@@ -34,24 +36,12 @@ class Step(Struct, frozen=True):
     env: dict[str, str] = {}
     cwd: str = ""
     timeout: int = 3600
-
-
-class Driver(Struct, frozen=True):
-    modules: str = ""
-    dkms: bool | None = None
-    opengl: bool = True
-    kernel_modules: bool = True
-    signing: dict[str, str] = {}
-    disable_nouveau: bool = False
-    profiling: str = "admins"
-    replace: bool = False
-    args: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
 
 
 class Component(Struct, frozen=True):
     name: str
     kind: str
-    where: str  # file and line, for messages
     version: str = ""
     target: str = ""
     source: str = ""
@@ -75,6 +65,7 @@ class Plan(Struct, frozen=True):
     vars: dict[str, str] = {}
     source: str = "nvidia"
     framework: str = ""
+    secrets: dict[str, str] = {}  # values that are never stored or shown, by name
 
 
 def fill(text: str, target: str, version: str) -> str:

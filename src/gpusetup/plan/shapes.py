@@ -10,7 +10,7 @@ from gpusetup.errors import did_you_mean
 from gpusetup.plan.document import Node
 from gpusetup.plan.model import TARGET, VERSION
 from gpusetup.plan.variables import Variables
-from gpusetup.words import without_secrets
+from gpusetup.secrets import without_secrets
 
 
 class Text(Struct, frozen=True):

@@ -21,6 +21,7 @@ class Variables:
         self.folder = os.path.dirname(os.path.abspath(problems.file))
         self.values = {**overrides, **BUILT_IN}  # an override is never expanded
         self.expanding: list[str] = []
+        self.from_environment: dict[str, str] = {}
         self.spent = 0
         for name in overrides.keys() - written.keys():
             fix = did_you_mean(name, written) or "Declare it under `vars:` first."
@@ -74,6 +75,7 @@ class Variables:
         if (value := os.environ.get(name[4:])) is None:
             self.problems.add(line, f"the environment variable {name[4:]} is not set", "Export it first.")
             return name
+        self.from_environment[name[4:]] = value
         return value
 
     def _spend(self, text: str, line: int) -> str:

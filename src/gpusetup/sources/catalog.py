@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpusetup.download.artifact import Artifact, file_name
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
+from gpusetup.kinds.driver import INSTALLER
 from gpusetup.tables import Row, table
 
 SITE = "https://developer.download.nvidia.com"
@@ -40,7 +41,13 @@ class Offer(Struct, frozen=True, kw_only=True):
     @property
     def artifact(self) -> Artifact:
         origin = self.location if self.is_public else ""
-        return Artifact(file_name(self.location), origin, self.sha256, self.size)
+        return Artifact(
+            file_name(self.location),
+            origin,
+            self.sha256,
+            self.size,
+            var=INSTALLER if self.kind == "driver" else "",
+        )
 
 
 class _File(Struct):

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gpusetup.download.artifact import Artifact, Request
 from gpusetup.errors import DownloadError
+from gpusetup.secrets import without_secrets
 from gpusetup.sources.release import Access
-from gpusetup.words import without_secrets
 
 CHANNEL = "conda-forge"
 SCHEME = f"{CHANNEL}:"  # begins an origin; the channel's address is looked up when it is needed

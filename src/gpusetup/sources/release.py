@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 OWN_DOWNLOADS = "downloads"  # stands for the source when a plan names its own files
 ADOPTED = "adopted"  # and this, when the files were there already
+PRESENT = "this machine"  # and this, for a driver that is there and stays as it is
 
 
 class Query(Struct, frozen=True):

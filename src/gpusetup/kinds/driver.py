@@ -1,0 +1,89 @@
+"""The driver: what its installer is told, and the module options that gpusetup writes."""
+
+import re
+
+from msgspec import Struct
+
+from gpusetup.kinds.kind import Environment, Kind
+from gpusetup.versions import is_older
+
+INSTALLER = "installer"  # the runfile is a download with this `var`: it is run, not unpacked
+NOUVEAU_FILE = "/etc/modprobe.d/gpusetup-disable-nouveau.conf"
+PROFILING_FILE = "/etc/modprobe.d/gpusetup-nvidia-profiling.conf"
+# The installer writes these, and its uninstaller leaves them.
+LEFTOVERS = (
+    "/etc/modprobe.d/nvidia-installer-disable-nouveau.conf",
+    "/usr/lib/modprobe.d/nvidia-installer-disable-nouveau.conf",
+    "/var/log/nvidia-installer.log",
+    "/var/log/nvidia-uninstall.log",
+    "/var/lib/nvidia",
+)
+FIRST_WITH_OPEN_MODULES = "515"
+
+
+class Driver(Struct, frozen=True):
+    modules: str = ""
+    dkms: bool | None = None
+    opengl: bool = True
+    kernel_modules: bool = True
+    signing: dict[str, str] = {}
+    disable_nouveau: bool = False
+    profiling: str = "admins"
+    replace: bool = False
+    args: tuple[str, ...] = ()
+
+
+def option_files(settings: Driver) -> dict[str, str]:
+    files = {}
+    if settings.disable_nouveau:
+        files[NOUVEAU_FILE] = "blacklist nouveau\noptions nouveau modeset=0\n"
+    if settings.profiling == "all-users":
+        files[PROFILING_FILE] = "options nvidia NVreg_RestrictProfilingToAdminUsers=0\n"
+    return {
+        path: f"# Written by gpusetup; `gpusetup uninstall` removes it.\n{text}"
+        for path, text in files.items()
+    }
+
+
+def installer_flags(settings: Driver, version: str) -> list[str]:
+    """An option that a version does not know makes it exit, so each is given only from its first."""
+
+    def knows(first: str) -> bool:
+        return not is_older(version, first)
+
+    flags = ["--silent"]
+    if not settings.kernel_modules:
+        flags += ["--no-kernel-module", "--no-nouveau-check"]
+    else:
+        flags += ["--dkms"] if settings.dkms else ["--no-dkms"] if knows("520.56.06") else []
+        if settings.modules and knows("555.42.02"):
+            flags.append(f"-M={settings.modules}")
+        elif settings.modules == "open":
+            flags.append("-m=kernel-open")
+        if settings.signing:
+            flags.append(f"--module-signing-secret-key={settings.signing['key']}")
+            flags.append(f"--module-signing-public-key={settings.signing['cert']}")
+    if knows("545.23.06"):  # or it would blacklist nouveau unasked
+        flags.append("--no-disable-nouveau")
+    if not settings.opengl:
+        flags.append("--no-opengl-files")
+    return [*flags, *settings.args]
+
+
+def version_in_name(file_name: str) -> str:
+    found = re.match(r"NVIDIA-Linux-\w+-([0-9]+(?:\.[0-9]+)+)", file_name)
+    return found[1] if found else ""
+
+
+def version_in_header(head: bytes) -> str:
+    """Empty if the header does not tell."""
+    found = re.search(rb'(?m)^(?:version_string="?|label=".* )([0-9]{3,}(?:\.[0-9]+)+)', head)
+    return found[1].decode() if found else ""
+
+
+DRIVER = Kind(
+    name="driver",
+    title="NVIDIA driver",
+    layout=lambda archive, build: lambda path: None,
+    environment=lambda target, build: Environment(),
+)

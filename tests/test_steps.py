@@ -1,0 +1,283 @@
+import hashlib
+import os
+import re
+import signal
+import time
+
+import pytest
+from support import archives, replicas
+from support.archives import tar
+from support.machine import REPOSITORY, actions, files_in, snapshot, write
+
+
+@pytest.fixture
+def target(machine):
+    return machine.prefix / "job"
+
+
+@pytest.fixture
+def job(machine):
+    def plan(*steps, vars=None, **keys):
+        return machine.plan({"job": {"kind": "custom", "steps": steps, **keys}}, vars=vars or {})
+
+    return plan
+
+
+def trail(machine):
+    """Steps start in the plan's folder, and note there that they ran."""
+    path = machine.folder / "trail"
+    return path.read_text().split() if path.exists() else []
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid_file):
+    try:
+        with open(f"/proc/{pid_file.read_text().strip()}/stat") as stat:
+            return stat.read().split()[2] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_what_steps_create_goes_at_uninstall_and_later_additions_stay(machine, job, target):
+    plan = job(
+        {"run": 'mkdir -p "$target/a/env" ~/x/y; echo 1 >> trail', "creates": "${target}/a/env"},
+        {"run": 'echo pkg > "$target/a/env/pkg"; echo 2 >> trail'},
+    )
+    assert machine("apply", plan, "-n").out.count("not reversible") == 2
+    assert trail(machine) == []
+    machine("apply", plan)
+    everything = snapshot(machine.folder, times=True)
+    machine("apply", plan, "--exit-code")
+    assert (trail(machine), snapshot(machine.folder, times=True)) == (["1", "2"], everything)
+
+    write(target / "a/env/mine")
+    write(target / "a/env/__pycache__/pkg.pyc")
+    machine("apply", plan, "--exit-code")
+    assert ("keep", "a/env/mine") in actions(machine("uninstall", "job", "--json"), target)
+    assert files_in(target) == {"a/env/mine"}
+
+
+def test_a_later_step_does_not_make_a_persons_files_ours(machine, job, target):
+    first = {"run": 'mkdir "$target/env"', "creates": "${target}/env"}
+    machine("apply", job(first))
+    write(target / "env/mine")
+    machine("apply", job(first, {"run": 'touch "$target/env/later"'}))
+    machine("uninstall", "job")
+    assert files_in(target) == {"env/mine"}
+
+
+def test_a_path_outside_goes_with_the_folders_made_for_it_unless_it_was_there(machine, job):
+    write(machine.home / "theirs/file")
+    before = machine.snapshot()
+    made = {"run": "mkdir -p ~/a/b; touch ~/a/b/c", "creates": "~/a/b/c"}
+    machine(
+        "apply",
+        job(made, {"run": "echo ran >> trail", "creates": "~/theirs", "undo": "echo undone >> trail"}),
+    )
+    machine("uninstall", "job")
+    assert (machine.snapshot(), trail(machine)) == (before, [])
+
+
+def test_a_missing_result_runs_its_step_again(machine, job, target):
+    plan = job({"run": 'echo ran >> trail; touch "$target/f"', "creates": "${target}/f"})
+    machine("apply", plan)
+    (target / "f").unlink()
+    assert "which a step made, is missing" in machine("verify", code=1).out
+    machine("apply", plan)
+    assert trail(machine) == ["ran", "ran"]
+
+
+def test_a_step_without_a_guard_runs_again_when_it_or_its_variables_change(machine, job):
+    def apply(text, **vars):
+        machine(
+            "apply", job({"run": f"echo {text}$word >> trail", "undo": "echo undone >> trail"}, vars=vars)
+        )
+
+    apply("a", word="1", other="1")
+    apply("a", word="1", other="2")
+    apply("a", word="2")
+    apply("b", word="2")
+    apply("a", word="2")
+    machine("uninstall", "job")
+    assert trail(machine) == ["a1", "a2", "b2", "a2", "undone"]
+
+
+def test_unless_is_asked_each_time_and_previews_as_unknown(machine, job):
+    plan = job({"run": "echo ran >> trail; touch flag", "unless": "touch asked; test -e flag"})
+    assert "unknown" in {action for action, _ in actions(machine("apply", plan, "-n", "--json"), "/")}
+    assert not (machine.folder / "asked").exists()
+    machine("apply", plan)
+    machine("apply", plan, "--exit-code")
+    (machine.folder / "flag").unlink()
+    machine("apply", plan, "--exit-code", code=3)
+    assert trail(machine) == ["ran", "ran"]
+
+
+def test_undo_runs_in_reverse_from_the_receipt_and_resumes_after_a_failure(machine, job):
+    steps = [
+        {"run": f"true {n}", "undo": f'test ! -e "block{n}" && echo "$word"{n} >> trail'} for n in (1, 2)
+    ]
+    plan = job(*steps, vars={"word": "undo"})
+    machine("apply", plan)
+    plan.unlink()
+    write(machine.folder / "block1")
+    assert "--skip-undo" in machine("uninstall", "job", code=1).err
+    (machine.folder / "block1").unlink()
+    machine("uninstall", "job")
+    assert (trail(machine), machine.installs()) == (["undo2", "undo1"], [])
+
+
+def test_a_broken_undo_can_be_skipped(machine, job):
+    machine("apply", job({"run": "true", "undo": "false"}))
+    machine("uninstall", "job", "--skip-undo")
+    assert not machine.prefix.exists()
+
+
+HALF = 'mkdir "$target/env" && echo half > "$target/env/f" && test -e fixed'
+
+
+def test_a_failed_step_is_not_taken_for_done(machine, job, target):
+    plan = job(
+        {"run": "echo first >> trail"}, {"run": f"echo some output; {HALF}", "creates": "${target}/env"}
+    )
+    failed = machine("apply", plan, "--json", code=1)
+    assert "exited with status 1\n  | some output" in failed.json["error"]["message"]
+    assert failed.json["changed"]
+    assert "did not finish" in machine("verify", code=1).out
+    machine("apply", plan, code=1)
+    write(machine.folder / "fixed")
+    machine("apply", plan)
+    machine("uninstall", "job")
+    assert (trail(machine), machine.prefix.exists(), list(machine.state.glob("backups/*"))) == (
+        ["first"],
+        False,
+        [],
+    )
+
+
+@pytest.mark.parametrize("then", ["apply", "uninstall"])
+def test_a_killed_step_is_not_taken_for_done(machine, job, target, then):
+    plan = job({"run": f"{HALF} || kill -9 $PPID", "creates": "${target}/env"})
+    machine("apply", plan, code=-signal.SIGKILL)
+    write(machine.folder / "fixed")
+    assert "left by an interrupted step" in machine(then, plan).out
+    machine("uninstall", plan)
+    assert not machine.prefix.exists()
+    assert [path.read_text() for path in machine.state.glob("backups/**/f")] == ["half\n"]
+
+
+def test_success_without_the_promised_path_is_a_failure(machine, job):
+    assert "did not create" in machine("apply", job({"run": "true", "creates": "${target}/x"}), code=1).err
+
+
+@pytest.mark.parametrize("ending", ["timeout", signal.SIGINT, signal.SIGTERM])
+def test_a_time_out_or_a_signal_ends_the_whole_process_group(machine, job, ending):
+    child = machine.folder / "child"
+    script = "(trap '' TERM; exec sleep 600) & echo $! > pid; mv pid child; wait"
+    with machine.start(
+        "apply", job({"run": script, "timeout": 2 if ending == "timeout" else 600})
+    ) as process:
+        eventually(child.exists)
+        if ending != "timeout":
+            process.send_signal(ending)
+        said = process.communicate(timeout=60)[1]
+    assert (process.returncode, "Traceback" in said) == (1 if ending == "timeout" else 130, False)
+    eventually(lambda: not is_running(child))
+
+
+def test_a_daemon_neither_holds_the_step_up_nor_keeps_the_lock(machine, job):
+    machine("apply", job({"run": "sleep 600 & echo $! > pid", "undo": "kill $(cat pid)"}), timeout=60)
+    assert is_running(machine.folder / "pid")
+    machine("uninstall", "job", timeout=60)
+
+
+def test_the_environment_is_built_and_values_stay_text(machine, server, toolkit):
+    odd = "a b; $(touch pwned) 'c'"
+    show = 'printf "%s\\n" "$odd" "$CUDA_HOME" "${LEAK-none}" "${DISPLAY-none}" "$OWN"'
+    show += ' "$(cat "$file")" "$(cat)" "$PWD"'
+    steps = [
+        {"run": f"{show} > shown; nvcc --version", "env": {"OWN": "${version}"}},
+        {"run": ["touch", "${odd}"]},
+    ]
+    download = server.add("x.tar.gz", b"as it is") | {"var": "file"}
+    components = {
+        "cuda": toolkit("12.9"),
+        "job": {"kind": "custom", "version": "7", "needs": "cuda", "downloads": download, "steps": steps},
+    }
+    result = machine(
+        "apply", machine.plan(components, vars={"odd": odd}), "-v", env={"LEAK": "1", "DISPLAY": ":0"}
+    )
+    shown = (machine.folder / "shown").read_text().splitlines()
+    assert shown == [
+        odd,
+        f"{machine.prefix}/cuda-12.9",
+        "none",
+        "none",
+        "7",
+        "as it is",
+        "",
+        str(machine.folder),
+    ]
+    assert ((machine.folder / odd).exists(), (machine.folder / "pwned").exists()) == (True, False)
+    assert "release 12.9" in result.err
+    assert "release 12.9" in next(machine.state.glob("logs/*")).read_text()
+
+
+def test_secrets_reach_steps_and_nothing_else(machine, job):
+    use = 'echo "$token $url $API_KEY" | tee /dev/stderr | md5sum | cut -c1-8 >> trail'
+    vars = {"token": "${env:token}", "url": "https://example.com/f?sig=${env:SIG}"}
+    plan = job(
+        {"run": use, "undo": use.replace("$url", "")},
+        {"run": ["echo", "${token}"]},
+        vars=vars,
+        env={"API_KEY": "${env:API_KEY}"},
+    )
+    env = {"token": "SECRET1", "SIG": "SECRET2", "API_KEY": "SECRET3"}
+    said = machine("apply", plan, "-n", env=env).text + machine("apply", plan, "-v", env=env).text
+    machine("apply", plan, "--exit-code", env=env | {"token": "SECRET4", "SIG": "SECRET5"})
+    stored = b"".join(path.read_bytes() for path in machine.folder.rglob("*") if path.is_file())
+    assert machine("exec", "job", "--", "printenv", "API_KEY", env=env).out == "SECRET3\n"
+    said += machine("uninstall", "job", "-v", env=env).text
+    assert "SECRET" not in said + stored.decode()
+    expected = (b"SECRET1 https://example.com/f?sig=SECRET2 SECRET3\n", b"SECRET1  SECRET3\n")
+    assert trail(machine) == [hashlib.md5(text).hexdigest()[:8] for text in expected]
+
+
+def test_a_missing_program_is_named_before_any_download(machine, server, job):
+    plan = job({"run": "true", "requires": ["no-such-tool"]}, downloads=[server.add("t.tgz", tar({"f": ""}))])
+    assert "need no-such-tool" in machine.refuses("apply", plan)
+    assert "need no-such-tool" in machine.refuses("apply", job({"run": ["no-such-tool"]}))
+    assert server.requests == []
+
+
+def test_a_step_may_patch_what_was_unpacked(machine, server, job):
+    download = server.add("t.tgz", tar({"conf": "old", "gone": ""}))
+    plan = job({"run": "echo new > conf; rm gone", "cwd": "${target}"}, downloads=[download])
+    machine("apply", plan)
+    machine("apply", plan, "--exit-code")
+    machine("uninstall", "job")
+    assert not machine.prefix.exists()
+
+
+def test_the_shipped_plan_runs_a_vendor_installer_for_the_toolkit_only(machine, server):
+    installer = '#!/bin/sh\n[ "$1 $2" = "--silent --toolkit" ] && cp -r builds "${3#--installpath=}"\n'
+    tree = {"cuda-installer": installer, "builds/bin/nvcc": replicas.nvcc_program("12.3")}
+    # NVIDIA's wrapper hands unknown options on; upstream's wants them after `--`.
+    runfile = archives.runfile(tree, script="./cuda-installer").replace(
+        b"\n\nORIG_UMASK", b'\nset -- -- "$@"\nORIG_UMASK', 1
+    )
+    download = server.add("cuda.run", runfile)
+    text = (REPOSITORY / "plans/cuda-vendor-installer.yaml").read_text()
+    for key, value in download.items():
+        text = re.sub(f"{key}: .*", f"{key}: {value}", text)
+    plan = machine.plan(f"prefix: ~/opt\n{text}")
+    machine("apply", plan)
+    assert "release 12.3" in machine("exec", plan, "--", "nvcc", "--version").out
+    machine("uninstall", plan)
+    assert os.listdir(machine.home) == []
