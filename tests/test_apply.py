@@ -228,18 +228,41 @@ def test_a_plans_files_change_without_a_download(machine, server, tool, target):
     assert ((target / "etc").exists(), (target / "old/x").read_text()) == (False, "x")
 
 
-def test_an_install_goes_with_its_last_plan(machine, tool, target):
+def test_plans_share_an_install_and_it_goes_with_the_last(machine, tool, target):
     data = tar(ONE)
-    first = tool(data, plan="first.yaml", links={"~/first": "."})
-    second = tool(data, plan="second.yaml", links={"~/second": "."})
+
+    def plan(name):
+        own = {
+            "files": {f"~/{name}.rc": name},
+            "env": {name: "1"},
+            "steps": [{"run": f"echo {name} >> trail"}],
+        }
+        return tool(data, plan=f"{name}.yaml", links={f"~/{name}": ".", "~/both": "."}, **own)
+
+    first, second = plan("first"), plan("second")
     machine("apply", first)
     machine("apply", second)
-    assert not machine("apply", first, "--json").json["changed"]
+    for either in (first, second):
+        machine("apply", either, "--exit-code")
     assert f"still claimed by {second}" in machine("uninstall", first).out
-    assert (machine.home / "second").resolve() == target
+    assert sorted(os.listdir(machine.home)) == ["both", "second", "second.rc"]
+    assert machine("env", "tool", "--json").json["values"] == {"second": "1"}
     second.unlink()
     machine("uninstall", second)
     assert machine.snapshot().keys() == {"home"}
+
+
+def test_prune_makes_way_for_a_renamed_component(machine):
+    def plan(name):
+        return machine.plan({name: {"kind": "custom", "files": {"~/rc": name}}})
+
+    machine("apply", plan("old"))
+    machine("apply", plan("new"), "--prune")
+    assert (machine.installs(), (machine.home / "rc").read_text()) == ([("new", "")], "new")
+
+
+def test_a_path_that_is_not_utf_8_is_refused(machine, tool):
+    assert "not UTF-8" in machine.refuses("apply", tool(tar(ONE), plan=os.fsdecode(b"\xe9.yaml")))
 
 
 def test_a_failure_keeps_what_is_done_and_skips_what_needs_it(machine, server):

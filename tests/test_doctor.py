@@ -284,7 +284,7 @@ def test_pytorch_is_held_against_the_driver_by_its_own_cuda(machine):
 
 @pytest.mark.real
 def test_debians_real_nvidia_smi(machine):
-    for deb in packages.debian_non_free(machine.folder / "apt", "nvidia-smi", "libnvidia-ml1"):
+    for deb in packages.debian(machine.folder / "apt", "non-free", "nvidia-smi", "libnvidia-ml1"):
         subprocess.run(["dpkg-deb", "-x", deb, machine.sysroot], check=True)
     (program,) = (
         path

@@ -126,8 +126,19 @@ def test_a_local_file_may_go_once_installed_and_a_changed_one_is_mentioned(machi
     file.unlink()
     machine("apply", plan, "--exit-code")
     write(file, tar({"f": "changed"}))
-    assert "no longer the file that was installed" in machine("apply", plan, "--exit-code").err
+    assert "no longer the file that was pinned" in machine("apply", plan, "--exit-code").err
     machine("apply", plan, "--upgrade")
     assert installed(machine) == b"changed"
     assert "checksum mismatch" in machine.refuses("apply", plan_for(machine, path="t.tgz", sha256="0" * 64))
     assert file.exists()
+
+
+def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server):
+    server.add("get", b"", *(answer(200, tar({name: name})) for name in "ab"))
+    for name in "ab":
+        machine("apply", plan_for(machine, url=f"{server.url}/get?id={name}"))
+    assert (machine.prefix / "tool/b").exists()
+    both = [{"url": f"{server.url}/t.tgz?id={name}"} for name in "ab"]
+    assert "differ only in their query" in machine.refuses(
+        "apply", machine.plan({"custom": {"downloads": both}})
+    )

@@ -88,7 +88,7 @@ def test_nvidias_wheels(machine):
 
 
 def test_debians_nsight_systems(machine):
-    debs = packages.debian_non_free(machine.folder / "apt", "nsight-systems", "nsight-systems-target")
+    debs = packages.debian(machine.folder / "apt", "non-free", "nsight-systems", "nsight-systems-target")
     version = re.search(r"_(\d+\.\d+)", debs[0].name)[1]
     before = machine.snapshot()
     machine(

@@ -2,12 +2,11 @@ import hashlib
 import os
 import re
 import signal
-import time
 
 import pytest
 from support import archives, replicas
 from support.archives import tar
-from support.machine import REPOSITORY, actions, files_in, snapshot, write
+from support.machine import REPOSITORY, actions, eventually, files_in, snapshot, write
 
 
 @pytest.fixture
@@ -27,13 +26,6 @@ def trail(machine):
     """Steps start in the plan's folder, and note there that they ran."""
     path = machine.folder / "trail"
     return path.read_text().split() if path.exists() else []
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_running(pid_file):
@@ -281,3 +273,64 @@ def test_the_shipped_plan_runs_a_vendor_installer_for_the_toolkit_only(machine, 
     assert "release 12.3" in machine("exec", plan, "--", "nvcc", "--version").out
     machine("uninstall", plan)
     assert os.listdir(machine.home) == []
+
+
+def test_an_undo_never_runs_with_a_hole_where_a_secret_was(machine, job):
+    undo = ["sh", "-c", "echo $0 $1 >> trail", "${tokenizer}/${hf_token}", "http://127.0.0.1/api?id=5"]
+    plan = job(
+        {"run": "true", "undo": undo},
+        vars={"tokenizer": "bert-base", "hf_token": "SECRET1"},
+        env={"AUTH": "false"},
+    )
+    machine("apply", plan)
+    assert machine("exec", "job", "--", "printenv", "AUTH").out == "false\n"
+    assert "needs hf_token" in machine.refuses("uninstall", "job")
+    machine("uninstall", "job", env={"hf_token": "SECRET2"})
+    assert trail(machine) == ["bert-base/SECRET2", "http://127.0.0.1/api?id=5"]
+
+
+def test_a_persons_file_is_not_taken_for_an_interrupted_steps(machine, job, target):
+    first = {"run": 'mkdir "$target/env"; touch "$target/env/a"', "creates": "${target}/env"}
+    plan = job(
+        first, {"run": 'touch "$target/env/b"; test -e fixed || { sleep 0.1; kill -INT $PPID; sleep 9; }'}
+    )
+    machine("apply", plan, code=130)
+    write(target / "env/mine")
+    write(machine.folder / "fixed")
+    machine("apply", plan)
+    machine("uninstall", "job")
+    assert files_in(target) == {"env/mine"}
+
+
+@pytest.mark.parametrize("then", [{"run": "true"}, {"run": "exit 1", "creates": "~/data"}])
+def test_a_step_that_made_nothing_claims_nothing(machine, job, then):
+    machine("apply", job({"run": "exit 1", "creates": "~/data"}), code=1)
+    write(machine.home / "data/mine")
+    machine("apply", job(then))
+    machine("verify")
+    machine("uninstall", "job")
+    assert files_in(machine.root) == {"home/data/mine"}
+
+
+def test_a_repair_keeps_a_steps_patches_and_new_downloads_get_them_too(machine, server, job, target):
+    def plan(conf):
+        download = server.add("t.tgz", tar({"conf": conf, "x": ""}))
+        return job(
+            {"run": "echo + | tee -a conf >> rc", "cwd": "${target}"},
+            downloads=download,
+            files={"${target}/rc": "rc"},
+        )
+
+    machine("apply", plan("1"))
+    (target / "x").unlink()
+    machine("apply", plan("1"))
+    assert [(target / name).read_text() for name in ("conf", "rc", "x")] == ["1+\n", "rc+\n", ""]
+    machine("apply", plan("2"))
+    assert (target / "conf").read_text() == "2+\n"
+
+
+def test_a_step_that_its_guard_keeps_from_running_is_mentioned(machine, job):
+    step = {"run": 'echo $version > "$target/out"', "creates": "${target}/out"}
+    assert "would never run" in machine.refuses("apply", job(step, files={"${target}/out/conf": ""}))
+    machine("apply", job(step, version="1"))
+    assert "not run again while" in machine("apply", job(step, version="2")).err

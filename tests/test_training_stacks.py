@@ -42,7 +42,12 @@ def test_a_training_stack(machine, request, framework, cudart, cudnn, number):
     run = (
         "ip link set lo up; horovodrun -np 2 -H localhost:2 --gloo --network-interface lo python allreduce.py"
     )
-    assert machine("exec", name, "--", "unshare", "-Urn", "sh", "-c", run).out.count("sum 3.0") == 2
+    assert (
+        machine("exec", name, "--", "unshare", "-Urn", "sh", "-c", f"export HOME=$PWD; {run}").out.count(
+            "sum 3.0"
+        )
+        == 2
+    )
 
     machine("apply", plan, "--source", "conda-forge", "--offline", "--exit-code")
     machine("uninstall", plan)

@@ -1,4 +1,8 @@
-"""Keep tokens and passwords out of all that is stored or shown."""
+"""Keep tokens and passwords out of all that is stored or shown.
+
+Where a stored text needs one, it holds a reference instead: `${secret:NAME}`, read from the
+environment when the text is used.
+"""
 
 import os
 import re
@@ -6,8 +10,13 @@ from collections.abc import Mapping
 
 _PASSWORD = r"(?<=://)[^/\s]*@"
 _QUERY = r"(://[^\s?#]*)[?#][^\s'\"]*"
-_SECRET_NAME = r"(?i)token|passw|secret|credential|api_?key|access_key"
-_SHORTEST = 4  # hiding a shorter value would only garble other text
+_SIGNED = r"(?i)[?&][\w-]*(token|hmac|sig|signature|key|auth|secret|password|credential|expires)[\w-]*="
+_SECRET_NAME = (
+    r"(?i)(^|[_-])(token|secret|pass|passwd|password|credentials?|auth|pat|(api|access)[_-]?key)($|[_-])"
+)
+_REFERENCE = r"\$\{secret:([\w-]+)\}"
+_UNNAMED = "GPUSETUP_ADDRESS"
+_SHORTEST = 6  # hiding a shorter value, such as `false`, would only garble other text
 
 
 def without_secrets(text: str) -> str:
@@ -15,21 +24,40 @@ def without_secrets(text: str) -> str:
     return re.sub(_QUERY, r"\1", re.sub(_PASSWORD, "", text))
 
 
+def is_signed(url: str) -> bool:
+    """Whether an address has a password, or a query that looks like a token."""
+    return "://" in url and bool(re.search(_PASSWORD, url) or re.search(_SIGNED, url))
+
+
 def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables whose names say that they hold one."""
     return {
         name: value
         for name, value in variables.items()
-        if re.search(_SECRET_NAME, name) and len(value) >= _SHORTEST
+        if is_signed(value) or (re.search(_SECRET_NAME, name) and len(value) >= _SHORTEST)
     }
 
 
 def concealed(text: str, secrets: Mapping[str, str]) -> str:
-    """With each secret replaced by a reference to the environment variable of its name."""
-    for name, value in secrets.items():
+    for name, value in sorted(secrets.items(), key=lambda secret: -len(secret[1])):
         text = text.replace(value, f"${{secret:{name}}}")
-    return without_secrets(text)
+    return re.sub(
+        r"\w+://[^\s'\"]+", lambda url: f"${{secret:{_UNNAMED}}}" if is_signed(url[0]) else url[0], text
+    )
+
+
+def unsigned(text: str, secrets: Mapping[str, str]) -> str:
+    """A form that a fresh token leaves the same, and any other change does not."""
+    text = re.sub(
+        r"\w+://[^\s'\"]+", lambda url: without_secrets(url[0]) if is_signed(url[0]) else url[0], text
+    )
+    return concealed(text, secrets)
+
+
+def unavailable(text: str) -> list[str]:
+    """The secrets that a stored text refers to, and that the environment lacks."""
+    return [name for name in re.findall(_REFERENCE, text) if not os.environ.get(name)]
 
 
 def revealed(text: str) -> str:
-    return re.sub(r"\$\{secret:([\w-]+)\}", lambda reference: os.environ.get(reference[1], ""), text)
+    """The caller has made sure that none is `unavailable`."""
+    return re.sub(_REFERENCE, lambda reference: os.environ[reference[1]], text)

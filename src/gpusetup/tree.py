@@ -19,6 +19,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     mtime: int = 0  # nanoseconds; lets an untouched file go unread
     to: str = ""  # a link's text
     origin: Literal["archive", "plan", "step"] = "archive"
+    patched: str = ""  # the sha256 of the archive's or plan's file that a step turned into this one
     borrowed: bool = False  # was there already, so it is never removed
 
 

@@ -8,6 +8,8 @@ import stat
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,7 @@ import pytest
 import yaml
 
 REPOSITORY = Path(__file__).parents[2]
-COMMAND = [sys.executable, "-m", "gpusetup"]
+AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 _PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "https_proxy", "HTTPS_PROXY")
 
 
@@ -34,6 +36,13 @@ def need_namespaces():
     need("unshare")
     if subprocess.run(["unshare", "-Urmn", "true"], capture_output=True).returncode:
         missing("needs user namespaces")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def snapshot(root, *, times=False):
@@ -91,6 +100,7 @@ class Machine:
         for made in (self.home, self.sysroot):
             made.mkdir(parents=True)
         self.wrapper = []
+        self.command = [sys.executable, "-m", "gpusetup"]
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         self.env |= {
             "HOME": str(self.home),
@@ -112,7 +122,7 @@ class Machine:
 
     def start(self, *arguments, env=None):
         return subprocess.Popen(
-            [*self.wrapper, *COMMAND, *map(str, arguments)],
+            [*self.wrapper, *self.command, *map(str, arguments)],
             env=self.env | (env or {}),
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
@@ -147,11 +157,22 @@ class Machine:
     def lose_state(self):
         shutil.rmtree(self.state.parent)
 
+    @contextmanager
+    def namespace(self, script, *flags):
+        """Run commands in one user and mount namespace. Yields the way to a path from outside."""
+        need_namespaces()
+        need("nsenter")
+        command = ["unshare", "-Urm", *flags, "sh", "-ec", f"{script}\necho; exec cat"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout.readline()
+            self.wrapper = ["nsenter", "-t", str(holder.pid), "-U", "-m", *flags, "--preserve-credentials"]
+            yield lambda path: Path(f"/proc/{holder.pid}/root{path}")
+
     def without_privileges(self):
         """Make permissions count even where the tests run as root."""
         if os.geteuid() == 0:
             need_namespaces()
-            self.wrapper = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+            self.wrapper = AS_USER
 
 
 def actions(result, under):

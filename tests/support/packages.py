@@ -1,5 +1,6 @@
 """Real packages, fetched by name with the system's own clients."""
 
+import asyncio
 import re
 import subprocess
 import sys
@@ -7,15 +8,15 @@ import sys
 from support.machine import missing, need, write
 
 
-def debian_non_free(folder, *names):
+def debian(folder, component, *names):
     """Download packages through a private apt setup, which leaves the system's alone."""
     need("apt-get")
     known = subprocess.check_output(
         ["apt-get", "indextargets", "--format", "$(ORIGIN) $(REPO_URI) $(CODENAME)"], text=True
     )
-    if not (debian := re.search(r"(?m)^Debian (\S+ [a-z]+)$", known)):
+    if not (mirror := re.search(r"(?m)^Debian (\S+ [a-z]+)$", known)):
         missing("needs Debian, after `apt-get update`")
-    write(folder / "sources/non-free.list", f"deb {debian[1]} non-free\n")
+    write(folder / "sources/debian.list", f"deb {mirror[1]} {component}\n")
     (folder / "lists/partial").mkdir(parents=True)
     places = {
         "Etc::SourceList": "/dev/null",
@@ -44,3 +45,16 @@ def wheels(folder, *requirements):
     ]
     subprocess.run(command, check=True, capture_output=True)
     return sorted(folder.glob("*.whl"))
+
+
+def conda_python(folder, spec):
+    """An interpreter from conda-forge."""
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    async def create():
+        gateway = Gateway(cache_dir=folder / "index")
+        records = await solve(["conda-forge"], [spec], gateway, virtual_packages=VirtualPackage.detect())
+        await install(records, folder / "python", cache_dir=folder / "packages", show_progress=False)
+
+    asyncio.run(create())
+    return folder / "python/bin/python"

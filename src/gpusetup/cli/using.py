@@ -9,7 +9,7 @@ import click
 from gpusetup.cli import common
 from gpusetup.cli.installed import visible_state
 from gpusetup.cli.shells import SHELLS
-from gpusetup.cli.terminal import show_findings
+from gpusetup.cli.terminal import TerminalReporter, show_findings
 from gpusetup.engine.environment import applied, environment_of
 from gpusetup.engine.select import select_in_use
 from gpusetup.errors import Finding
@@ -18,7 +18,7 @@ from gpusetup.kinds.kind import Environment
 
 def _environment(what: str, vars: dict[str, str]) -> Environment:
     state = visible_state()
-    return environment_of(select_in_use(what, state, vars), state.receipts)
+    return environment_of(select_in_use(what, state, vars), state.receipts, TerminalReporter())
 
 
 @click.command(epilog=common.example("env cuda > cuda.sh && . ./cuda.sh", "env cuda@12.9 --shell modulefile"))

@@ -8,11 +8,10 @@ from urllib.parse import unquote, urlsplit
 import requests
 
 from gpusetup.errors import DownloadError
-from gpusetup.secrets import without_secrets
+from gpusetup.secrets import is_signed, without_secrets
 
 _BY_HAND = "Download the file in a browser and name it in the plan: `downloads: [{path: FILE}]`."
 _FRESH_LINK = "Copy a fresh link from the download page, or download the file and give its path instead."
-_SIGNED = r"(?i)token|hmac|sig|expires|exp="
 
 
 class Passing(DownloadError):
@@ -43,7 +42,7 @@ def bad_status(url: str, response: requests.Response, ways_out: str) -> Download
         asked = response.headers.get("Retry-After", "")
         error.wait = min(int(asked), 60) if re.fullmatch("[0-9]{1,9}", asked) else 0
         return error
-    if status in (400, 401, 403, 410) and re.search(_SIGNED, urlsplit(url).query):
+    if status in (400, 401, 403, 410) and urlsplit(url).query and is_signed(url):
         return DownloadError(
             f"{answer}: the signed link {_expiry(url) or 'has expired or is incomplete'}", _FRESH_LINK
         )

@@ -7,7 +7,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from hashlib import sha256
 from threading import Event, Thread
 from typing import Generic, TypeVar
@@ -66,12 +65,15 @@ class _Job(Generic[T]):
         self.cache = cache
         self.reporter = reporter
         self.stop = stop
+        self.failure: ArchiveError | None = None
 
     def run(self) -> Obtained[T]:
         if self.stop.is_set():
             raise Abandoned
         with self.reporter.progress(self.artifact.name) as progress:
             artifact, path, result = self.from_disk(progress) or self.from_network(progress)
+            if self.failure:  # and the bytes that it came from have now been verified
+                raise self.failure
             if result is None:
                 result = self.consume(artifact, self.read(path, progress), path)
         assert result is not None
@@ -119,7 +121,9 @@ class _Job(Generic[T]):
                 download.result()
             artifact = replace(self.artifact, sha256=partial.digest.hexdigest(), size=partial.size)
             path = admit(self.cache.folder, partial.path, artifact)
-        return artifact, path, None if partial.restarted else result
+        if partial.restarted:
+            result = self.failure = None
+        return artifact, path, result
 
     def start(self, partial: Partial, progress: Progress) -> Future[None]:
         from gpusetup.download.transfer import transfer
@@ -139,10 +143,13 @@ class _Job(Generic[T]):
         return outcome
 
     def provisionally(self, chunks: Iterator[bytes]) -> T | None:
-        # Unverified bytes prove nothing. If the verified file fails too, that error is the one to show.
-        with suppress(ArchiveError):
+        """An error is held back, since unverified bytes prove nothing."""
+        self.failure = None
+        try:
             return self.consume(self.artifact, chunks, None)
-        return None
+        except ArchiveError as error:
+            self.failure = error
+            return None
 
     def read(self, path: str, progress: Progress) -> Iterator[bytes]:
         with disk_errors(path), open(path, "rb", buffering=0) as file:

@@ -33,10 +33,15 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
         stale = _stale(plan, goals, run.survey, options.only) if options.prune and not findings else []
 
         after = run.survey.copy()
-        findings += preflight.check_places(goals, after)
+        # Pruning comes last, so that a failure leaves the old install, unless that is in the new one's way.
+        in_the_way = [receipt for receipt in stale if any(_overlap(receipt, goal.receipt) for goal in goals)]
+        first, early_problems = preview_removals(in_the_way, plan.name, after, options)
+        findings += [*early_problems, *preflight.check_places(goals, after)]
         previews = list(_preview_each(goals, after, options, access.cache, reporter, findings))
-        removals, problems = preview_removals(stale, plan.name, after, options)
-        foreseen = Outcome((*(one.revision for one in previews), *removals), dry_run=True)
+        last, problems = preview_removals(
+            [one for one in stale if one not in in_the_way], plan.name, after, options
+        )
+        foreseen = Outcome((*first, *(one.revision for one in previews), *last), dry_run=True)
         findings += [*problems, *check_guests(foreseen.revisions, after), *_neighbours(previews, after)]
         if foreseen.changed:
             findings += preflight.check_home(run.home, bool(foreseen.downloads))
@@ -51,9 +56,12 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
             raise UnfinishedError(problems, foreseen if options.dry_run else Outcome())
         if options.dry_run:
             return foreseen
-        done, failures = _carry_out(previews, run, options, access.cache)
+        done, failures = remove_all(first, plan.name, run, options)
         if not failures:
-            removed, failures = remove_all(removals, plan.name, run, options)
+            installed, failures = _carry_out(previews, run, options, access.cache)
+            done += installed
+        if not failures:
+            removed, failures = remove_all(last, plan.name, run, options)
             done += removed
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
@@ -84,6 +92,11 @@ def _stale(plan: Plan, goals: list[Goal], survey: Survey, only: tuple[str, ...])
     wanted = {goal.receipt.id for goal in goals}
     claimed = (receipt for receipt in survey.state.receipts.values() if plan.name in receipt.plans)
     return [receipt for receipt in claimed if receipt.id not in wanted and (not only or receipt.name in only)]
+
+
+def _overlap(old: Receipt, new: Receipt) -> bool:
+    outside = (key for key in new.files if key.startswith("/"))
+    return (old.target == new.target and not old.guest) or any(key in old.files for key in outside)
 
 
 def _preview_each(

@@ -6,7 +6,8 @@ from gpusetup.engine.receipts import InstallId, Receipt
 from gpusetup.errors import RefusedError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Environment
-from gpusetup.secrets import revealed
+from gpusetup.reporter import Reporter
+from gpusetup.secrets import revealed, unavailable
 
 SEARCH_PATHS = (
     "PATH",
@@ -19,7 +20,9 @@ SEARCH_PATHS = (
 )
 
 
-def environment_of(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]) -> Environment:
+def environment_of(
+    chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt], reporter: Reporter
+) -> Environment:
     """An install's own settings win over those of what it needs."""
     combined = Environment({}, {})
     for receipt in _with_needs(chosen, known, set()):
@@ -28,9 +31,11 @@ def environment_of(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]
             if any(":" in folder for folder in folders):
                 message = f"{receipt.target} cannot go on {name}, since it has a colon in its name"
                 raise RefusedError(message, "Install it at another `target`.")
-        combined = extended(
-            _over(combined, own), {name: revealed(value) for name, value in receipt.env.items()}
-        )
+        written = {name: revealed(value) for name, value in receipt.env.items() if not unavailable(value)}
+        for name in receipt.env.keys() - written.keys():
+            fix = f"Export {', '.join(unavailable(receipt.env[name]))} first."
+            reporter.warn(f"{name} is left out: it holds a secret, and those are never stored", fix)
+        combined = extended(_over(combined, own), written)
     return combined
 
 

@@ -1,18 +1,19 @@
 """Reconcile an install's files and folders, path by path."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
 from gpusetup.engine.changes import Edit
-from gpusetup.engine.draft import Draft
+from gpusetup.engine.draft import Draft, describe
 from gpusetup.engine.reconcile import Verdict, reconcile
 from gpusetup.engine.survey import owner_of, written_at
 from gpusetup.tree import Entry, Tree, absolute, is_inside, key_for, same_content
 
 
-def revise_files(draft: Draft, wanted: Tree, *, certain: bool, rehash: bool) -> Tree:
+def revise_files(
+    draft: Draft, wanted: Tree, *, certain: bool, rehash: bool, leave: Container[str] = ()
+) -> Tree:
     """Add the changes to files and folders, and return the entries to record.
 
     Where not `certain`, the wanted archive files are only a guess: those of the version before.
@@ -26,7 +27,7 @@ def revise_files(draft: Draft, wanted: Tree, *, certain: bool, rehash: bool) -> 
     kept: Tree = {}
     for key in sorted(wanted):
         path, entry, before = absolute(target, key), wanted[key], recorded.get(key)
-        if entry.origin == "step":  # a step's guard decides whether it is there, and people work in it
+        if entry.origin == "step" or key in leave:  # people work in what a step made; its guard judges it
             kept[key] = entry
             continue
         found = draft.survey.look(path, before or entry, since if before else 0)
@@ -79,7 +80,9 @@ def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None
     if found is None or verdict is Verdict.FORGET:
         return
     if verdict is Verdict.KEEP:
-        _leave(draft, path, found, "was changed by hand")
+        swapped = recorded.type == "folder" and found.type == "link"
+        why = f"is now {describe(found)}, which is not followed" if swapped else "was changed by hand"
+        _leave(draft, path, found, why)
     elif found.type != "folder":
         draft.add("remove", path, edit=Edit(found, None))
     elif not owner_of(path, draft.others):
@@ -97,7 +100,7 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
         known = path in draft.changes or key_for(install.target, path) in recorded
         if known or owner_of(path, draft.others) or not (added := draft.survey.look(path)):
             continue
-        if _is_bytecode(path, added):
+        if "/__pycache__/" in f"{path}/":
             draft.add("remove", path, edit=Edit(added, None, whole=True))
         else:
             _leave(draft, path, added, "was added after the install")
@@ -111,13 +114,3 @@ def _leave(draft: Draft, path: str, found: Entry, why: str) -> None:
         draft.overrule(path, found, None, foreign=False, why=why)
     else:
         draft.add("keep", path, why.removeprefix("was "))
-
-
-def _is_bytecode(path: str, entry: Entry) -> bool:
-    if path.endswith(".pyc"):
-        return os.path.dirname(path).endswith("/__pycache__")
-    return (
-        entry.type == "folder"
-        and path.endswith("/__pycache__")
-        and all(n.endswith(".pyc") for n in os.listdir(path))
-    )

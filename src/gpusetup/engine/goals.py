@@ -13,7 +13,7 @@ from gpusetup.kinds import KINDS
 from gpusetup.plan.model import Component, Plan
 from gpusetup.secrets import concealed
 from gpusetup.sources.release import OWN_DOWNLOADS, Release
-from gpusetup.tree import key_for, real_parent, text_file
+from gpusetup.tree import absolute, key_for, real_parent, text_file
 
 
 class Goal(Struct, frozen=True):
@@ -24,6 +24,11 @@ class Goal(Struct, frozen=True):
     cuda: str = ""  # the toolkit version that a library must suit
     mirror: str = ""
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def others_files(self) -> set[str]:
+        """Those that another plan wrote. Their text is not known here, so they are left as they are."""
+        return {key for key in self.receipt.files if absolute(self.receipt.target, key) not in self.texts}
 
     def requests(self) -> list[Request]:
         release = self.receipt.release
@@ -36,32 +41,47 @@ class Goal(Struct, frozen=True):
 def make_goal(
     plan: Plan, bound: Component, release: Release, old: Receipt | None, needs: tuple[InstallId, ...]
 ) -> Goal:
-    target = bound.target
-    # Other plans may claim the same install: it keeps its name, and the links that they asked for.
-    shared = old if old and set(old.plans) - {plan.name} else None
-    # An adopted link was asked for by no plan, and stays too.
-    links = {path: claim for path, claim in old.links.items() if claim.plan != plan.name} if old else {}
-    for path, to in bound.links.items():
-        to = os.path.join(target, KINDS[bound.kind].stand_ins.get(key_for(target, to), to))
-        if (path := real_parent(path)) not in links or links[path].to != to:
-            links[path] = Claim(to, plan.name)
-    files = {real_parent(path): file for path, file in bound.files.items()}
-    texts = {path: os.fsencode(file.text) for path, file in files.items()}
+    target, stand_ins = bound.target, KINDS[bound.kind].stand_ins
+    links = {
+        real_parent(path): Claim(os.path.join(target, stand_ins.get(key_for(target, to), to)))
+        for path, to in bound.links.items()
+    }
+    written = {real_parent(path): file for path, file in bound.files.items()}
+    texts = {path: os.fsencode(file.text) for path, file in written.items()}
+    files = {
+        path: replace(text_file(texts[path], file.mode), origin="plan") for path, file in written.items()
+    }
+    env = {name: concealed(value, plan.secrets) for name, value in bound.env.items()}
     receipt = Receipt(
         format=FORMAT,
-        name=shared.name if shared else bound.name,
+        name=bound.name,
         kind=bound.kind,
         target=target,
         release=release,
-        into=shared.into if shared and shared.into and bound.into else bound.into,
-        plans=tuple(sorted({plan.name, *(old.plans if old else ())})),
-        needs=tuple(dict.fromkeys((*shared.needs, *needs))) if shared else needs,
-        env=(shared.env if shared else {})
-        | {name: concealed(value, plan.secrets) for name, value in bound.env.items()},
+        into=bound.into,
+        plans={plan.name: (*links, *files, *env)},
+        needs=needs,
+        env=env,
         links=links,
-        files={
-            key_for(target, path): replace(text_file(texts[path], file.mode), origin="plan")
-            for path, file in files.items()
-        },
+        files={key_for(target, path): entry for path, entry in files.items()},
     )
-    return Goal(bound, receipt, plan, texts)
+    return Goal(bound, _sharing(receipt, old, plan.name) if old else receipt, plan, texts)
+
+
+def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:
+    """Keep what other plans ask of the same install, and the links that were adopted with it."""
+    dropped = set(old.plans.get(plan, ())) - old.asked_by_others(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped} | mine.links
+    if old.plans.keys() <= {plan}:
+        return replace(mine, links=links)
+    theirs = {key_for(old.target, path) for path in old.asked_by_others(plan) if path.startswith("/")}
+    return replace(
+        mine,
+        name=old.name,
+        into=mine.into and (old.into or mine.into),
+        plans=old.plans | mine.plans,
+        needs=tuple(dict.fromkeys((*old.needs, *mine.needs))),
+        env={name: value for name, value in old.env.items() if name not in dropped} | mine.env,
+        links=links,
+        files={key: old.files[key] for key in theirs & old.files.keys()} | mine.files,
+    )

@@ -11,8 +11,7 @@ from gpusetup.engine.changes import Outcome, Revision, UnfinishedError
 from gpusetup.engine.commit import make_root, schedule
 from gpusetup.engine.goals import Goal
 from gpusetup.engine.options import Options
-from gpusetup.engine.preview import Preview, preview, with_tree
-from gpusetup.engine.revise import revise
+from gpusetup.engine.preview import Preview, preview, revise_goal
 from gpusetup.engine.run import Run
 from gpusetup.engine.staging import check_links, stage
 from gpusetup.engine.transaction import transaction
@@ -24,6 +23,7 @@ def install(goal: Goal, run: Run, options: Options, cache: Cache) -> Revision:
     # Again, since the first preview only assumed what earlier components would do.
     foreseen = preview(goal, run.survey.copy(), options, cache, run.reporter)
     _refuse_conflicts(foreseen.revision)
+    goal = foreseen.goal
     paths: dict[str, str] = {}
     if foreseen.fetches and not foreseen.unpacks:
         goal, paths = _fetch_programs(goal, cache, run.reporter)
@@ -40,21 +40,17 @@ def install(goal: Goal, run: Run, options: Options, cache: Cache) -> Revision:
 
 
 def _commit_files(goal: Goal, foreseen: Preview, run: Run, options: Options, cache: Cache) -> Revision:
-    def revised() -> Revision:
-        return revise(
-            with_tree(goal.receipt, tree, foreseen.revision.old), run.survey.copy(), force=options.force
-        )
-
-    tree = foreseen.tree
-    if not foreseen.unpacks and not (revision := revised()).changed:
-        return revision
+    if not foreseen.unpacks:
+        revision = revise_goal(goal, foreseen.tree, run.survey.copy(), force=options.force)
+        if not revision.changed:
+            return revision
     with transaction(run.home.state, run.reporter) as work:
         root = make_root(work, goal.receipt.target)
         if foreseen.unpacks:
             staged = stage(goal, cache, run.reporter, root)
             _warn_of_first_use(foreseen, staged.artifacts, run.reporter)
-            goal, tree = _pinned(goal, staged.artifacts), staged.tree
-            revision = revised()
+            goal = _pinned(goal, staged.artifacts)
+            revision = revise_goal(goal, staged.tree, run.survey.copy(), force=options.force)
         _refuse_conflicts(revision)
         check_links(goal, revision.install.files)
         schedule(revision, work, run.home.state, root, goal.texts)

@@ -21,9 +21,14 @@ def top_claimant(path: str, receipts: Iterable[Receipt]) -> Receipt | None:
 def revise_links(draft: Draft, wanted: dict[str, Claim], *, promote: bool) -> dict[str, Claim]:
     """Add the changes to links, and return the claims to record."""
     held = draft.old.links if draft.old else {}
-    for path in held.keys() - wanted.keys():
-        _withdraw(draft, path, held[path])
+    withdraw_links(draft, held.keys() - wanted.keys())
     return {path: _claim(draft, path, claim, held.get(path), promote) for path, claim in wanted.items()}
+
+
+def withdraw_links(draft: Draft, paths: Iterable[str]) -> None:
+    held = draft.old.links if draft.old else {}
+    for path in paths:
+        _withdraw(draft, path, held[path])
 
 
 def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: bool) -> Claim:
@@ -38,7 +43,7 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
     top = max(filter(None, (theirs, held)), key=lambda claim: claim.rank, default=None)
 
     if held and (top is held or not promote):
-        claim = replace(held, to=wanted.to, plan=wanted.plan)
+        claim = replace(held, to=wanted.to)
     elif top:
         claim = replace(wanted, rank=top.rank + 1, before=top.before)
         if rival and path in rival.displaced:

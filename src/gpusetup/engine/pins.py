@@ -1,6 +1,7 @@
 """Whether an earlier choice of files still fits a component, and the files that a plan names itself."""
 
 import os
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -8,10 +9,10 @@ from gpusetup import versions
 from gpusetup.download.artifact import Artifact, file_name, is_private
 from gpusetup.errors import Finding, RefusedError, disk_errors
 from gpusetup.kinds.libraries import suits
-from gpusetup.plan.model import Download
-from gpusetup.secrets import without_secrets
+from gpusetup.plan.model import Component, Download
+from gpusetup.secrets import is_signed, without_secrets
 from gpusetup.sources.release import OWN_DOWNLOADS, Query, Release
-from gpusetup.tree import sha256_of
+from gpusetup.tree import sha256_of, text_file
 
 
 def suits_version(release: Release, query: Query) -> bool:
@@ -28,7 +29,11 @@ def suits_parts(release: Release, query: Query) -> bool:
 
 def as_written(download: Download) -> Artifact:
     origin = download.path or without_secrets(download.urls[0].partition("?")[0])
-    return Artifact(file_name(origin), origin, download.sha256, strip=download.strip, var=download.var)
+    name, query = file_name(origin), download.urls[0].partition("?")[2] if download.urls else ""
+    if query and "." not in name and not is_signed(download.urls[0]):
+        # As in /download?id=7, the query chooses the file. It still may not be stored.
+        origin += f"#{text_file(os.fsencode(query)).sha256[:12]}"
+    return Artifact(name, origin, download.sha256, strip=download.strip, var=download.var)
 
 
 def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
@@ -53,17 +58,26 @@ def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
     return artifact
 
 
-def remarks(download: Download, artifact: Artifact, pinned_at: int) -> list[Finding]:
-    """Tell when a local file is not the one that its receipt pins."""
+def remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -> list[Finding]:
+    """Tell when a local file is not the one that was pinned."""
     path = download.path
     if path and path != artifact.origin:
         return [Finding("note", f"{path} is not there; the installed {artifact.name} stands for it")]
     touched = not download.sha256 and os.path.isfile(path) and os.stat(path).st_ctime_ns > pinned_at
     if touched and sha256_of(path) != artifact.sha256:
-        return [
-            Finding("warning", f"{path} is no longer the file that was installed", "--upgrade installs it.")
-        ]
+        return [Finding("warning", f"{path} is no longer the file that was pinned", fix)]
     return []
+
+
+def check_distinct(components: Iterable[Component]) -> Iterator[Finding]:
+    """Pins go by the address without its query, so two files must not share one."""
+    seen: dict[str, str] = {}
+    for download in (
+        one for component in components for one in component.downloads if one.urls and not one.sha256
+    ):
+        if seen.setdefault(origin := as_written(download).origin, download.urls[0]) != download.urls[0]:
+            message = f"two downloads from {origin} differ only in their query, and have no checksum"
+            yield Finding("error", message, "Give each its `sha256`.")
 
 
 def as_locked(downloads: tuple[Download, ...], locked: tuple[Artifact, ...]) -> tuple[Artifact, ...] | None:

@@ -48,7 +48,11 @@ def _check_occupant(goal: Goal, survey: Survey) -> Iterator[Finding]:
         return
     if os.path.lexists(receipt.copy_path):
         message = f"{receipt.name}: {receipt.target} has a receipt that is not yours, moved or damaged"
-        yield Finding("error", message, "Run as the user who installed it, or choose another `target`.")
+        yield Finding(
+            "error",
+            message,
+            "Run as the user who installed it, move it back if it was moved, or choose another `target`.",
+        )
         return
     marks = (path for mark in kind.marks for path in glob(f"{escape(receipt.target)}/{mark}"))
     if any(not owner_of(path, survey.others(receipt.id)) for path in marks):

@@ -57,21 +57,26 @@ def preview(goal: Goal, survey: Survey, options: Options, cache: Cache, reporter
     return replace(foreseen, revision=replace(foreseen.revision, findings=findings, downloads=downloads))
 
 
-def with_tree(wanted: Receipt, tree: Tree, old: Receipt | None) -> Receipt:
-    """What steps made lies under the archives' files, and the plan's own files and links over them."""
+def revise_goal(goal: Goal, tree: Tree, survey: Survey, *, force: bool, certain: bool = True) -> Revision:
+    """The plan's files and links lie over the archives' files, and what steps made lies over both."""
+    wanted, old = goal.receipt, survey.state.receipts.get(goal.receipt.id)
     linked = {key_for(wanted.target, path) for path in wanted.links}
-    made = {key: entry for key, entry in old.files.items() if entry.origin == "step"} if old else {}
-    files = {key: entry for key, entry in (made | tree).items() if key not in linked}
-    return replace(wanted, files=files | wanted.files)
+    files = {key: entry for key, entry in tree.items() if key not in linked} | wanted.files
+    for key, entry in old.files.items() if old and old.steps else ():
+        if entry.origin == "step" and (
+            key not in files or (entry.patched and entry.patched == files[key].sha256)
+        ):
+            files[key] = entry
+    return revise(replace(wanted, files=files), survey, force=force, certain=certain, leave=goal.others_files)
 
 
 def _with_records(goal: Goal, old: Receipt | None) -> Receipt:
     """What programs have done so far stays on the receipt."""
     receipt = goal.receipt
     if old and old.steps:
-        from gpusetup.engine.steps import carried_over, steps_of
+        from gpusetup.engine.steps import carried_over
 
-        receipt = replace(receipt, steps=carried_over(old, steps_of(goal)))
+        receipt = replace(receipt, steps=carried_over(old, goal))
     record = old.driver if old else receipt.driver
     return replace(receipt, driver=replace(record, kernel_modules=goal.component.driver.kernel_modules))
 
@@ -99,7 +104,7 @@ def _preview_files(
         with suppress(DownloadError):
             tree, certain = stage(goal, at_hand, reporter, None).tree, True
 
-    revision = revise(with_tree(wanted, tree, old), survey, force=options.force, certain=certain)
+    revision = revise_goal(goal, tree, survey, force=options.force, certain=certain)
     written = (change.edit.wanted for change in revision.changes if change.edit)
     restores = any(entry and entry.type == "file" and entry.origin == "archive" for entry in written)
     return Preview(goal, revision, tree, unpacks or restores)
@@ -110,7 +115,7 @@ def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Pr
 
     goal, revision = foreseen.goal, foreseen.revision
     receipt = revision.install
-    changes, findings = foresee_steps(goal, receipt, survey)
+    changes, findings = foresee_steps(goal, receipt, survey, files_known=not foreseen.unpacks)
     unpinned = not all(artifact.sha256 for artifact in receipt.release.artifacts)
     fetches, work = any(unpinned or change.action == "run" for change in changes), None
     if receipt.kind == "driver":

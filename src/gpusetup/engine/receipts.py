@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gpusetup.errors import StateError
+from gpusetup.errors import RefusedError, StateError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Build
 from gpusetup.kinds.libraries import toolkit_folders
@@ -22,7 +22,6 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     """An install's wish for a link. Of the claims on one link, the highest rank holds it."""
 
     to: str
-    plan: str = ""
     rank: int = 0
     before: str = ""  # the foreign link that the first claim replaced
 
@@ -32,6 +31,8 @@ class StepRecord(Struct, frozen=True, omit_defaults=True):
 
     id: str
     summary: str
+    plan: str
+    seen_at: int = 0  # nanoseconds; when it was last known to be at work
     state: Literal["started", "done", "retired"] = "started"
     creates: str = ""  # which did not exist before it
     folders: tuple[str, ...] = ()  # nor did these, above that path
@@ -56,7 +57,9 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     target: str
     release: Release
     into: str = ""  # as the plan wrote it; the target is then a toolkit
-    plans: tuple[str, ...] = ()
+    plans: dict[
+        str, tuple[str, ...]
+    ] = {}  # those that claim it, each with the links, files and env it asks for
     needs: tuple[InstallId, ...] = ()
     env: dict[str, str] = {}
     links: dict[str, Claim] = {}
@@ -64,6 +67,9 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     steps: tuple[StepRecord, ...] = ()
     driver: DriverRecord = DriverRecord()
     files: Tree = {}
+
+    def asked_by_others(self, plan: str) -> set[str]:
+        return {asked for other, wishes in self.plans.items() if other != plan for asked in wishes}
 
     def unrecorded(self) -> list[StepRecord]:
         """The steps whose work is on disk, but which were cut off before it was listed in `files`."""
@@ -114,7 +120,10 @@ def copy_path(install: InstallId) -> str:
 
 
 def encode(receipt: Receipt) -> bytes:
-    return msgspec.json.encode(receipt) + b"\n"
+    try:
+        return msgspec.json.encode(receipt) + b"\n"
+    except UnicodeEncodeError as error:
+        raise RefusedError(f"{error.object!r} is not UTF-8, so it cannot be recorded", "Rename it.") from None
 
 
 def check_format(data: bytes, path: str, known: int) -> None:

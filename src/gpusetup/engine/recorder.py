@@ -15,7 +15,7 @@ from gpusetup.engine.survey import Survey
 from gpusetup.engine.transaction import transaction
 from gpusetup.errors import GpusetupError
 from gpusetup.programs import Ran
-from gpusetup.secrets import concealed, secrets_among
+from gpusetup.secrets import concealed, secrets_among, without_secrets
 
 
 class ProgramError(GpusetupError):
@@ -56,7 +56,7 @@ class Recorder:
             open(private, "w", encoding="utf-8", errors="replace", buffering=1) as log,
             tempfile.TemporaryDirectory(prefix="gpusetup-", ignore_cleanup_errors=True) as scratch,
         ):
-            log.write(f"$ {concealed(shlex.join(argv), self.secrets)}\n")
+            log.write(f"$ {without_secrets(concealed(shlex.join(argv), self.secrets))}\n")
 
             def note(line: str) -> None:
                 log.write(f"{(line := concealed(line, self.secrets))}\n")

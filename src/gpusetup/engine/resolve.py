@@ -1,5 +1,6 @@
 """Settle each component's version, target and downloads: by the lock, else the receipt, else the source."""
 
+import os
 from typing import Literal
 
 from msgspec.structs import replace
@@ -40,7 +41,7 @@ def resolve(
     chosen = selected(plan, options.only)
     followed = {toolkit_followed(component, plan.components) for component in chosen} - {""}
     goals: dict[str, Goal] = {}
-    findings: list[Finding] = []
+    findings = list(pins.check_distinct(chosen))
     misfits = list(lock.components.keys() - {one.name for one in plan.components}) if lock else []
     for component in selected(plan, (*followed, *(one.name for one in chosen))):
         if not goals.keys() >= {*requirements(component), toolkit_followed(component, plan.components)} - {
@@ -51,7 +52,7 @@ def resolve(
             resolver = _Resolver(
                 plan, component, state, options, access, goals, installing=purpose == "install"
             )
-            locked = lock and resolver.locked(lock)
+            locked = lock and resolver.locked(lock, os.stat(path).st_mtime_ns)
             if lock and not locked and not relock:
                 misfits.append(component.name)
             else:
@@ -134,7 +135,7 @@ class _Resolver:
         goal = make_goal(self.plan, bound, release, old, self.needs)
         return replace(goal, cuda=self.query.cuda, mirror=self.access.mirror, findings=tuple(self.findings))
 
-    def locked(self, lock: Lock) -> Release | None:
+    def locked(self, lock: Lock, locked_at: int) -> Release | None:
         pinned = lock.components.get(self.component.name)
         if not pinned or pinned.kind != self.query.kind:
             return None
@@ -144,6 +145,10 @@ class _Resolver:
         if release.source != OWN_DOWNLOADS:
             return release
         artifacts = pins.as_locked(self.downloads, release.artifacts)
+        for download, artifact in zip(self.downloads, artifacts or (), strict=False):
+            self.findings += pins.remarks(
+                download, artifact, locked_at, "`gpusetup lock --upgrade` takes it."
+            )
         return None if artifacts is None else replace(release, artifacts=artifacts)
 
     def unlocked(self) -> Release:
@@ -197,7 +202,10 @@ class _Resolver:
             except GpusetupError as error:
                 problems += error.findings
             else:
-                self.findings += pins.remarks(download, artifacts[-1], written_at(earlier)) if earlier else ()
+                if earlier:
+                    self.findings += pins.remarks(
+                        download, artifacts[-1], written_at(earlier), "--upgrade takes it."
+                    )
         if problems:
             raise GpusetupError(problems)
         query = self.query

@@ -1,6 +1,7 @@
 """From what is recorded, wanted and found to one install's revision. Nothing here writes."""
 
 import os
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -8,24 +9,26 @@ from gpusetup.engine.changes import Change, Edit, Revision
 from gpusetup.engine.draft import Draft
 from gpusetup.engine.files import drop_files, revise_files
 from gpusetup.engine.guests import clear_other_copy
-from gpusetup.engine.links import revise_links
+from gpusetup.engine.links import revise_links, withdraw_links
 from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.step_files import without
-from gpusetup.engine.survey import Survey, owner_of
+from gpusetup.engine.survey import Survey, owner_of, written_at
 from gpusetup.errors import Finding
 from gpusetup.tree import OWN_FOLDER, Entry, Tree, absolute, is_inside, key_for, parents
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 
 
-def revise(wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True) -> Revision:
-    """`certain` is false while the archives' files are unknown."""
+def revise(
+    wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True, leave: Container[str] = ()
+) -> Revision:
+    """`certain` is false while the archives' files are unknown. The keys in `leave` are not looked at."""
     old = survey.state.receipts.get(wanted.id)
     draft = Draft(old, wanted, survey, force)
     links = revise_links(draft, wanted.links, promote=False)
     if wanted.guest and not old:
         clear_other_copy(draft, wanted.files)
-    files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force)
+    files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
     _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
     new = replace(wanted, files=files, links=links, displaced=draft.displaced)
 
@@ -49,12 +52,27 @@ def revise(wanted: Receipt, survey: Survey, *, force: bool = False, certain: boo
 
 def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revision:
     draft = Draft(old, old, survey, force)
-    revise_links(draft, {}, promote=False)
+    withdraw_links(draft, old.links)
     for step in old.unrecorded():
         _save_leftover(draft, step.creates)
-    revise_files(draft, {}, certain=True, rehash=False)
+    drop_files(draft, old.files, written_at(old))
     _put_back(draft, list(draft.displaced))
     return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+
+
+def revise_withdrawal(old: Receipt, plan: str, survey: Survey, *, force: bool) -> Revision:
+    """A plan lets go of an install that others still claim. What it alone asked for goes."""
+    draft, dropped = Draft(old, old, survey, force), set(old.plans[plan]) - old.asked_by_others(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped}
+    withdraw_links(draft, old.links.keys() - links.keys())
+    files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped}
+    drop_files(draft, old.files.keys() - files.keys(), since=0)
+    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
+    plans = {other: wishes for other, wishes in old.plans.items() if other != plan}
+    env = {name: value for name, value in old.env.items() if name not in dropped}
+    draft.add("keep", old.target, f"still claimed by {', '.join(plans)}")
+    new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
+    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
 
 
 def revise_leftovers(old: Receipt, root: str, survey: Survey) -> Revision:

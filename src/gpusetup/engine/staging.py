@@ -82,7 +82,7 @@ def check_links(goal: Goal, tree: Tree) -> None:
     for path, claim in receipt.links.items() if not goal.component.steps and not receipt.guest else ():
         inside = key_for(receipt.target, claim.to)
         there = inside == "." or any(is_inside(key, follow(inside, tree) or inside) for key in tree)
-        if not there and claim.plan == goal.plan.name and not os.path.lexists(claim.to):
+        if not there and path in receipt.plans[goal.plan.name] and not os.path.lexists(claim.to):
             top = sorted({key.partition("/")[0] for key in tree if key[0] not in "./"})
             fix = f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}."
             raise ArchiveError(

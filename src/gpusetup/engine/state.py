@@ -31,7 +31,7 @@ class State(Struct):
 def receipt_path(state_folder: str, install: InstallId) -> str:
     from hashlib import sha256
 
-    return f"{state_folder}/installs/{install[1]}-{sha256(install[0].encode()).hexdigest()[:16]}.json"
+    return f"{state_folder}/installs/{install[1]}-{sha256(os.fsencode(install[0])).hexdigest()[:16]}.json"
 
 
 def read_state(folder: str) -> State:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,47 +13,56 @@ from gpusetup.tree import Entry, Tree, absolute, is_inside, key_for, parents, sa
 
 def theirs(receipt: Receipt, survey: Survey, since: int) -> set[str]:
     """What a person added or edited after earlier steps. Later steps do not make it ours."""
+    unrecorded = {step.creates for step in receipt.unrecorded()}
+    last_at_work = max((step.seen_at for step in receipt.steps), default=0)
     found = set()
-    for root in {
-        record.creates
-        for record in receipt.steps
-        if key_for(receipt.target, record.creates or "/") in receipt.files
-    }:
+    for root in {step.creates for step in receipt.steps if step.creates}:
         for path in _walk(root, survey):
-            recorded = receipt.files.get(key_for(receipt.target, path))
-            now = recorded and survey.look(path, recorded, since)
-            if not recorded or not now or not same_content(now, recorded):
+            if root in unrecorded:  # an interrupted run left no list, so only the time can tell
+                ours = survey.is_folder(path) or os.lstat(path).st_ctime_ns <= last_at_work
+            else:
+                recorded = receipt.files.get(key_for(receipt.target, path))
+                now = recorded and survey.look(path, recorded, since)
+                ours = bool(recorded and now and same_content(now, recorded))
+            if not ours:
                 found.add(path)
     return found
 
 
 def with_step_files(receipt: Receipt, survey: Survey, not_ours: set[str], since: int) -> Receipt:
-    """The receipt with all that its steps made, and with the archives' files as the steps left them."""
+    """The receipt with all that its steps made, and with its other files as the steps left them."""
     target, others = receipt.target, survey.others(receipt.id)
     made = {
         path
-        for record in receipt.steps
-        if record.creates
-        for path in (*_walk(record.creates, survey), *record.folders)
+        for step in receipt.steps
+        if step.creates
+        for path in (*_walk(step.creates, survey), *step.folders)
     }
     files: Tree = {}
     for key in {*receipt.files, *(key_for(target, path) for path in made - not_ours)}:
         path, recorded = absolute(target, key), receipt.files.get(key)
-        if recorded and (path in not_ours or recorded.origin == "plan" or recorded.borrowed):
+        if recorded and (path in not_ours or recorded.borrowed):
             files[key] = recorded
         elif (found := survey.look(path, recorded or Entry(), since)) and _can_be_recorded(path, found):
             if recorded and same_content(found, recorded) and found.mode == recorded.mode:
                 files[key] = recorded
             elif path not in receipt.links and not owner_of(path, others):
-                files[key] = replace(found, origin="step")
+                patched = (
+                    recorded.patched or (recorded.sha256 if recorded.origin != "step" else "")
+                    if recorded
+                    else ""
+                )
+                files[key] = replace(found, origin="step", patched=patched)
     return replace(receipt, files=dict(sorted(files.items())))
 
 
 def without(receipt: Receipt, root: str) -> Tree:
     """Its files, less what a step made at `root`."""
-    gone = (key for key, entry in receipt.files.items() if entry.origin == "step")
-    gone_keys = {key for key in gone if is_inside(absolute(receipt.target, key), root)}
-    return {key: entry for key, entry in receipt.files.items() if key not in gone_keys}
+    return {
+        key: entry
+        for key, entry in receipt.files.items()
+        if entry.origin != "step" or not is_inside(absolute(receipt.target, key), root)
+    }
 
 
 def missing_folders(path: str) -> tuple[str, ...]:
@@ -60,11 +70,13 @@ def missing_folders(path: str) -> tuple[str, ...]:
 
 
 def _walk(path: str, survey: Survey) -> Iterator[str]:
-    if not path.endswith("/__pycache__"):
+    if not path.endswith("/__pycache__") and survey.look(path):
         yield path
         for child in survey.children(path) if survey.is_folder(path) else ():
             yield from _walk(child, survey)
 
 
 def _can_be_recorded(path: str, entry: Entry) -> bool:
-    return entry.type != "special" and (path + entry.to).isprintable()
+    with suppress(UnicodeEncodeError):  # a receipt is UTF-8
+        return entry.type != "special" and bool((path + entry.to).encode())
+    return False

@@ -1,6 +1,7 @@
 """Run steps and their undo commands."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
@@ -15,7 +16,10 @@ from gpusetup.engine.recorder import ProgramError, Recorder
 from gpusetup.engine.revise import revise_leftovers
 from gpusetup.engine.steps import Pending, argv_of, is_due, steps_of, summary_of
 from gpusetup.engine.survey import written_at
-from gpusetup.secrets import revealed
+from gpusetup.errors import Finding
+from gpusetup.reporter import SILENT
+from gpusetup.secrets import revealed, unavailable
+from gpusetup.tree import is_inside
 
 _PASSED_ON = (
     "HOME",
@@ -32,12 +36,12 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
     """`downloads` gives the paths of the files that have a `var`, fetching them if it must."""
     since = written_at(recorder.receipt)
     not_ours: set[str] | None = None
+    if recorder.receipt.unrecorded():
+        not_ours = step_files.theirs(recorder.receipt, recorder.survey(), since)
 
     def record_files() -> None:
-        if not_ours is not None or recorder.receipt.unrecorded():
-            recorder.save(
-                step_files.with_step_files(recorder.receipt, recorder.survey(), not_ours or set(), since)
-            )
+        if not_ours is not None:
+            recorder.save(step_files.with_step_files(recorder.receipt, recorder.survey(), not_ours, since))
 
     try:
         for pending in steps_of(goal):
@@ -45,11 +49,21 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
             if due or (due is None and not _is_met(goal, pending, recorder)):
                 if not_ours is None:
                     not_ours = step_files.theirs(recorder.receipt, recorder.survey(), since)
+                _clear_leftovers(pending, recorder, not_ours)
                 _run(goal, pending, recorder, downloads())
     except ProgramError:
         record_files()
         raise
     record_files()
+
+
+def _clear_leftovers(pending: Pending, recorder: Recorder, not_ours: set[str]) -> None:
+    creates = pending.record.creates
+    if creates and any((one.creates, one.state) == (creates, "started") for one in recorder.receipt.steps):
+        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.survey()))
+    not_ours -= {
+        path for path in not_ours if creates and is_inside(path, creates) and not os.path.lexists(path)
+    }
 
 
 def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
@@ -59,20 +73,29 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
         for one in recorder.receipt.steps
         if one.id == pending.record.id or (creates and one.creates == creates)
     ]
-    if creates and any(one.state == "started" for one in superseded):
-        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.survey()))
-    folders = {folder for one in superseded for folder in one.folders} | set(
-        step_files.missing_folders(creates)
-    )
+    folders = {
+        *step_files.missing_folders(creates),
+        *(folder for one in superseded for folder in one.folders),
+    }
     record = replace(pending.record, folders=tuple(sorted(folders)))
     earlier = tuple(one for one in recorder.receipt.steps if one not in superseded)
-    recorder.save(replace(recorder.receipt, steps=(*earlier, record)))
-
     cwd, what = _folder_of(goal, pending), f"step {pending.number} ({record.summary})"
     env = _environment(recorder, pending.variables | downloads, goal.component.env, step.env)
-    ran = recorder.execute(
-        pending.change(recorder.receipt, sure=True), argv_of(step.run), env, cwd, step.timeout
-    )
+
+    def note(record: StepRecord) -> None:
+        recorder.save(replace(recorder.receipt, steps=(*earlier, replace(record, seen_at=time.time_ns()))))
+
+    note(record)
+    try:
+        ran = recorder.execute(
+            pending.change(recorder.receipt, sure=True), argv_of(step.run), env, cwd, step.timeout
+        )
+    except KeyboardInterrupt:
+        note(record)
+        raise
+    made = not creates or os.path.lexists(creates)
+    # Having made nothing, it has no claim on whatever appears at that path later.
+    note(replace(record, state="done" if ran.ok else "started") if made else replace(record, creates=""))
     if not ran.ok:
         fix = (
             "Raise its `timeout`."
@@ -80,11 +103,10 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
             else "Mend the cause and apply again; it goes on from this step."
         )
         raise recorder.failure(f"{what} {ran.failure}", fix)
-    if creates and not os.path.lexists(creates):
+    if not made:
         raise recorder.failure(
             f"{what} succeeded, but did not create {creates}", "Correct the step or its `creates`."
         )
-    recorder.save(replace(recorder.receipt, steps=(*earlier, replace(record, state="done"))))
     if step.unless and not _is_met(goal, pending, recorder):
         recorder.run.reporter.warn(
             f"{goal.receipt.name}: the `unless` of {what} still fails, so it will run every time"
@@ -122,6 +144,17 @@ def undo_changes(receipt: Receipt) -> list[tuple[StepRecord, Change]]:
     ]
 
 
+def check_undo(receipt: Receipt) -> list[Finding]:
+    """A command with a hole where a secret belongs could do anything."""
+    texts = (
+        text for record, _ in undo_changes(receipt) for text in (*argv_of(record.undo), *record.env.values())
+    )
+    if not (names := sorted({name for text in texts for name in unavailable(text)})):
+        return []
+    message = f"{receipt.name}: an undo command needs {', '.join(names)}, and secrets are never stored"
+    return [Finding("error", message, "Export that in the environment, or use --skip-undo.")]
+
+
 def undo_steps(recorder: Recorder) -> None:
     for record, change in undo_changes(recorder.receipt):
         receipt = recorder.receipt
@@ -155,7 +188,7 @@ def _environment(
         for name, value in os.environ.items()
         if name in _PASSED_ON or name.lower().endswith("_proxy") or name.startswith("PIP_")
     }
-    environment = environment_of([recorder.receipt], recorder.run.survey.state.receipts)
+    environment = environment_of([recorder.receipt], recorder.run.survey.state.receipts, SILENT)
     for more in written:
         environment = extended(environment, more)
     return applied(

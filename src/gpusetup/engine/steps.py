@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,8 +17,8 @@ from gpusetup.engine.receipts import Receipt, StepRecord
 from gpusetup.engine.survey import Survey
 from gpusetup.errors import Finding
 from gpusetup.plan.model import Command, Step, fill
-from gpusetup.secrets import concealed
-from gpusetup.tree import real_parent, text_file
+from gpusetup.secrets import concealed, unsigned
+from gpusetup.tree import is_inside, key_for, real_parent, text_file
 
 
 class Pending(Struct, frozen=True):
@@ -31,7 +32,7 @@ class Pending(Struct, frozen=True):
     def change(self, receipt: Receipt, *, sure: bool) -> Change:
         summary = f"step {self.number}: {self.record.summary}"
         if not sure:
-            return Change(receipt.name, "unknown", receipt.target, f"{summary}; runs if its `unless` fails")
+            return Change(receipt.name, "unknown", receipt.target, f"{summary}; runs unless its guard holds")
         undone = "not reversible" + (", but for its `undo`" if self.step.undo else "")
         return Change(receipt.name, "run", self.record.creates or receipt.target, f"{summary}; {undone}")
 
@@ -41,36 +42,40 @@ def steps_of(goal: Goal) -> list[Pending]:
     variables = {name: fill(value, receipt.target, receipt.version) for name, value in goal.plan.vars.items()}
     variables = {name: os.path.expanduser(value) for name, value in variables.items()}
     variables |= {"target": receipt.target, "version": receipt.version}
-    files = {
-        download.var: download.sha256 or receipt.version
-        for download in goal.component.downloads
-        if download.var
-    }
+    files = [artifact.sha256 for artifact in receipt.release.artifacts]
 
-    def hidden(command: Command) -> Command:
-        return (
-            concealed(command, secrets)
-            if isinstance(command, str)
-            else tuple(concealed(word, secrets) for word in command)
-        )
+    def stored(command: Command) -> Command:
+        if isinstance(command, str):
+            return concealed(command, secrets)
+        return tuple(concealed(word, secrets) for word in command)
 
-    def used(command: Command, known: dict[str, str]) -> dict[str, str]:
-        names = re.findall(r"\$\{?(\w+)", shown(command))
-        return {name: concealed(known[name], secrets) for name in sorted(known.keys() & names)}
+    def mentioned(command: Command) -> dict[str, str]:
+        return {
+            name: variables[name]
+            for name in sorted(variables.keys() & re.findall(r"\$\{?(\w+)", shown(command)))
+        }
 
     steps: list[Pending] = []
     seen: Counter[str] = Counter()
     for number, step in enumerate(goal.component.steps, 1):
-        env = {name: concealed(value, secrets) for name, value in sorted(step.env.items())}
-        # A step has changed when its text has, or a variable that it mentions.
-        identity = ascii((hidden(step.run), used(step.run, variables | files), env, step.cwd, step.creates))
+        # A step has changed when its text has, or a variable that it mentions, or the downloads.
+        facts = (
+            *argv_of(step.run),
+            step.cwd,
+            step.creates,
+            *files,
+            *chain(*(mentioned(step.run) | step.env).items()),
+        )
+        identity = ascii([unsigned(fact, secrets) for fact in facts])
         seen[identity] += 1
+        undo_env = mentioned(step.undo) | step.env if step.undo else {}
         record = StepRecord(
             id=text_file(f"{identity} {seen[identity]}".encode()).sha256[:32],
-            summary=summary_of(hidden(step.run)),
+            summary=summary_of(stored(step.run)),
+            plan=goal.plan.name,
             creates=step.creates and real_parent(step.creates),
-            undo=hidden(step.undo),
-            env=used(step.undo, variables) | env if step.undo else {},
+            undo=stored(step.undo),
+            env={name: concealed(value, secrets) for name, value in undo_env.items()},
             cwd=(step.cwd or os.path.dirname(goal.plan.path)) if step.undo else "",
             timeout=step.timeout,
         )
@@ -78,17 +83,25 @@ def steps_of(goal: Goal) -> list[Pending]:
     return steps
 
 
-def carried_over(old: Receipt | None, steps: list[Pending]) -> tuple[StepRecord, ...]:
+def carried_over(old: Receipt, goal: Goal) -> tuple[StepRecord, ...]:
     """A step that has left the plan keeps its record, for its `undo` and its files, but counts as not run."""
-    now = {pending.record.id: pending.record for pending in steps}
+    now = {pending.record.id: pending.record for pending in steps_of(goal)}
     records = []
-    for record in old.steps if old else ():
-        if fresh := now.get(record.id):
+    for record in old.steps:
+        # A half-made path stays marked while any step is to create it.
+        awaited = record.state == "started" and any(
+            record.creates == one.creates != "" for one in now.values()
+        )
+        if record.plan != goal.plan.name and record.plan in old.plans:
+            records.append(record)
+        elif fresh := now.get(record.id):
+            if not record.creates and os.path.lexists(fresh.creates):
+                continue  # it failed, and someone else has made its path since
             records.append(
                 replace(record, undo=fresh.undo, env=fresh.env, cwd=fresh.cwd, timeout=fresh.timeout)
             )
         elif record.undo or record.creates:
-            records.append(replace(record, state="retired") if record.state == "done" else record)
+            records.append(record if awaited else replace(record, state="retired"))
     return tuple(records)
 
 
@@ -96,7 +109,7 @@ def is_due(pending: Pending, records: tuple[StepRecord, ...], survey: Survey) ->
     """None when only its `unless` can tell."""
     mine, creates = pending.record.id, pending.record.creates
     if any(
-        one.state == "started" and (one.id == mine or (creates and one.creates == creates)) for one in records
+        one.state == "started" and (one.creates == creates if creates else one.id == mine) for one in records
     ):
         return True
     if creates:
@@ -106,14 +119,32 @@ def is_due(pending: Pending, records: tuple[StepRecord, ...], survey: Survey) ->
     return not any(one.id == mine and one.state == "done" for one in records)
 
 
-def foresee_steps(goal: Goal, receipt: Receipt, survey: Survey) -> tuple[list[Change], list[Finding]]:
-    """`survey` is the machine with the component's own files in place."""
-    due = [(pending, is_due(pending, receipt.steps, survey)) for pending in steps_of(goal)]
-    changes = [pending.change(receipt, sure=bool(sure)) for pending, sure in due if sure is not False]
-    findings = [
-        finding for pending, sure in due if sure is not False for finding in _missing_programs(goal, pending)
-    ]
+def foresee_steps(
+    goal: Goal, receipt: Receipt, survey: Survey, *, files_known: bool
+) -> tuple[list[Change], list[Finding]]:
+    """`survey` is the machine with the component's own files in place, as far as they are known."""
+    changes: list[Change] = []
+    findings: list[Finding] = []
+    for pending in steps_of(goal):
+        due, creates = is_due(pending, receipt.steps, survey), pending.record.creates
+        if due is False:
+            findings += _why_skipped(pending, receipt)
+        else:
+            may_be_unpacked = not files_known and is_inside(creates, receipt.target)
+            changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
+            findings += _missing_programs(goal, pending)
     return changes, findings
+
+
+def _why_skipped(pending: Pending, receipt: Receipt) -> Iterator[Finding]:
+    creates, what = pending.record.creates, f"{receipt.name}: step {pending.number}"
+    entry = receipt.files.get(key_for(receipt.target, creates)) if creates else None
+    if entry and entry.origin == "plan" and not entry.borrowed:
+        message = f"{what} would never run, since the plan's own `files` or `links` make {creates} first"
+        yield Finding("error", message, "Let `creates` name something that only the step makes.")
+    elif creates and any(one.creates == creates and one.id != pending.record.id for one in receipt.steps):
+        message = f"{what} or its downloads changed, but it is not run again while {creates} exists"
+        yield Finding("warning", message, "Remove that to have it made afresh.")
 
 
 def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:

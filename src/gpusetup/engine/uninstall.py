@@ -7,7 +7,7 @@ from gpusetup.engine.changes import Change, Outcome, Revision, UnfinishedError
 from gpusetup.engine.commit import schedule
 from gpusetup.engine.options import Options
 from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.revise import assume, revise_removal
+from gpusetup.engine.revise import assume, revise_removal, revise_withdrawal
 from gpusetup.engine.run import Run, begin
 from gpusetup.engine.select import ambiguous, refuse_if_roots, select
 from gpusetup.engine.survey import Survey
@@ -95,6 +95,7 @@ def _with_programs(revision: Revision) -> Revision:
         from gpusetup.engine import driver_runner, step_runner
 
         changes = [change for _, change in step_runner.undo_changes(receipt)]
+        findings += tuple(step_runner.check_undo(receipt))
         changes += driver_runner.removal_changes(receipt)
     if receipt.driver.tried and not is_root():
         findings += (Finding("error", f"{receipt.name}: removing a driver needs root", "Run this as root."),)
@@ -109,9 +110,8 @@ def _stays_loaded(receipt: Receipt, ran: list[Change]) -> bool:
 
 def _let_go(receipt: Receipt, plan: str, survey: Survey, force: bool) -> Revision:
     """A plan withdraws its claim, and the install goes with the last one."""
-    if plan and (others := tuple(other for other in receipt.plans if other != plan)):
-        stays = Change(receipt.name, "keep", receipt.target, f"still claimed by {', '.join(others)}")
-        return Revision(receipt, replace(receipt, plans=others), (stays,), rewrites_receipt=True)
+    if plan and len(receipt.plans) > 1:
+        return revise_withdrawal(receipt, plan, survey, force=force)
     revision = revise_removal(receipt, survey, force=force)
     findings = list(revision.findings)
     for other in survey.others(receipt.id):

@@ -230,6 +230,7 @@ def _zip(context: Context) -> Members:
     except (
         zipfile.BadZipFile,
         EOFError,
+        OSError,
         RuntimeError,
         ValueError,
     ) as error:  # RuntimeError: encrypted, or a rare method

@@ -1,0 +1,101 @@
+"""The files to install, made once from the real Nsight Compute, and a server that gives them slowly."""
+
+import io
+import os
+import random
+import shutil
+import subprocess
+import tarfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+RATE = 40 << 20  # bytes a second, for each connection
+CONDA = "nsight-compute-2025.3.1.4-0.conda"
+PIECES = 6
+
+
+def sh(command: str, cwd: Path) -> None:
+    subprocess.run(["bash", "-eo", "pipefail", "-c", command], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+
+
+def prepare(work: Path) -> Path:
+    served = work / "served"
+    if (work / "prepared").exists():
+        return served
+    shutil.rmtree(served, ignore_errors=True)
+    served.mkdir(parents=True)
+    (work / "real.yaml").write_text(
+        f"prefix: {work}/real\nsource: conda-forge\ncomponents: {{nsight-compute: 2025.3.1}}\n"
+    )
+    sh(
+        f"""
+        GPUSETUP_HOME=real-home gpusetup apply real.yaml
+        cp real-home/cache/downloads/*/*.conda served/{CONDA}
+        mkdir payload && mv real/* payload/pkg && rm -r payload/pkg/.gpusetup real real-home
+        printf '#!/bin/sh\\ncp -a pkg "$1"\\n' > payload/install && chmod +x payload/install
+        tar -C payload -c pkg | xz -1 -T1 > served/ncu.tar.xz &
+        makeself --gzip --complevel 6 --nocrc --nomd5 payload served/ncu.run ncu ./install 2>&1
+        tail -c "$(grep -am1 ^filesizes= served/ncu.run | tr -dc 0-9)" served/ncu.run > served/ncu.tar.gz
+        wait $!
+        (cd payload && find pkg -type f -printf '%s %p\\n' | sort -rn | cut -d' ' -f2-) |
+            split -n r/{PIECES} -d - piece
+        ls piece?? | xargs -P "$(nproc)" -I@ sh -c 'tar -C payload -cT @ | xz -1 -T1 > served/@.tar.xz'
+        rm piece??
+        """,
+        work,
+    )
+    for name, count, size in (
+        ("files-1", 10_000, 1000),
+        ("files-10", 100_000, 1000),
+        ("bytes-1", 10, 10 << 20),
+        ("bytes-10", 10, 100 << 20),
+    ):
+        with tarfile.open(served / f"{name}.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+            for number in range(count):
+                info = tarfile.TarInfo(f"{number // 100}/{number}")
+                info.size = size
+                archive.addfile(info, io.BytesIO(random.randbytes(size)))
+    _make_huge_runfile(served / "huge.run")
+    shutil.rmtree(work / "payload")
+    (work / "prepared").touch()
+    return served
+
+
+def _make_huge_runfile(path: Path) -> None:
+    """Five gigabytes, as a CUDA runfile has, without the time that compressing them would take."""
+    member = tarfile.TarInfo("filler")
+    member.size = 5_000_000_000 // 512 * 512
+    start = member.tobuf(tarfile.GNU_FORMAT)
+    length = len(start) + member.size + 1024
+    header = "#!/bin/sh\n# This script was generated using Makeself 2.4.5\n"
+    header += f'filesizes="{length}"\nskip="4"\n'
+    path.write_bytes(header.encode() + start)
+    os.truncate(path, len(header) + length)
+
+
+def serve(folder: Path) -> str:
+    """Paths under /fast/ have no speed limit."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self) -> None:
+            self.send_response(200)
+            self.send_header("Content-Length", str((folder / Path(self.path).name).stat().st_size))
+            self.end_headers()
+
+        def do_GET(self) -> None:
+            self.do_HEAD()
+            began, sent = time.monotonic(), 0
+            with (folder / Path(self.path).name).open("rb") as file:
+                while count := self.connection.sendfile(file, sent, 1 << 20):
+                    sent += count
+                    if not self.path.startswith("/fast/"):
+                        time.sleep(max(began + sent / RATE - time.monotonic(), 0))
+
+        def log_message(self, *arguments: object) -> None:
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"

@@ -1,0 +1,167 @@
+"""Run gpusetup, the floor and the peers on the same work, in turn, and print how they compare."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import inputs
+import report
+
+from gpusetup.tree import sha256_of
+
+NEEDED = ("wget", "makeself", "micromamba", "xz", "zstd", "unzip", "time")
+FILES = {"conda": inputs.CONDA, "tar.gz": "ncu.tar.gz", "run": "ncu.run", "tar.xz": "ncu.tar.xz"}
+UNPACK = {
+    "conda": "unzip -p {file} 'pkg-*' | zstd -dc | tar -C out -x",
+    "tar.gz": "tar -C out -xf {file}",
+    "run": "sh {file} --quiet --nox11 --noexec --target out",
+    "tar.xz": "tar -C out -xf {file}",
+}
+PLAYBOOK = """
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - get_url: {{url: "{url}", dest: "{here}/a.tar.gz", checksum: "sha256:{sha256}"}}
+    - unarchive: {{src: "{here}/a.tar.gz", dest: "{here}/out", remote_src: true, creates: "{here}/out/pkg"}}
+"""
+DEPLOY = """
+from pyinfra.operations import files, server
+download = files.download(src="{url}", dest="{here}/a.tar.gz", sha256sum="{sha256}")
+server.shell(commands="tar -C {here}/out -xf {here}/a.tar.gz", _if=download.did_change)
+"""
+
+
+class Bench:
+    def __init__(self, work: Path) -> None:
+        self.served = inputs.prepare(work)
+        self.url = inputs.serve(self.served)
+        self.here = work / "run"
+        self.results: dict[str, list[dict[str, float]]] = defaultdict(list)
+        self.sha256 = cache(lambda name: sha256_of(str(self.served / name)))
+
+    def clear(self, *only: str) -> None:
+        for path in [self.here / name for name in only] or [self.here]:
+            shutil.rmtree(path, ignore_errors=True)
+        (self.here / "out").mkdir(parents=True, exist_ok=True)
+        os.sync()
+
+    def time(self, name: str, command: str | list[str], times: int = 1) -> None:
+        """Short commands are timed bare. Long ones go under GNU time, for their memory."""
+        env = os.environ | {"GPUSETUP_HOME": f"{self.here}/own", "HOME": str(self.here), "LC_ALL": "C.UTF-8"}
+        argv = command
+        if isinstance(command, str):
+            argv = ["time", "-o", "usage", "-f", "%M %U %S", "bash", "-eo", "pipefail", "-c", command]
+        for _ in range(times):
+            began = time.perf_counter()
+            ran = subprocess.run(
+                argv, cwd=self.here, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            )
+            result = {"seconds": time.perf_counter() - began}
+            if ran.returncode:
+                sys.exit(f"{name} failed:\n{ran.stdout}{ran.stderr}")
+            if isinstance(command, str):
+                peak, user, system = map(float, (self.here / "usage").read_text().split())
+                result |= {"megabytes": peak * 1024 / 1e6, "cpu": user + system}
+            self.results[name].append(result)
+        print(f"{name}: {result['seconds']:.3f} s", file=sys.stderr)
+
+    def plan(self, kind: str, *names: str, under: str = "") -> None:
+        downloads = [{"url": f"{self.url}{under}/{name}", "sha256": self.sha256(name)} for name in names]
+        component = {"version": "2025.3.1", "target": "out/target", "downloads": downloads}
+        (self.here / "plan.yaml").write_text(json.dumps({"components": {kind: component}}))
+
+    def one_format(self, form: str) -> None:
+        name = FILES[form]
+        url, sha256, file = f"{self.url}/{name}", self.sha256(name), self.served / name
+        self.clear()
+        self.time(f"{form}: download alone", f"wget -q {url}")
+        self.clear()
+        self.time(f"{form}: unpack alone", UNPACK[form].format(file=file))
+        self.clear()
+        self.plan("nsight-compute", name)
+        self.time(f"{form}: gpusetup", "gpusetup apply plan.yaml")
+        if form in ("tar.gz", "run"):
+            self.time(f"{form}: sha256sum alone", f"sha256sum {file}")
+            self.clear("out", "own/state")
+            self.time(f"{form}: gpusetup from the cache", "gpusetup apply plan.yaml")
+        if form == "tar.gz":
+            self.time("bare Python", [sys.executable, "-c", "pass"], 10)
+            self.time("second apply", ["gpusetup", "apply", "plan.yaml", "--exit-code"], 10)
+            self.time("second dry-run", ["gpusetup", "apply", "plan.yaml", "--exit-code", "-n"], 10)
+        self.clear()
+        if form == "conda":
+            self.time(
+                "conda: micromamba",
+                f"micromamba create -qy --no-rc -r mamba -p out/env '{url}#sha256:{sha256}'",
+            )
+            return
+        install = (
+            f"sh {name} --quiet --nox11 -- $PWD/out/target"
+            if form == "run"
+            else UNPACK[form].format(file=name)
+        )
+        self.time(f"{form}: shell", f"wget -q {url}; echo '{sha256}  {name}' | sha256sum -c; {install}")
+        if form == "tar.gz":
+            self.configuration_tools(url, sha256)
+
+    def configuration_tools(self, url: str, sha256: str) -> None:
+        self.clear()
+        (self.here / "play.yml").write_text(PLAYBOOK.format(url=url, sha256=sha256, here=self.here))
+        self.time("tar.gz: Ansible", "ansible-playbook play.yml")
+        self.clear()
+        (self.here / "deploy.py").write_text(DEPLOY.format(url=url, sha256=sha256, here=self.here))
+        self.time("tar.gz: pyinfra", "pyinfra -y @local deploy.py")
+        self.time("second pyinfra", "pyinfra -y @local deploy.py")
+
+    def unthrottled(self, title: str, *names: str) -> None:
+        self.clear()
+        self.plan("custom", *names, under="/fast")
+        self.time(title, "gpusetup apply plan.yaml")
+
+    def limits(self) -> None:
+        self.unthrottled("many archives", *(f"piece{number:02}.tar.xz" for number in range(inputs.PIECES)))
+        self.unthrottled("5 GB runfile", "huge.run")
+        self.clear()
+        plan = {"prefix": "out", "source": "conda-forge", "components": {"cuda": "12.9"}}
+        (self.here / "plan.yaml").write_text(json.dumps(plan))
+        self.time("CUDA from conda-forge", "gpusetup apply plan.yaml")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--work",
+        type=Path,
+        default=Path(tempfile.gettempdir(), "gpusetup-benchmark"),
+        help="20 GB; inputs are kept",
+    )
+    parser.add_argument("--chart", type=Path, help="write an SVG here")
+    arguments = parser.parse_args()
+    if absent := [program for program in NEEDED if not shutil.which(program)]:
+        sys.exit(f"The benchmark needs: {', '.join(absent)}")
+
+    bench = Bench(arguments.work.resolve())
+    for _ in range(arguments.rounds):
+        for form in FILES:
+            bench.one_format(form)
+        for name in ("files-1", "files-10", "bytes-1", "bytes-10"):
+            bench.unthrottled(name, f"{name}.tar")
+    bench.limits()
+    bench.clear()
+    (arguments.work / "results.json").write_text(json.dumps(bench.results))
+    print(report.tables(bench.results))
+    if arguments.chart:
+        arguments.chart.write_text(report.chart(bench.results))
+
+
+if __name__ == "__main__":
+    main()

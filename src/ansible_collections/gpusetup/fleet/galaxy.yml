@@ -1,0 +1,7 @@
+namespace: gpusetup
+name: fleet
+version: 0.1.0
+description: Apply gpusetup plans on many machines
+readme: README.md
+authors: [The gpusetup authors]
+license: [MIT]

@@ -1,0 +1,13 @@
+# Two nodes first, then ten at a time. A node that is down or fails does so alone, and catches up on
+# the next run; the rollout stops only when a whole batch fails.
+- name: Roll out a gpusetup plan
+  hosts: "{{ gpusetup_hosts | default('all') }}"
+  serial: "{{ gpusetup_batches | default([2, 10]) }}"
+  gather_facts: false
+  roles:
+    - gpusetup.fleet.node
+  post_tasks:
+    - name: Say which nodes need a reboot
+      ansible.builtin.debug:
+        msg: "{{ inventory_hostname }} needs a reboot; run this again afterwards"
+      when: gpusetup_result.reboot_required | default(false)

@@ -1,0 +1,11 @@
+# On the controller, as absolute paths:
+#   gpusetup_plan     the plan
+#   gpusetup_fetched  what `gpusetup fetch --to` wrote for it
+#   gpusetup_wheels   what `pip wheel` wrote for gpusetup, with the nodes' version of Python
+
+# On the nodes:
+gpusetup_folder: /opt/gpusetup
+gpusetup_python: python3
+gpusetup_state: present
+gpusetup_vars: {}
+gpusetup_source: ""

@@ -1,0 +1,48 @@
+"""Every change to the disk, struck in turn. support/faults.py has the failure models."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support.archives import tar
+from support.machine import REPOSITORY, files_in, need_namespaces, write
+
+SCENARIOS = ("install", "upgrade", "cudnn into a toolkit", "link switch", "force", "uninstall")
+FAULTS = (
+    "kill in recovery",
+    "ENOSPC",
+    "EACCES",
+    "EIO",
+    "power cut",
+)  # the first also kills the operation itself
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_after_recovery_the_machine_is_old_or_new(tmp_path, scenario, fault):
+    need_namespaces()
+    lab = ["unshare", "-Urm", sys.executable, "-m", "support.crash_lab", tmp_path.resolve(), scenario, fault]
+    report = json.loads(subprocess.check_output(lab, cwd=REPOSITORY / "tests"))
+    assert report["problems"] == []
+    assert report["outcomes"].keys() == {"old", "new"}
+
+
+KILL_BEFORE_COMMIT = """
+import os, sys
+from gpusetup.cli import main
+sys.addaudithook(lambda event, of: event == "os.rename" and of[1] == "journal.committed" and os._exit(137))
+main()
+"""
+
+
+def test_recovery_keeps_what_a_person_added_after_the_crash(machine, tool):
+    plan = tool(tar({"f": "x"}))
+    subprocess.run(
+        [sys.executable, "-c", KILL_BEFORE_COMMIT, "apply", plan], env=machine.env, capture_output=True
+    )
+    write(machine.prefix / "tool/mine", "work")
+    assert "was interrupted" in machine("apply", plan, "-n").err
+    assert "so it is kept as" in machine("apply", plan).err
+    assert files_in(machine.prefix / "tool") == {"f"}
+    assert [path.read_text() for path in machine.prefix.glob("tool.kept-*/mine")] == ["work"]

@@ -1,0 +1,164 @@
+"""Real ansible-core against three hosts, each with its own sshd and home, in a network namespace."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from support import packages
+from support.archives import noise, tar
+from support.machine import AS_USER, REPOSITORY, eventually, need, write
+
+PORTS = {"one": 42221, "two": 42222, "three": 42223}
+SSHD_CONFIG = """
+ListenAddress 127.0.0.1
+HostKey {folder}/host
+AuthorizedKeysFile {folder}/user.pub
+PidFile none
+StrictModes no
+UsePAM no
+PasswordAuthentication no
+Subsystem sftp internal-sftp
+"""
+
+
+def ansible(machine, program, *arguments):
+    env = {"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8", "ANSIBLE_HOME": str(machine.folder / "ansible")}
+    command = [*machine.wrapper, Path(sys.executable).with_name(program), *arguments]
+    return subprocess.run(
+        command, env=machine.env | env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+
+
+def test_the_module_is_true_to_fact(machine, tool):
+    plan = machine.plan({"a": {"kind": "custom", "files": {"${target}/f": "${text}"}}}, vars={"text": ""})
+
+    def module(*flags, **arguments):
+        given = {
+            "plan": str(plan),
+            "executable": str(Path(sys.executable).with_name("gpusetup")),
+            **arguments,
+        }
+        local = (
+            "localhost",
+            "-e",
+            f"ansible_python_interpreter={sys.executable}",
+            "-e",
+            f"ansible_remote_tmp={machine.folder}/tmp",
+        )
+        return ansible(
+            machine, "ansible", *local, "-m", "gpusetup.fleet.apply", "-a", json.dumps(given), *flags
+        ).stdout
+
+    text = {"text": "$HOME; 'x'"}
+    preview = module("--check", "--diff", vars=text)
+    assert ("CHANGED" in preview, f"a: create {machine.prefix}/a" in preview, machine.prefix.exists()) == (
+        True,
+        True,
+        False,
+    )
+    assert '"reboot_required": false' in module(vars=text)
+    assert (machine.prefix / "a/f").read_text() == text["text"]
+    assert "SUCCESS" in module(vars=text)
+    assert "Quote it" in module(vars={"text": 9.10})
+    assert "not among the plan's `vars`" in module(vars={"other": "x"})
+    assert "CHANGED" in module(state="absent")
+    assert not machine.prefix.exists()
+
+
+@pytest.mark.real
+def test_a_rollout_with_a_node_down_and_a_node_full(machine, server):
+    need("ssh", "ssh-keygen", "ip")
+    folder = machine.folder
+    for deb in packages.debian(folder / "apt", "main", "openssh-server", "libwrap0"):
+        subprocess.run(["dpkg-deb", "-x", deb, folder / "sshd"], check=True)
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "-w", folder / "wheels", REPOSITORY], check=True
+    )
+    content = noise(2_000_000)
+    plan = machine.plan(
+        {"tool": {"kind": "custom", "downloads": server.add("t.tgz", tar({"f": content}))}}, prefix="~/opt"
+    )
+    machine("fetch", plan, "--to", folder / "fetched")
+
+    write(folder / "passwd", "root:x:0:0::/mnt:/bin/sh\nnode:x:1000:1000::/mnt:/bin/sh\n")
+    write(folder / "sshd_config", SSHD_CONFIG.format(folder=folder))
+    write(folder / "known", "* " + (folder / "host.pub").read_text())
+    variables = {
+        "ansible_host": "127.0.0.1",
+        "ansible_user": "node",
+        "ansible_ssh_private_key_file": f"{folder}/user",
+        "ansible_ssh_args": f"-F /dev/null -o ControlMaster=no -o UserKnownHostsFile={folder}/known",
+        "ansible_python_interpreter": sys._base_executable,
+        "ansible_pipelining": True,
+        "gpusetup_python": sys._base_executable,
+        "gpusetup_folder": "/mnt/gpusetup",
+        "gpusetup_plan": str(plan),
+        **{f"gpusetup_{name}": str(folder / name) for name in ("fetched", "wheels")},
+    }
+    hosts = {name: {"ansible_port": port} for name, port in PORTS.items()}
+    inventory = write(folder / "inventory.json", json.dumps({"nodes": {"hosts": hosts, "vars": variables}}))
+
+    setup = f"ip link set lo up; cd '{folder}'; mount --bind passwd /etc/passwd; mkdir -p one two three/opt"
+    with (
+        machine.namespace(f"{setup}; mount -t tmpfs -o size=4m none three/opt", "-n") as inside,
+        ExitStack() as daemons,
+    ):
+
+        def start(name):
+            log, home = folder / f"{name}.log", f'mount --rbind "{folder / name}" /mnt && exec "$@"'
+            libraries = f"LD_LIBRARY_PATH={next(folder.glob('sshd/usr/lib/*-linux-gnu'))}"
+            sshd = [
+                "env",
+                libraries,
+                folder / "sshd/usr/sbin/sshd",
+                "-D",
+                "-E",
+                log,
+                "-f",
+                folder / "sshd_config",
+                "-p",
+                str(PORTS[name]),
+            ]
+            process = daemons.enter_context(
+                subprocess.Popen([*machine.wrapper, "unshare", "-m", "sh", "-c", home, "sh", *AS_USER, *sshd])
+            )
+            daemons.callback(process.terminate)
+            eventually(lambda: log.exists() and "listening" in log.read_text())
+
+        def roll_out(*flags):
+            said = ansible(machine, "ansible-playbook", "-i", inventory, "gpusetup.fleet.rollout", *flags)
+            recap = re.findall(
+                r"(?m)^(\w+) +: ok=\d+ +changed=(\d+) +unreachable=(\d+) +failed=(\d+)", said.stdout
+            )
+            states = {
+                name: "down"
+                if down != "0"
+                else "failed"
+                if failed != "0"
+                else "changed"
+                if changed != "0"
+                else "same"
+                for name, changed, down, failed in recap
+            }
+            return states, said.stdout + said.stderr
+
+        filler = write(inside(folder / "three/opt/filler"), bytes(3_500_000))
+        start("one")
+        start("three")
+        states, said = roll_out()
+        assert states == {"one": "changed", "two": "down", "three": "failed"}, said
+        assert "not enough disk space" in said
+
+        filler.unlink()
+        start("two")
+        assert roll_out()[0] == {"one": "same", "two": "changed", "three": "changed"}
+        assert roll_out()[0] == dict.fromkeys(PORTS, "same")
+        assert all(inside(folder / name / "opt/tool/f").read_bytes() == content for name in PORTS)
+    assert len(server.requests) == 1

@@ -1,0 +1,173 @@
+"""Full disks, signals, other runs, damaged state, and trees that someone has tampered with."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+from contextlib import ExitStack
+
+import pytest
+from support.archives import noise, tar
+from support.machine import AS_USER, eventually, files_in, need_namespaces, snapshot, write
+from support.server import stall_after
+
+CONTENT = noise(3_000_000)
+DATA = tar({"bin/f": CONTENT})
+
+
+@pytest.fixture
+def small_disks(machine):
+    """Target, links, cache and state each on a tmpfs of 8 MiB. Gives the way to a path from outside."""
+    folders = shlex.join(map(str, (machine.prefix, machine.home, machine.cache, machine.state)))
+    with machine.namespace(
+        f'for d in {folders}; do mkdir -p "$d"; mount -t tmpfs -o size=8m none "$d"; done'
+    ) as inside:
+        yield inside
+
+
+@pytest.mark.parametrize("full", ["prefix", "cache", "state"])
+def test_a_really_full_disk_leaves_nothing_and_a_rerun_succeeds(machine, tool, small_disks, full):
+    plan, folder = tool(DATA, links={"~/bin/f": "bin/f"}), small_disks(getattr(machine, full))
+    room = os.statvfs(folder)
+    filler = write(
+        folder / "filler", bytes(room.f_bavail * room.f_frsize - (0 if full == "state" else 1_000_000))
+    )
+    said = machine("apply", plan, code=1).err
+    assert "No space left on device" in said
+    assert "Make room" in said
+    assert {*os.listdir(small_disks(machine.prefix)), *os.listdir(small_disks(machine.home))} <= {"filler"}
+
+    filler.unlink()
+    machine("apply", plan)
+    machine("verify")
+    machine("uninstall", "tool")
+    assert os.listdir(small_disks(machine.prefix)) == os.listdir(small_disks(machine.home)) == []
+
+
+def partial_size(machine):
+    return sum(path.stat().st_size for path in machine.cache.glob("partial/*"))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_stalled_download_and_keeps_it(machine, server, tool, ending):
+    plan, before = tool(DATA, "t.tgz", stall_after(2_000_000)), machine.snapshot()
+    # The server's patience and the client's are both longer than this test's.
+    with machine.start("apply", plan, "--json", env={"GPUSETUP_TIMEOUT": "600"}) as process:
+        eventually(lambda: partial_size(machine) == 2_000_000)
+        process.send_signal(ending)
+        out, err = process.communicate(timeout=30)
+    assert (process.returncode, json.loads(out)["error"]["message"], "Traceback" in err) == (
+        130,
+        "interrupted",
+        False,
+    )
+    assert machine.snapshot() == before
+    machine("apply", plan)
+    assert server.ranges() == [None, "bytes=2000000-"]
+
+
+def test_a_waiting_run_says_whom_it_waits_for(machine, server, tool):
+    plan = tool(DATA, "t.tgz", stall_after(1000))
+    with machine.start("apply", plan) as first:
+        assert server.stalled.wait(60)
+        assert machine("cache", "clean", "--json").json["files"] == []
+        with machine.start("apply", plan, "--exit-code") as second:
+            said = second.stderr.readline()
+            server.released.set()
+            assert (first.wait(60), second.wait(60)) == (0, 0)
+    assert f"Waiting for another gpusetup (process {first.pid})" in said
+
+
+@pytest.mark.parametrize("sharing", ["one plan", "a download and a link", "only a cache"])
+def test_eight_runs_at_once(machine, server, tool, sharing):
+    names = ["tool"] * 8 if sharing == "one plan" else [f"tool{n}" for n in range(8)]
+    links = {} if sharing == "only a cache" else {"~/bin/f": "bin/f"}
+    component = {"kind": "custom", "downloads": [server.add("t.tgz", DATA)], "links": links}
+    homes = dict.fromkeys(names, machine.state.parent)
+    machine.cache.mkdir(parents=True)
+    for name in names if sharing == "only a cache" else ():
+        homes[name] = machine.folder / name
+        homes[name].mkdir()
+        (homes[name] / "cache").symlink_to(machine.cache)
+    machine.prefix.mkdir()
+    plans = {name: machine.plan({name: component}, f"{name}.yaml") for name in names}
+    before = machine.snapshot()
+
+    for command in ("apply", "verify", "uninstall"):
+        with ExitStack() as runs:
+            started = [
+                runs.enter_context(
+                    machine.start(command, plans[name], env={"GPUSETUP_HOME": str(homes[name])})
+                )
+                for name in names
+            ]
+            assert [(run.communicate(timeout=300)[1], run.returncode)[1] for run in started] == [0] * 8
+    assert (machine.snapshot(), len(server.requests)) == (before, 1)
+
+
+def test_a_damaged_cache_entry_is_named_and_fetched_again(machine, server, tool):
+    plan = tool(DATA)
+    machine("fetch", plan)
+    (entry,) = machine.cache.glob("downloads/*/*")
+    entry.write_bytes(tar({"bin/f": "planted"}))
+    assert f"{entry} was damaged" in machine("apply", plan).err
+    assert (machine.prefix / "tool/bin/f").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:50], lambda text: "", lambda text: text.replace('"f"', '"../f"')]
+)
+def test_a_damaged_receipt_is_named_and_harms_nothing_else(machine, damage):
+    plan = machine.plan({name: {"kind": "custom", "files": {"${target}/f": name}} for name in "ab"})
+    machine("apply", plan)
+    (receipt,) = machine.state.glob("installs/custom-a-*")
+    receipt.write_text(damage(receipt.read_text()))
+    assert f"{receipt} is damaged" in machine("list").err
+    assert f"{receipt} is damaged" in machine("verify", code=1).out
+    machine("uninstall", "b")
+    machine("apply", plan)
+    machine("verify")
+    machine("uninstall", plan)
+    assert not machine.prefix.exists()
+
+
+@pytest.mark.parametrize("swapped", ["tool/bin", "tool", "."])
+@pytest.mark.parametrize(
+    "command", [["uninstall", "tool"], ["uninstall", "tool", "--force"], ["apply", "--force"]]
+)
+def test_a_folder_swapped_for_a_link_leads_no_change_outside(machine, tool, swapped, command):
+    data = tar({"bin/f": "same"})
+    plan = tool(data)
+    machine("apply", plan)
+    outside, path = machine.folder / "outside", os.path.normpath(machine.prefix / swapped)
+    shutil.move(path, outside)  # the very same files, so only the link tells
+    os.symlink(outside, path)
+    before = snapshot(outside)
+    with machine.start(*command, *([plan] if "apply" in command else [])) as process:
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert snapshot(outside) == before
+
+
+def test_a_receipt_copy_that_anyone_could_have_written_is_not_believed(machine, tool):
+    plan = tool(tar({"f": "x"}))
+    machine("apply", plan)
+    machine.lose_state()
+    (machine.prefix / "tool/.gpusetup").chmod(0o777)
+    assert "not yours" in machine.refuses("apply", plan)
+    machine("uninstall", machine.prefix / "tool")
+    assert files_in(machine.prefix / "tool") == {"f"}
+
+
+def test_a_user_sees_roots_installs_and_cannot_remove_them(machine, toolkit):
+    need_namespaces()
+    del machine.env["GPUSETUP_HOME"]
+    (var := machine.folder / "var").mkdir()
+    machine.wrapper = ["unshare", "-Urm", "sh", "-c", f'mount --bind "{var}" /var && exec "$@"', "sh"]
+    machine("apply", machine.plan({"cuda": toolkit("12.9")}))
+    assert sorted(path.parent.name for path in var.glob("*/gpusetup")) == ["cache", "lib"]
+    machine.wrapper += AS_USER
+    assert machine.installs() == [("cuda", "12.9")]
+    assert "release 12.9" in machine("exec", "cuda", "--", "nvcc", "--version").out
+    assert "installed by root" in machine("uninstall", "cuda", code=1).err
+    assert (machine.home / ".local/state/gpusetup").is_dir()

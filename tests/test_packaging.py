@@ -1,0 +1,48 @@
+"""Installed outside the checkout, on the oldest and the newest Python, by a user who is not root."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import packages
+from support.machine import REPOSITORY, need
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("python", "origin"),
+    [("python 3.10.*", "wheel"), ("python", "wheel"), ("python 3.10.*", "git"), ("python", "git")],
+)
+def test_an_installed_copy_does_its_main_job(machine, python, origin):
+    folder = machine.folder
+    if origin == "git":
+        need("git")
+        requirement = f"gpusetup[fleet] @ git+{REPOSITORY.as_uri()}"
+    else:
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY], check=True
+        )
+        requirement = f"{next(folder.glob('*.whl'))}[fleet]"
+    subprocess.run([packages.conda_python(folder, python), "-m", "venv", folder / "venv"], check=True)
+    subprocess.run([folder / "venv/bin/pip", "install", "-q", "--no-compile", requirement], check=True)
+    machine.command = [folder / "venv/bin/gpusetup"]
+    del machine.env["GPUSETUP_MIRROR"], machine.env["GPUSETUP_HOME"]
+    machine.without_privileges()
+
+    examples = machine("init", "--list", "--json").json["examples"]
+    assert examples.keys() == {path.stem for path in (REPOSITORY / "plans").glob("*.yaml")}
+    assert "10.1" in machine("compat", "tensorflow", "2.1").out
+    machine("init", "nsight-compute")
+    (folder / "plan.yaml").write_text((folder / "plan.yaml").read_text().replace("# parts", "parts"))
+    machine("apply", "plan.yaml", timeout=1800)
+    assert "2025.3.1" in machine("exec", "nsight-compute", "--", "ncu", "--version").out
+    machine("uninstall", "nsight-compute")
+    assert {path.name for path in machine.home.glob(".local/*")} == {"state"}
+
+    machine.command, machine.env["LC_ALL"] = [folder / "venv/bin/ansible-doc"], "C.UTF-8"
+    assert "Make a machine match" in machine("--list", "gpusetup.fleet").out
+    assert list(
+        folder.glob("venv/lib/*/site-packages/ansible_collections/gpusetup/fleet/roles/node/tasks/main.yml")
+    )
+    shutil.rmtree(folder)
