@@ -7,6 +7,7 @@ import sys
 import pytest
 from support.archives import tar
 from support.machine import REPOSITORY, files_in, need_namespaces, write
+from support.stored import KILL_BEFORE_COMMIT
 
 SCENARIOS = ("install", "upgrade", "cudnn into a toolkit", "link switch", "force", "uninstall")
 FAULTS = (
@@ -26,14 +27,6 @@ def test_after_recovery_the_machine_is_old_or_new(tmp_path, scenario, fault):
     report = json.loads(subprocess.check_output(lab, cwd=REPOSITORY / "tests"))
     assert report["problems"] == []
     assert report["outcomes"].keys() == {"old", "new"}
-
-
-KILL_BEFORE_COMMIT = """
-import os, sys
-from gpusetup.cli import main
-sys.addaudithook(lambda event, of: event == "os.rename" and of[1] == "journal.committed" and os._exit(137))
-main()
-"""
 
 
 def test_recovery_keeps_what_a_person_added_after_the_crash(machine, tool):

@@ -154,7 +154,7 @@ def test_a_rollout_with_a_node_down_and_a_node_full(machine, server):
         start("three")
         states, said = roll_out()
         assert states == {"one": "changed", "two": "down", "three": "failed"}, said
-        assert "not enough disk space" in said
+        assert "not enough disk space" in said, said
 
         filler.unlink()
         start("two")

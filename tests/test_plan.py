@@ -78,6 +78,8 @@ def test_every_problem_is_reported_at_once_with_line_and_remedy(tmp_path):
     [
         ("", "the plan is empty"),
         ("- a\n", "is not a mapping"),
+        ("```yaml\ncomponents: {}\n```\n", "Remove the ``` lines"),
+        ("components:\n  cuda:\n    version:\xa012\n    target: /a\n", "Line 3 has a no-break space"),
         ("vars: {}\n", "has no `components`"),
         ("format: 2\ncomponents: {}\n", "the only format"),
         ("components:\n\ta: 1\n", "no tabs"),

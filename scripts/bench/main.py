@@ -56,6 +56,7 @@ class Bench:
     def time(self, name: str, command: str | list[str], times: int = 1) -> None:
         """Short commands are timed bare. Long ones go under GNU time, for their memory."""
         env = os.environ | {"GPUSETUP_HOME": f"{self.here}/own", "HOME": str(self.here), "LC_ALL": "C.UTF-8"}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         argv = command
         if isinstance(command, str):
             argv = ["time", "-o", "usage", "-f", "%M %U %S", "bash", "-eo", "pipefail", "-c", command]

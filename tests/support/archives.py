@@ -1,6 +1,9 @@
 """Real, small archives. A tree is a mapping: text is a file (a program if it begins with #!)."""
 
+import bz2
+import gzip
 import io
+import lzma
 import random
 import subprocess
 import sys
@@ -8,6 +11,7 @@ import tarfile
 import tempfile
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from support.machine import need, write
@@ -18,6 +22,13 @@ else:
     from backports import zstd
 
 FOLDER = None
+_COMPRESSORS = {
+    "": bytes,
+    "gz": partial(gzip.compress, mtime=0),
+    "xz": lzma.compress,
+    "bz2": bz2.compress,
+    "zst": zstd.compress,
+}
 
 
 @dataclass
@@ -49,7 +60,7 @@ def member(name, **fields):
 def tar(tree, compression="gz", extra=()):
     """`extra` adds raw (TarInfo, bytes) members."""
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode=f"w:{compression.replace('zst', '')}") as archive:
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in tree.items():
             if content is FOLDER:
                 archive.addfile(member(name, type=tarfile.DIRTYPE, mode=0o700))
@@ -61,7 +72,7 @@ def tar(tree, compression="gz", extra=()):
         for info, data in extra:
             info.size = len(data)
             archive.addfile(info, io.BytesIO(data))
-    return zstd.compress(buffer.getvalue()) if compression == "zst" else buffer.getvalue()
+    return _COMPRESSORS[compression](buffer.getvalue())
 
 
 def zip_of(tree, method=zipfile.ZIP_DEFLATED):

@@ -1,5 +1,6 @@
 """The command line. Nothing outside this package prints."""
 
+import gc
 import io
 import signal
 import sys
@@ -44,7 +45,12 @@ def gpusetup() -> None:
     """Install NVIDIA's software from a plan that can be previewed, repeated and undone."""
 
 
+for _command in gpusetup.commands.values():  # or the list of commands would cut them short
+    _command.short_help = (_command.help or "").partition("\n")[0]
+
+
 def main() -> None:
+    gc.freeze()  # what was imported stays to the end, so the collector need not sweep it
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)

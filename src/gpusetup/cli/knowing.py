@@ -12,12 +12,12 @@ from gpusetup.cli.terminal import say, short, show_table
 from gpusetup.engine.options import access_for
 from gpusetup.engine.resolve import resolve
 from gpusetup.home import find_home
-from gpusetup.host.system import require_linux
+from gpusetup.host.system import platform, require_linux
 from gpusetup.plan.load import load_plan
 
 if TYPE_CHECKING:
+    from gpusetup.compat.stack import Stack
     from gpusetup.doctor import Report
-    from gpusetup.host.hardware import Hardware
 
 
 def _driver_version(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -34,13 +34,14 @@ driver_option = click.option(
 )
 
 
-def described_machine(gpu: str | None, driver: str | None) -> "Hardware":
+def described_machine(gpu: str | None, driver: str | None) -> "Stack":
     """This one, unless a GPU is named: then it is another, and this one's driver says nothing of it."""
     from gpusetup.compat.gpus import by_name
-    from gpusetup.host.hardware import Hardware, survey
+    from gpusetup.compat.stack import Stack
+    from gpusetup.host.hardware import survey
 
     if gpu:
-        return Hardware(tuple(by_name(gpu)), driver or "")
+        return Stack(gpus=tuple(by_name(gpu)), driver=driver or "", platform=platform())
     return replace(survey(), driver=driver) if driver else survey()
 
 

@@ -1,6 +1,7 @@
 """The commands that help to write a plan."""
 
 import click
+from msgspec.structs import replace
 
 from gpusetup.cli import common
 from gpusetup.cli.knowing import described_machine, driver_option, gpu_option
@@ -37,7 +38,6 @@ def init(
 ) -> None:
     """Write a commented plan: an example (cuda-cudnn by default), or one that suits a framework."""
     from gpusetup import starters
-    from gpusetup.compat.stack import Stack
 
     if list_examples:
         described = {
@@ -48,15 +48,7 @@ def init(
     if (example and framework) or ((gpu or driver) and not framework):
         raise click.UsageError("give either an EXAMPLE or --for; --gpu and --driver go with --for")
     if framework:
-        machine = described_machine(gpu, driver)
-        text = starters.plan_for(
-            Stack(
-                framework=framework,
-                gpus=machine.gpus,
-                driver=machine.driver,
-                windows_driver=machine.windows_driver,
-            )
-        )
+        text = starters.plan_for(replace(described_machine(gpu, driver), framework=framework))
     else:
         text = starters.example(example or "cuda-cudnn")
     if output != "-":

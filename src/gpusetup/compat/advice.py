@@ -6,7 +6,6 @@ from gpusetup import versions
 from gpusetup.compat import facts, frameworks, rules
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding, errors_in
-from gpusetup.host.system import platform
 from gpusetup.kinds.libraries import suits
 from gpusetup.sources import catalog
 
@@ -21,7 +20,10 @@ def working(stack: Stack) -> Stack | None:
     wants_cudnn = bool(stack.cudnn or builds)
     base = replace(stack, cuda="", cudnn="", nsight_compute="", gcc="", python="")
     here = [
-        offer for kind in ("cuda", "cudnn") for offer in catalog.offers(kind) if offer.platform == platform()
+        offer
+        for kind in ("cuda", "cudnn")
+        for offer in catalog.offers(kind)
+        if offer.platform == stack.platform
     ]
 
     def merit(candidate: Stack, column: str) -> tuple[int, int, bool]:

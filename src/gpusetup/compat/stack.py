@@ -18,6 +18,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     driver: str = ""
     windows_driver: bool = False  # as under WSL2
     gpus: tuple[Gpu, ...] = ()
+    platform: str = "linux-x86_64"
 
 
 def for_each_gpu(stack: Stack, rule: Callable[[Gpu], Finding | None]) -> Iterator[Finding]:

@@ -10,7 +10,6 @@ from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding
 from gpusetup.host import driver, hardware, kernel, packages, sysroot
 from gpusetup.host.driver import Module
-from gpusetup.host.hardware import Hardware
 from gpusetup.host.smi import WSL_LIBRARIES, Smi
 from gpusetup.host.system import is_root
 
@@ -40,14 +39,14 @@ def gather(answer: Smi) -> DriverFacts | None:
     return DriverFacts(version, loaded, on_disk, libraries, highest, packages.driver_package())
 
 
-def check(facts: DriverFacts | None, answer: Smi, machine: Hardware) -> Iterator[Finding]:
+def check(facts: DriverFacts | None, answer: Smi, machine: Stack) -> Iterator[Finding]:
     explained = list(_under_wsl(answer) if kernel.is_wsl() else _on_linux(facts, answer, machine))
     yield from explained
     if answer.failure and not any(finding.level == "error" for finding in explained):
         expected = not machine.gpus and not (facts and facts.loaded)
         fix = "" if expected else "The kernel's log usually says why: sudo dmesg | grep -i nvrm"
         yield Finding("note" if expected else "error", f"nvidia-smi fails: {answer.failure}", fix)
-    yield from rules.check_driver(Stack(driver=machine.driver, gpus=machine.gpus))
+    yield from rules.check_driver(machine)
     if driver.profiling_is_restricted():
         message = "only root may read the GPU's counters, so ncu stops with ERR_NVGPUCTRPERM for other users"
         yield Finding("note" if is_root() else "warning", message, _OPEN_COUNTERS)
@@ -70,7 +69,7 @@ def _under_wsl(answer: Smi) -> Iterator[Finding]:
         yield Finding("warning", "nvidia-smi is not on PATH", f'export PATH="$PATH:{WSL_LIBRARIES}"')
 
 
-def _on_linux(facts: DriverFacts | None, answer: Smi, machine: Hardware) -> Iterator[Finding]:
+def _on_linux(facts: DriverFacts | None, answer: Smi, machine: Stack) -> Iterator[Finding]:
     if not machine.gpus and not (facts and facts.loaded):
         yield Finding(
             "note", "no NVIDIA GPU is visible: toolkits and profilers can still be installed, and can compile"
@@ -114,7 +113,7 @@ def _not_running(facts: DriverFacts | None) -> Finding:
     return Finding("error", what, _rebuild(running) if facts and facts.package else _INSTALL)
 
 
-def _running(facts: DriverFacts, loaded: Module, machine: Hardware) -> Iterator[Finding]:
+def _running(facts: DriverFacts, loaded: Module, machine: Stack) -> Iterator[Finding]:
     libraries, on_disk = set(facts.libraries.values()), facts.on_disk.version if facts.on_disk else ""
     reinstall = f"Reinstall the package {facts.package}, then reboot." if facts.package else _INSTALL
     if libraries - {loaded.version}:

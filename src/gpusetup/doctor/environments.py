@@ -9,7 +9,6 @@ from gpusetup.compat import advice, frameworks, rules
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding, errors_in
 from gpusetup.host import loader, products, sysroot
-from gpusetup.host.hardware import Hardware
 from gpusetup.host.products import Product
 from gpusetup.kinds.content import text_of
 from gpusetup.kinds.libraries import suits
@@ -18,13 +17,12 @@ from gpusetup.tree import is_inside
 _FRAMEWORK_PACKAGES = ("tensorflow", "tensorflow_gpu", "torch", "jaxlib", "onnxruntime_gpu")
 
 
-def check_products(found: list[Product], machine: Hardware, *, chosen: bool = False) -> Iterator[Finding]:
+def check_products(found: list[Product], machine: Stack, *, chosen: bool = False) -> Iterator[Finding]:
     """An unusable tree among many is a warning. In the one that was asked about, it is an error."""
-    base = Stack(driver=machine.driver, windows_driver=machine.windows_driver, gpus=machine.gpus)
     for path in dict.fromkeys(product.path for product in found):
         here = {product.kind: product.version for product in found if product.path == path}
         stack = replace(
-            base,
+            machine,
             cuda=here.get("cuda", ""),
             cudnn=here.get("cudnn", ""),
             nsight_compute=here.get("nsight-compute", ""),
@@ -37,7 +35,7 @@ def check_products(found: list[Product], machine: Hardware, *, chosen: bool = Fa
             )
 
 
-def check(root: str, found: list[Product], machine: Hardware, targets: list[str]) -> list[Finding]:
+def check(root: str, found: list[Product], machine: Stack, targets: list[str]) -> list[Finding]:
     findings = list(check_products(found, machine, chosen=True))
     installed = [
         (site, name, version)
@@ -47,13 +45,7 @@ def check(root: str, found: list[Product], machine: Hardware, targets: list[str]
     ]
     for site, name, version in installed:
         python = re.search(r"/python([0-9]+\.[0-9]+)", site)
-        stack = Stack(
-            framework=f"{name} {version}",
-            python=python[1] if python else "",
-            driver=machine.driver,
-            windows_driver=machine.windows_driver,
-            gpus=machine.gpus,
-        )
+        stack = replace(machine, framework=f"{name} {version}", python=python[1] if python else "")
         findings += _check_torch(site, stack) if name == "torch" else _check_framework(stack, found, targets)
     if not found and not installed:
         findings.append(

@@ -38,7 +38,9 @@ def obtain_all(
 ) -> list[Obtained[T]]:
     """Several at once, the largest first so that no core is left waiting at the end."""
     stop = Event()
-    workers = min(max(len(os.sched_getaffinity(0)), 3), 8)
+    # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
+    most = 4 if any(request.artifact.name.endswith(".conda") for request in requests) else 8
+    workers = min(max(len(os.sched_getaffinity(0)), 3), most)
     with ThreadPoolExecutor(workers) as pool:
         try:
             order = sorted(range(len(requests)), key=lambda index: -(requests[index].artifact.size or 0))

@@ -9,12 +9,11 @@ from gpusetup.compat.stack import Stack
 from gpusetup.engine.goals import Goal
 from gpusetup.errors import Finding, errors_in
 from gpusetup.host import hardware
-from gpusetup.host.hardware import Hardware
 from gpusetup.plan.model import Plan
 from gpusetup.plan.order import toolkit_followed
 
 
-def check_plan(plan: Plan, goals: Sequence[Goal], machine: Hardware, names: Sequence[str]) -> list[Finding]:
+def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequence[str]) -> list[Finding]:
     """`names` are the components to check. One that could not be resolved counts as it is written."""
     resolved = {goal.component.name: goal for goal in goals}
     version = {
@@ -23,7 +22,7 @@ def check_plan(plan: Plan, goals: Sequence[Goal], machine: Hardware, names: Sequ
     }
     components = [component for component in plan.components if component.name in names]
     driver = next((version[one.name] for one in components if one.kind == "driver"), "")
-    base = Stack(driver=driver or machine.driver, windows_driver=machine.windows_driver, gpus=machine.gpus)
+    base = replace(machine, driver=driver or machine.driver)
     compiles = any("compiler" in goal.receipt.release.parts for goal in goals if goal.component.name in names)
     gcc = hardware.gcc_version() if compiles else ""
 

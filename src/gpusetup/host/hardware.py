@@ -3,19 +3,13 @@
 import os
 import re
 
-from msgspec import Struct
-
 from gpusetup.compat import gpus
 from gpusetup.compat.gpus import Gpu
+from gpusetup.compat.stack import Stack
 from gpusetup.host import driver, kernel, smi, sysroot
+from gpusetup.host.system import platform
 
 _DISPLAY_CLASSES = ("0x0300", "0x0302")  # a card also has audio functions and bridges
-
-
-class Hardware(Struct, frozen=True):
-    gpus: tuple[Gpu, ...]
-    driver: str  # empty without one
-    windows_driver: bool = False
 
 
 def pci_devices() -> list[str]:
@@ -30,8 +24,11 @@ def nouveau_is_active() -> bool:
     return "nouveau" in bound or "nouveau" in kernel.loaded_modules()
 
 
-def survey(answer: smi.Smi | None = None) -> Hardware:
-    """Without an `answer`, nvidia-smi is asked only if the files do not tell all."""
+def survey(answer: smi.Smi | None = None) -> Stack:
+    """A stack with only its GPUs and driver.
+
+    Without an `answer`, nvidia-smi is asked only if the files do not tell all.
+    """
     ids = [sysroot.read(f"{folder}/device").strip().lower().removeprefix("0x") for folder in pci_devices()]
     cards = [gpus.by_pci_id(device) or Gpu(f"NVIDIA device 10de:{device}") for device in ids]
     module = driver.loaded()
@@ -46,8 +43,9 @@ def survey(answer: smi.Smi | None = None) -> Hardware:
     told = answer.gpus or ([] if cards else [(model[1], "") for model in models if model])
     named = [_identify(name, capability, cards) for name, capability in told]
     version = module.version if module else answer.driver
-    return Hardware(
-        tuple(named or cards), version if driver.is_desktop_numbering(version) else "", kernel.is_wsl()
+    version = version if driver.is_desktop_numbering(version) else ""
+    return Stack(
+        gpus=tuple(named or cards), driver=version, windows_driver=kernel.is_wsl(), platform=platform()
     )
 
 

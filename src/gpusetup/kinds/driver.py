@@ -70,11 +70,6 @@ def installer_flags(settings: Driver, version: str) -> list[str]:
     return [*flags, *settings.args]
 
 
-def version_in_name(file_name: str) -> str:
-    found = re.match(r"NVIDIA-Linux-\w+-([0-9]+(?:\.[0-9]+)+)", file_name)
-    return found[1] if found else ""
-
-
 def version_in_header(head: bytes) -> str:
     """Empty if the header does not tell."""
     found = re.search(rb'(?m)^(?:version_string="?|label=".* )([0-9]{3,}(?:\.[0-9]+)+)', head)

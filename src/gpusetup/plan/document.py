@@ -62,10 +62,14 @@ def read_document(problems: Problems) -> Node:
         began = f" ({error.context} from line {marks[0] + 1})" if marks[0] != marks[-1] else ""
         # The line itself is never quoted: it may hold a token.
         message = f"not valid YAML: {error.problem}{began}"
-        raise problems.fatal(marks[-1] + 1, message, _syntax_fix(b"".join(lines), error)) from None
+        raise problems.fatal(marks[-1] + 1, message, _syntax_fix(b"".join(lines), data, error)) from None
 
 
-def _syntax_fix(line: bytes, error: yaml.MarkedYAMLError) -> str:
+def _syntax_fix(line: bytes, data: bytes, error: yaml.MarkedYAMLError) -> str:
+    if line.startswith(b"```"):
+        return "Remove the ``` lines that were copied with it."
+    if (odd := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        return f"Line {len(data[: odd + 1].splitlines())} has a no-break space, as from a web page: type a plain one."
     if b"${" in line and "flow" in (error.context or ""):
         return 'Inside { } or [ ], a value with ${...} needs quotes: "${root}/cuda".'
     if "nesting" in (error.problem or ""):  # libyaml looks ahead, and may meet a limit of its own first

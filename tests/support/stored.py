@@ -1,0 +1,66 @@
+"""Make a fixture of all that this release stores. From tests/: python -m support.stored fixtures/NAME.tar.gz
+
+Receipts hold absolute paths, so it is made and used at /mnt, in a private mount namespace.
+"""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+
+from support import replicas
+from support.archives import lay_out, tar, within
+from support.machine import Machine, write
+
+PLAN = """
+name: stored
+prefix: /mnt/opt
+components:
+  nsight-compute: &ncu
+    version: 2023.3.1
+    downloads: {path: 2023.3.1.tgz}
+    links: {/mnt/bin/ncu: ncu}
+  newer: {<<: *ncu, kind: nsight-compute, version: 2024.1.1, downloads: {path: 2024.1.1.tgz}}
+  job:
+    kind: custom
+    needs: newer
+    env: {NOTE: kept}
+    files: {/mnt/etc/rc: ours}
+    steps: {run: 'mkdir "$target/made"', creates: "${target}/made", undo: touch /mnt/undone}
+"""
+KILL_BEFORE_COMMIT = """
+import os, sys
+from gpusetup.cli import main
+sys.addaudithook(lambda event, of: event == "os.rename" and of[1] == "journal.committed" and os._exit(137))
+main()
+"""
+
+
+@contextmanager
+def at_mnt(machine):
+    machine.env["GPUSETUP_HOME"] = "/mnt/own"
+    with machine.namespace("mount -t tmpfs -o mode=755 none /mnt") as inside:
+        yield inside("/mnt")
+
+
+def make(machine, mnt):
+    lay_out(mnt, {"etc/rc": "theirs", "bin": None, "plans/plan.yaml": PLAN})
+    (mnt / "bin/ncu").symlink_to("theirs")
+    for version in ("2023.3.1", "2024.1.1"):
+        write(mnt / f"plans/{version}.tgz", tar(within("pkg", replicas.nsight_compute(version))))
+    machine("lock", "/mnt/plans/plan.yaml")
+    machine("fetch", "/mnt/plans/plan.yaml", "--to", "/mnt/fetched")
+    machine("apply", "/mnt/plans/plan.yaml", "--force")
+    for archive in mnt.glob("plans/*.tgz"):
+        archive.unlink()
+    write(mnt / "plans/killed.yaml", "components: {custom: {target: /mnt/killed, files: {/mnt/killed/f: x}}}")
+    machine.command = [sys.executable, "-c", KILL_BEFORE_COMMIT]
+    machine("apply", "/mnt/plans/killed.yaml", code=137)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, at_mnt(machine := Machine(folder)) as mnt:
+        make(machine, mnt)
+        subprocess.run(
+            ["tar", "--numeric-owner", "--exclude=logs", "-C", mnt, "-czf", sys.argv[1], "."], check=True
+        )
