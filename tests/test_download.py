@@ -142,3 +142,10 @@ def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server)
     assert "differ only in their query" in machine.refuses(
         "apply", machine.plan({"custom": {"downloads": both}})
     )
+
+
+def test_a_second_apply_under_a_lock_changes_nothing(machine, tool):
+    plan = tool(DATA)
+    for command in ("lock", "apply"):
+        machine(command, plan)
+    machine("apply", plan, "--exit-code")

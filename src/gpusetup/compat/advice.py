@@ -51,15 +51,15 @@ def working(stack: Stack) -> Stack | None:
     return None
 
 
-def suggestion(stack: Stack) -> Finding | None:
-    """Keeps the driver if it can."""
+def suggestion(stack: Stack) -> str:
+    """A sentence that names a working combination, with the same driver if there is one."""
     found = working(stack) or working(replace(stack, driver=""))
     if not found:
-        return None
+        return ""
     parts = [f"CUDA {found.cuda}", *([f"cuDNN {found.cudnn}"] if found.cudnn else [])]
     if not found.driver:
         last = min((gpu.last_branch for gpu in stack.gpus if gpu.last_branch), default="")
         least = facts.driver_bounds(facts.driver_rows(found.cuda)[-1], stack.windows_driver)[1]
         parts.append(f"driver {least} or newer" if not last else f"a driver of branch {last}")
     purpose = f" for {frameworks.parse(stack.framework)}" if stack.framework else ""
-    return Finding("note", f"a combination that works{purpose}: {', '.join(parts)}")
+    return f"A combination that works{purpose}: {', '.join(parts)}."

@@ -97,5 +97,5 @@ def _check_framework(stack: Stack, own: list[Product], targets: list[str]) -> li
     findings += [*rules.check_cuda(stack), *rules.check_cudnn(stack), *frameworks.check_framework(stack)]
     if not framework.brings_cuda and (errors_in(findings) or not stack.cudnn):
         fix = f'gpusetup init --for "{framework.name} {framework.version}" && gpusetup apply plan.yaml'
-        findings += [replace(one, fix=fix) for one in filter(None, [advice.suggestion(stack)])]
+        findings += [Finding("note", better, fix) for better in [advice.suggestion(stack)] if better]
     return findings

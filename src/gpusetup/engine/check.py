@@ -9,61 +9,61 @@ from gpusetup.compat.stack import Stack
 from gpusetup.engine.goals import Goal
 from gpusetup.errors import Finding, errors_in
 from gpusetup.host import hardware
-from gpusetup.plan.model import Plan
+from gpusetup.plan.model import Component, Plan
 from gpusetup.plan.order import toolkit_followed
 
 
 def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequence[str]) -> list[Finding]:
     """`names` are the components to check. One that could not be resolved counts as it is written."""
     resolved = {goal.component.name: goal for goal in goals}
-    version = {
-        one.name: resolved[one.name].receipt.version if one.name in resolved else one.version
-        for one in plan.components
-    }
-    components = [component for component in plan.components if component.name in names]
-    driver = next((version[one.name] for one in components if one.kind == "driver"), "")
-    base = replace(machine, driver=driver or machine.driver)
-    compiles = any("compiler" in goal.receipt.release.parts for goal in goals if goal.component.name in names)
-    gcc = hardware.gcc_version() if compiles else ""
+    components = [resolved[one.name].component if one.name in resolved else one for one in plan.components]
+    chosen = [component for component in components if component.name in names]
 
-    findings = list(rules.check_driver(base)) if driver else []
-    stacks: dict[str, Stack] = {}  # one to a toolkit, with its cuDNN
-    for component in components:
-        goal, own = resolved.get(component.name), version[component.name]
-        if component.kind == "cuda":
-            stacks[component.name] = replace(
-                base, cuda=own, gcc=gcc if not goal or "compiler" in goal.receipt.release.parts else ""
-            )
-        elif component.kind == "cudnn":
-            toolkit = toolkit_followed(component, plan.components)
-            cuda = goal.cuda if goal else version.get(toolkit, component.cuda)
-            beside = stacks.get(toolkit, replace(base, cuda=cuda))
-            stacks[toolkit if toolkit in stacks and not beside.cudnn else component.name] = replace(
-                beside, cudnn=own
-            )
-        elif component.kind == "nsight-compute":
-            findings += rules.check_nsight_compute(replace(base, nsight_compute=own))
-    for stack in stacks.values():
-        findings += _with_advice(
-            replace(stack, framework=plan.framework), [*rules.check_cuda(stack), *rules.check_cudnn(stack)]
-        )
-    if plan.framework and len(components) == len(plan.components):
+    findings: list[Finding] = []
+    for driver in (component for component in chosen if component.kind == "driver"):
+        machine = replace(machine, driver=driver.version)
+        findings += rules.check_driver(machine)
+    for profiler in (component for component in chosen if component.kind == "nsight-compute"):
+        findings += rules.check_nsight_compute(replace(machine, nsight_compute=profiler.version))
+
+    base = replace(machine, framework=plan.framework)
+    stacks = _stacks(chosen, components, resolved, base)
+    for stack in stacks:
+        findings += _with_advice(stack, [*rules.check_cuda(stack), *rules.check_cudnn(stack)])
+    if plan.framework and chosen == components:
         # Of several toolkits, one that suits the framework is enough.
-        candidates = [replace(stack, framework=plan.framework) for stack in stacks.values() or [base]]
-        best = min(candidates, key=lambda stack: len(errors_in(frameworks.check_framework(stack))))
+        best = min(stacks or [base], key=lambda stack: len(errors_in(frameworks.check_framework(stack))))
         findings += _with_advice(best, frameworks.check_framework(best))
-    if plan.framework or any(
-        component.kind in ("cuda", "cudnn", "nsight-compute") for component in components
-    ):
-        findings += _not_checked(base)
-    return list(dict.fromkeys(findings[::-1]))[::-1]
+    if stacks or plan.framework or any(component.kind == "nsight-compute" for component in chosen):
+        findings += _not_checked(machine)
+    return list(dict.fromkeys(findings))
+
+
+def _stacks(
+    chosen: list[Component], components: list[Component], resolved: dict[str, Goal], base: Stack
+) -> list[Stack]:
+    """One for each cuDNN with its toolkit, and one for each toolkit that has none."""
+    toolkits = {}
+    for toolkit in (component for component in components if component.kind == "cuda"):
+        goal = resolved.get(toolkit.name)
+        compiles = goal and "compiler" in goal.receipt.release.parts
+        toolkits[toolkit.name] = replace(
+            base, cuda=toolkit.version, gcc=hardware.gcc_version() if compiles else ""
+        )
+    stacks, paired = [], set()
+    for cudnn in (component for component in chosen if component.kind == "cudnn"):
+        paired.add(followed := toolkit_followed(cudnn, components))
+        outside = resolved[cudnn.name].cuda if cudnn.name in resolved else cudnn.cuda
+        stacks.append(replace(toolkits.get(followed, replace(base, cuda=outside)), cudnn=cudnn.version))
+    return stacks + [toolkits[one.name] for one in chosen if one.name in toolkits.keys() - paired]
 
 
 def _with_advice(stack: Stack, findings: list[Finding]) -> list[Finding]:
     """On the error itself, where it cannot be missed."""
-    better = advice.suggestion(stack) if errors_in(findings) and stack.cuda else None
-    more = f" {better.message[0].upper()}{better.message[1:]}." if better else ""
-    return [replace(one, fix=(one.fix + more).strip()) if one.level == "error" else one for one in findings]
+    better = advice.suggestion(stack) if errors_in(findings) and stack.cuda else ""
+    return [
+        replace(one, fix=f"{one.fix} {better}".strip()) if one.level == "error" else one for one in findings
+    ]
 
 
 def _not_checked(stack: Stack) -> Iterator[Finding]:

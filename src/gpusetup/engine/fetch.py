@@ -69,7 +69,7 @@ def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
     seen = {one.artifact.origin: one.artifact for one in obtained}
 
     def pinned(artifact: Artifact) -> Artifact:
-        if not artifact.sha256:
+        if artifact.origin in seen:
             artifact = replace(artifact, sha256=seen[artifact.origin].sha256, size=seen[artifact.origin].size)
         # A lock travels, and a local file's path would not.
         return replace(artifact, origin="") if artifact.is_local else artifact

@@ -57,7 +57,7 @@ def make_goal(
         name=bound.name,
         kind=bound.kind,
         target=target,
-        release=release,
+        release=_with_sizes(release, old.release) if old else release,
         into=bound.into,
         plans={plan.name: (*links, *files, *env)},
         needs=needs,
@@ -66,6 +66,15 @@ def make_goal(
         files={key_for(target, path): entry for path, entry in files.items()},
     )
     return Goal(bound, _sharing(receipt, old, plan.name) if old else receipt, plan, texts)
+
+
+def _with_sizes(release: Release, installed: Release) -> Release:
+    """A lock or the catalog may not know a size that the install has learnt. That is no difference."""
+    sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
+    return replace(
+        release,
+        artifacts=tuple(replace(one, size=one.size or sizes.get(one.sha256)) for one in release.artifacts),
+    )
 
 
 def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:

@@ -16,7 +16,7 @@ from gpusetup.errors import ArchiveError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build, NotTheProduct
 from gpusetup.reporter import Reporter
-from gpusetup.tree import Tree, is_inside, key_for
+from gpusetup.tree import Tree, key_for
 from gpusetup.unpack.formats import Context
 from gpusetup.unpack.writer import Selection, Unpacked, unpack
 
@@ -81,7 +81,8 @@ def check_links(goal: Goal, tree: Tree) -> None:
     receipt = goal.receipt
     for path, claim in receipt.links.items() if not goal.component.steps and not receipt.guest else ():
         inside = key_for(receipt.target, claim.to)
-        there = inside == "." or any(is_inside(key, follow(inside, tree) or inside) for key in tree)
+        real = follow(inside, tree) or inside
+        there = real == "." or real in tree
         if not there and path in receipt.plans[goal.plan.name] and not os.path.lexists(claim.to):
             top = sorted({key.partition("/")[0] for key in tree if key[0] not in "./"})
             fix = f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}."

@@ -47,12 +47,7 @@ def with_step_files(receipt: Receipt, survey: Survey, not_ours: set[str], since:
             if recorded and same_content(found, recorded) and found.mode == recorded.mode:
                 files[key] = recorded
             elif path not in receipt.links and not owner_of(path, others):
-                patched = (
-                    recorded.patched or (recorded.sha256 if recorded.origin != "step" else "")
-                    if recorded
-                    else ""
-                )
-                files[key] = replace(found, origin="step", patched=patched)
+                files[key] = replace(found, origin="step", patched=_first_content(recorded))
     return replace(receipt, files=dict(sorted(files.items())))
 
 
@@ -74,6 +69,13 @@ def _walk(path: str, survey: Survey) -> Iterator[str]:
         yield path
         for child in survey.children(path) if survey.is_folder(path) else ():
             yield from _walk(child, survey)
+
+
+def _first_content(recorded: Entry | None) -> str:
+    """The sha256 that an archive or the plan gave the file, before any step changed it."""
+    if recorded is None:
+        return ""
+    return recorded.patched if recorded.origin == "step" else recorded.sha256
 
 
 def _can_be_recorded(path: str, entry: Entry) -> bool:

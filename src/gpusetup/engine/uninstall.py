@@ -79,10 +79,8 @@ def _remove(receipt: Receipt, plan: str, run: Run, options: Options) -> Revision
         step_runner.undo_steps(recorder)
         if receipt.kind == "driver":
             driver_runner.remove_driver(recorder)
-        revision, ran = (
-            revise_removal(recorder.receipt, run.survey.copy(), force=options.force),
-            recorder.changes,
-        )
+        revision = revise_removal(recorder.receipt, run.survey.copy(), force=options.force)
+        ran = recorder.changes
     with transaction(run.home.state, run.reporter) as work:
         schedule(revision, work, run.home.state)
     run.survey.assume(receipt.id, revision.new, {})

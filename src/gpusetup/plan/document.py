@@ -69,7 +69,8 @@ def _syntax_fix(line: bytes, data: bytes, error: yaml.MarkedYAMLError) -> str:
     if line.startswith(b"```"):
         return "Remove the ``` lines that were copied with it."
     if (odd := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-        return f"Line {len(data[: odd + 1].splitlines())} has a no-break space, as from a web page: type a plain one."
+        number = len(data[: odd + 1].splitlines())
+        return f"Line {number} has a no-break space, as from a web page: type a plain one."
     if b"${" in line and "flow" in (error.context or ""):
         return 'Inside { } or [ ], a value with ${...} needs quotes: "${root}/cuda".'
     if "nesting" in (error.problem or ""):  # libyaml looks ahead, and may meet a limit of its own first
