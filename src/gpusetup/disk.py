@@ -126,11 +126,16 @@ def write_file(path: str, chunks: Iterable[bytes | memoryview], mode: int, *, sy
         status = os.fstat(file)
         if sync:
             os.fsync(file)
-        elif status.st_size > _LARGE:  # start it on its way, so that the one sync has little left to do
-            _libc().sync_file_range(file, 0, 0, _SYNC_FILE_RANGE_WRITE)
+        elif status.st_size > _LARGE:
+            start_writing_out(file)
         return status.st_mtime_ns
     finally:
         os.close(file)
+
+
+def start_writing_out(file: int) -> None:
+    """Without waiting for it, so that the one sync at the end has little left to do."""
+    _libc().sync_file_range(file, 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
 def make_link(path: str, to: str) -> None:

@@ -9,9 +9,11 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import BinaryIO
 
+from gpusetup import disk
 from gpusetup.reporter import Reporter
 
 CHUNK = 1 << 20
+_WRITE_OUT_EVERY = 16 << 20
 
 
 class Abandoned(Exception):
@@ -43,6 +45,8 @@ class Partial:
                 rest = rest[self.file.write(rest) :]
             self.digest.update(chunk)
             self.size += len(chunk)
+            if self.size % _WRITE_OUT_EVERY < len(chunk):
+                disk.start_writing_out(self.file.fileno())
 
     def restart(self, validator: str = "") -> None:
         with self._wanted():
