@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("support")
 
 from support import replicas  # noqa: E402
 from support.archives import tar, within  # noqa: E402
-from support.machine import Machine  # noqa: E402
+from support.machine import Machine, has_gpu  # noqa: E402
 from support.server import Server  # noqa: E402
 
 
@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real") and not (item.config.getoption("--real") or os.environ.get("CI")):
         pytest.skip("downloads real packages; run with --real")
-    if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
+    if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
 
 

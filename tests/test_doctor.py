@@ -6,7 +6,7 @@ import pytest
 from support import archives, hosts, packages, replicas
 from support.archives import Link, within
 from support.hosts import furnish, gpu
-from support.machine import REPOSITORY, need, snapshot, write
+from support.machine import REPOSITORY, has_gpu, need, snapshot, write
 
 HEALTHY = gpu("V100") | hosts.driver("550.90.07")
 WSL = {
@@ -292,9 +292,10 @@ def test_debians_real_nvidia_smi(machine):
         if path.is_file() and os.access(path, os.X_OK) and path.stat().st_size > 9999
     )
     (library,) = machine.sysroot.rglob("libnvidia-ml.so.1")
-    report = doctor(machine, PATH=str(program.parent), LD_LIBRARY_PATH=str(library.parent))
+    machine.without_privileges()  # as root it would make device nodes in /dev
+    report = doctor(machine, PATH=f"{program.parent}:/usr/bin", LD_LIBRARY_PATH=str(library.parent))
     assert report["driver"]["version"] == library.resolve().name.partition(".so.")[2]
-    if not os.path.exists("/dev/nvidiactl"):
+    if not has_gpu():
         assert "couldn't communicate with the NVIDIA driver" in said(report, "note")
 
 

@@ -82,7 +82,9 @@ def test_every_layout_in_its_own_target_and_into_a_toolkit(machine, server, tool
     machine("apply", machine.plan({"cuda": toolkit("12.9")}))
     before = machine.snapshot()
     machine(
-        "apply", machine.plan({"cuda": toolkit("12.9"), "own": library, "guest": library | {"into": "cuda"}})
+        "apply",
+        machine.plan({"cuda": toolkit("12.9"), "own": library, "guest": library | {"into": "cuda"}}),
+        "--skip-checks",
     )
     own = machine.prefix / f"{kind}-{'.'.join(version.split('.')[:2])}-cuda12"
     for target in (own, machine.prefix / "cuda-12.9"):
@@ -158,7 +160,9 @@ def test_a_build_for_another_cuda_is_known_by_content(machine, server, toolkit):
         "cuda": "13.0",
         "downloads": [server.add("file", tar(replicas.cudnn("9.10.2", "12.9")))],
     }
-    assert "was built for CUDA 12.9, not 13.0" in machine.refuses("apply", machine.plan({"cudnn": renamed}))
+    assert "was built for CUDA 12.9, not 13.0" in machine.refuses(
+        "apply", machine.plan({"cudnn": renamed}), "--skip-checks"
+    )
 
 
 def test_cudnns_own_needs_are_warned_of(machine, toolkit, cudnn):

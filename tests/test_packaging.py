@@ -18,7 +18,7 @@ def test_an_installed_copy_does_its_main_job(machine, python, origin):
     folder = machine.folder
     if origin == "git":
         need("git")
-        requirement = f"gpusetup[fleet] @ git+{REPOSITORY.as_uri()}"
+        requirement = f"gpusetup[fleet] @ git+file://localhost{REPOSITORY}"
     else:
         subprocess.run(
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY], check=True

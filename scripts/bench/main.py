@@ -151,14 +151,14 @@ def main() -> None:
         sys.exit(f"The benchmark needs: {', '.join(absent)}")
 
     bench = Bench(arguments.work.resolve())
+    bench.limits()
     for _ in range(arguments.rounds):
         for form in FILES:
             bench.one_format(form)
         for name in ("files-1", "files-10", "bytes-1", "bytes-10"):
             bench.unthrottled(name, f"{name}.tar")
-    bench.limits()
+        (arguments.work / "results.json").write_text(json.dumps(bench.results))
     bench.clear()
-    (arguments.work / "results.json").write_text(json.dumps(bench.results))
     print(report.tables(bench.results))
     if arguments.chart:
         arguments.chart.write_text(report.chart(bench.results))

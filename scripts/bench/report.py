@@ -58,6 +58,7 @@ def tables(results: Results) -> str:
     lines.append(
         target("peak memory, one archive", peak(*(f"{form}: gpusetup" for form in FORMS)), 100, " MB")
     )
+    lines.append(target("peak memory, one archive of 100,000 files", peak("files-10"), 100, " MB"))
     lines.append(target("peak memory, a 5 GB runfile", peak("5 GB runfile"), 100, " MB"))
     lines.append(target("peak memory, six .tar.xz at once", peak("many archives"), 250, " MB"))
     lines.append(

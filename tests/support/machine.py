@@ -38,6 +38,12 @@ def need_namespaces():
         missing("needs user namespaces")
 
 
+def has_gpu():
+    return bool(shutil.which("nvidia-smi")) and subprocess.run(
+        ["nvidia-smi", "-L"], capture_output=True
+    ).stdout.startswith(b"GPU")
+
+
 def eventually(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -29,12 +29,16 @@ def working(stack: Stack) -> Stack | None:
     def merit(candidate: Stack, column: str) -> tuple[int, int, bool]:
         found, version = check(candidate), getattr(candidate, column)
         tested = any(row.get("default") != "no" and versions.agree(row[column], version) for row in builds)
+        # Without a framework to go by, stay with what was asked for.
+        tested |= not builds and versions.agree(versions.first(2, getattr(stack, column)) or "0", version)
         return len(errors_in(found)), sum(one.level == "warning" for one in found), not tested
 
     releases = versions.in_order(offer.release for offer in here if offer.kind == "cuda")
     for toolkit in sorted(
         (replace(base, cuda=cuda) for cuda in releases[::-1]), key=lambda one: merit(one, "cuda")
     ):
+        if errors_in(check(toolkit)):
+            break  # and so have all after it
         best = toolkit
         if wants_cudnn:
             offered = (
