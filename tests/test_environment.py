@@ -49,6 +49,7 @@ def test_exec_passes_arguments_and_status_on(machine, target):
         machine("exec", "cuda", "--", "sh", "-c", 'echo "$CUDA_HOME" "$0"; exit 7', "--json", code=7).out
         == f"{target} --json\n"
     )
+    assert "release 12.9" in machine("exec", "cuda", "nvcc", "--version").out
     assert "cannot run no-such" in machine("exec", "cuda", "--", "no-such", code=127).err
     assert "no install matches" in machine("exec", "nccl", "--", "true", code=1).err
 

@@ -37,7 +37,11 @@ def env(what: str, shell: str, vars: dict[str, str], as_json: bool) -> None:
         click.echo(os.fsencode("\n".join(SHELLS[shell](environment))))
 
 
-@click.command("exec", epilog=common.example("exec cuda -- nvcc --version"))
+@click.command(
+    "exec",
+    epilog=common.example("exec cuda -- nvcc --version"),
+    context_settings={"ignore_unknown_options": True},  # people forget the --
+)
 @common.what_argument
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @common.set_option
