@@ -10,8 +10,8 @@ SOURCE = REPOSITORY / "src/gpusetup"
 FILES = {path: path.read_text() for path in SOURCE.rglob("*.py")}
 # Each may import only those after it.
 LAYERS = """
-    __main__ cli __init__ api starters doctor engine plan host compat sources kinds unpack download
-    programs disk tree home tables reporter versions words secrets errors
+    __main__ cli __init__ api starters engine doctor backends environment staging reconcile state plan host
+    compat sources kinds unpack download system model paths tables reporter versions words secrets errors
 """.split()  # noqa: SIM905
 
 
@@ -44,7 +44,7 @@ def test_only_the_command_line_prints_and_one_module_runs_programs():
         )
         return {path.relative_to(SOURCE).parts[0] for path in using}
 
-    assert (users("click", "tqdm"), users("plumbum", "subprocess")) == ({"cli"}, {"programs.py"})
+    assert (users("click", "tqdm"), users("plumbum", "subprocess")) == ({"cli"}, {"system"})
 
 
 def test_nothing_is_defined_and_never_used():

@@ -15,7 +15,7 @@ from pathlib import Path
 import inputs
 import report
 
-from gpusetup.tree import sha256_of
+from gpusetup.system.files import sha256_of
 
 NEEDED = ("wget", "makeself", "micromamba", "xz", "zstd", "unzip", "time")
 FILES = {"conda": inputs.CONDA, "tar.gz": "ncu.tar.gz", "run": "ncu.run", "tar.xz": "ncu.tar.xz"}

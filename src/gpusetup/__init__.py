@@ -1,10 +1,11 @@
 """Install NVIDIA's software on Linux from a plan. What is not exported here is private."""
 
 from gpusetup.api import Install, apply, installs, uninstall
-from gpusetup.engine.changes import Change, Outcome, UnfinishedError
 from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, StateError, UsageError
+from gpusetup.model.change import Change
+from gpusetup.model.operation import Outcome, UnfinishedError
+from gpusetup.model.plan import Plan
 from gpusetup.plan.load import load_plan
-from gpusetup.plan.model import Plan
 from gpusetup.reporter import Reporter
 
 __all__ = [

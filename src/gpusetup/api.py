@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from gpusetup.engine.apply import apply as apply_plan
-from gpusetup.engine.changes import Outcome
 from gpusetup.engine.options import Options
-from gpusetup.engine.state import read_visible
-from gpusetup.home import find_home
+from gpusetup.model.operation import Outcome
+from gpusetup.model.plan import Plan
 from gpusetup.plan.load import load_plan
-from gpusetup.plan.model import Plan
 from gpusetup.reporter import SILENT, Reporter
+from gpusetup.state.receipts import read_visible
+from gpusetup.system.home import find_home
 
 
 class Install(Struct, frozen=True):

@@ -12,8 +12,8 @@ import click
 from gpusetup.cli import cache, changing, common, installed, knowing, pinning, starting, using
 from gpusetup.cli.outcome import as_json as outcome_json
 from gpusetup.cli.terminal import say, show_findings
-from gpusetup.engine.changes import Outcome, UnfinishedError
 from gpusetup.errors import GpusetupError, disk_errors
+from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.secrets import without_secrets
 
 

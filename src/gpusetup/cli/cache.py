@@ -6,7 +6,7 @@ from gpusetup import words
 from gpusetup.cli import common
 from gpusetup.cli.terminal import say, short, show_table
 from gpusetup.download.cache import Cache, Cached, clean, contents
-from gpusetup.home import find_home
+from gpusetup.system.home import find_home
 
 
 @click.group(epilog=common.example("cache list"))

@@ -12,7 +12,7 @@ from gpusetup.cli.outcome import as_json as outcome_json
 from gpusetup.cli.outcome import show_outcome
 from gpusetup.cli.terminal import TerminalReporter, plain, say
 from gpusetup.engine.apply import apply as apply_plan
-from gpusetup.engine.changes import Outcome, UnfinishedError
+from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.plan.load import load_plan
 
 

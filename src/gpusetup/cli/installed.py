@@ -5,14 +5,14 @@ import click
 from gpusetup import versions, words
 from gpusetup.cli import common
 from gpusetup.cli.terminal import TerminalReporter, say, short, show_findings, show_table
-from gpusetup.engine.links import top_claimant
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.run import warn_if_pending
+from gpusetup.engine.context import warn_if_pending
 from gpusetup.engine.select import not_installed, select
-from gpusetup.engine.state import State, read_visible
-from gpusetup.engine.survey import Survey
 from gpusetup.errors import Finding
-from gpusetup.home import find_home
+from gpusetup.model.receipt import Receipt
+from gpusetup.reconcile.links import top_claimant
+from gpusetup.state.machine import Survey
+from gpusetup.state.receipts import State, read_visible
+from gpusetup.system.home import find_home
 
 
 def visible_state() -> State:

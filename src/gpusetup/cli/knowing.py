@@ -11,9 +11,9 @@ from gpusetup.cli.installed import visible_state
 from gpusetup.cli.terminal import say, short, show_table
 from gpusetup.engine.options import access_for
 from gpusetup.engine.resolve import resolve
-from gpusetup.home import find_home
-from gpusetup.host.system import platform, require_linux
 from gpusetup.plan.load import load_plan
+from gpusetup.system.home import find_home
+from gpusetup.system.identity import platform, require_linux
 
 if TYPE_CHECKING:
     from gpusetup.compat.stack import Stack
@@ -56,7 +56,7 @@ def check(
     plan: str, gpu: str | None, driver: str | None, vars: dict[str, str], as_json: bool, **flags: Any
 ) -> None:
     """Tell whether a plan's versions suit one another, the GPU and the driver."""
-    from gpusetup.engine.check import check_plan
+    from gpusetup.doctor.check import check_plan
 
     loaded, options = load_plan(plan, vars), common.options_from(flags)
     machine = described_machine(gpu, driver)

@@ -9,10 +9,11 @@ import click
 from gpusetup import words
 from gpusetup.api import installs
 from gpusetup.cli.terminal import own_command, pasteable, say, short
-from gpusetup.engine.changes import Change, Outcome, Revision, Verb
-from gpusetup.engine.receipts import Receipt
 from gpusetup.kinds import KINDS
-from gpusetup.sources.release import OWN_DOWNLOADS
+from gpusetup.model.change import Change
+from gpusetup.model.operation import Outcome, Revision, Verb
+from gpusetup.model.package import OWN_DOWNLOADS
+from gpusetup.model.receipt import Receipt
 
 _SIGNS = {
     "download": ("<", "cyan"),

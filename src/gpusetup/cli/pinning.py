@@ -8,11 +8,11 @@ from gpusetup import sources, words
 from gpusetup.cli import common
 from gpusetup.cli.terminal import TerminalReporter, say, short, show_table
 from gpusetup.engine.options import access_for
-from gpusetup.home import find_home
-from gpusetup.host.system import platform
 from gpusetup.kinds import KINDS
 from gpusetup.plan.load import load_plan
-from gpusetup.sources.release import Query
+from gpusetup.sources.base import Query
+from gpusetup.system.home import find_home
+from gpusetup.system.identity import platform
 from gpusetup.versions import in_order
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from gpusetup.cli import common
 from gpusetup.cli.installed import visible_state
 from gpusetup.cli.shells import SHELLS
 from gpusetup.cli.terminal import TerminalReporter, show_findings
-from gpusetup.engine.environment import applied, environment_of
 from gpusetup.engine.select import select_in_use
+from gpusetup.environment import applied, environment_of
 from gpusetup.errors import Finding
 from gpusetup.kinds.kind import Environment
 

@@ -11,7 +11,7 @@ from gpusetup.errors import Finding
 from gpusetup.host import driver, hardware, kernel, packages, sysroot
 from gpusetup.host.driver import Module
 from gpusetup.host.smi import WSL_LIBRARIES, Smi
-from gpusetup.host.system import is_root
+from gpusetup.system.identity import is_root
 
 _INSTALL = "gpusetup init driver -o driver.yaml && gpusetup apply --dry-run driver.yaml"
 _OPEN_COUNTERS = (

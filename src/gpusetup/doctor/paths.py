@@ -62,7 +62,7 @@ def _with_real_name(path: str) -> str:
 
 
 def _check_program(winner: Winner) -> Iterator[Finding]:
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     real = sysroot.real(winner.path)
     if not (ran := probe([real, "--version"], timeout=10)).ok or re.search(

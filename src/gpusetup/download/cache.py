@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from gpusetup import disk
-from gpusetup.download.artifact import Artifact
+from gpusetup.model.package import Artifact
+from gpusetup.system import disk
 
 
 class Cache(Struct, frozen=True):

@@ -14,10 +14,11 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup.download.artifact import Artifact, Request
 from gpusetup.download.cache import Cache, admit, locate, partial_path
 from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
+from gpusetup.download.remote import Request
 from gpusetup.errors import ArchiveError, DownloadError, disk_errors
+from gpusetup.model.package import Artifact
 from gpusetup.reporter import Progress, Reporter
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import BinaryIO
 
-from gpusetup import disk
 from gpusetup.reporter import Reporter
+from gpusetup.system import disk
 
 CHUNK = 1 << 20
 _WRITE_OUT_EVERY = 16 << 20

@@ -9,9 +9,9 @@ import requests
 import urllib3
 
 from gpusetup.download import failures
-from gpusetup.download.artifact import Request, is_private
 from gpusetup.download.failures import Passing
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
+from gpusetup.download.remote import Request, is_private
 from gpusetup.errors import DownloadError, Finding, UsageError
 from gpusetup.reporter import Progress
 from gpusetup.secrets import without_secrets

@@ -6,22 +6,26 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpusetup.engine import preflight, receipts
-from gpusetup.engine.changes import Change, Edit, Outcome, Revision
-from gpusetup.engine.commit import schedule
-from gpusetup.engine.receipts import Claim, Receipt
-from gpusetup.engine.run import begin
-from gpusetup.engine.survey import Survey, owner_of
-from gpusetup.engine.transaction import transaction
+from gpusetup.engine import preflight
+from gpusetup.engine.context import begin
 from gpusetup.errors import RefusedError
 from gpusetup.host import packages, products, sysroot
 from gpusetup.host.products import Product
-from gpusetup.host.system import platform
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.content import find
+from gpusetup.model.change import Change, Edit
+from gpusetup.model.operation import Outcome, Revision
+from gpusetup.model.package import ADOPTED, Release
+from gpusetup.model.receipt import Claim, Receipt
+from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree
+from gpusetup.paths import is_inside
 from gpusetup.reporter import Reporter
-from gpusetup.sources.release import ADOPTED, Release
-from gpusetup.tree import FOLDER, OWN_FOLDER, Entry, Tree, is_inside, real_parent
+from gpusetup.state import receipts
+from gpusetup.state.commit import schedule
+from gpusetup.state.machine import Survey, owner_of
+from gpusetup.state.transaction import transaction
+from gpusetup.system.files import real_parent
+from gpusetup.system.identity import platform
 
 _SHARED_FOLDERS = ("/usr", "/usr/local", "/opt", "/usr/lib", "/usr/share", "~", "~/.local")
 _SIGNS_OF_A_PREFIX = ("conda-meta", "pyvenv.cfg", "sbin", "etc", ".git", "lib*/python*")

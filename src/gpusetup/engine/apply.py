@@ -7,22 +7,21 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache
 from gpusetup.engine import preflight
-from gpusetup.engine.changes import Outcome, Revision, UnfinishedError
-from gpusetup.engine.goals import Goal
-from gpusetup.engine.guests import check_guests
-from gpusetup.engine.lockfile import lock_path
+from gpusetup.engine.context import Run, begin
 from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
-from gpusetup.engine.receipts import Receipt
 from gpusetup.engine.resolve import resolve, selected
-from gpusetup.engine.run import Run, begin
-from gpusetup.engine.survey import Survey
 from gpusetup.engine.uninstall import preview_removals, remove_all
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors
-from gpusetup.kinds import KINDS
-from gpusetup.plan.model import Plan
+from gpusetup.kinds import KINDS, build_of
+from gpusetup.model.operation import Goal, Outcome, Revision, UnfinishedError
+from gpusetup.model.plan import Plan
+from gpusetup.model.receipt import Receipt
 from gpusetup.plan.order import requirements
+from gpusetup.reconcile.guests import check_guests
 from gpusetup.reporter import Reporter, report
+from gpusetup.state.lockfile import lock_path
+from gpusetup.state.machine import Survey
 
 
 def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
@@ -76,7 +75,7 @@ def _check_versions(plan: Plan, goals: list[Goal], foreseen: Outcome, options: O
         return []
     if not plan.framework and all(component.kind == "custom" for component in plan.components):
         return []
-    from gpusetup.engine.check import check_plan
+    from gpusetup.doctor.check import check_plan
     from gpusetup.host.hardware import survey
 
     findings = check_plan(plan, goals, survey(), names)
@@ -124,7 +123,7 @@ def _room_needed(previews: list[Preview], cache: Cache) -> Iterator[tuple[str, i
         yield cache.folder, artifact.size or 0
     for receipt in (one.goal.receipt for one in previews if one.unpacks):
         packed = sum(artifact.size or 0 for artifact in receipt.release.artifacts if not artifact.var)
-        yield receipt.target, int(packed * KINDS[receipt.kind].least_growth(receipt.build))
+        yield receipt.target, int(packed * KINDS[receipt.kind].least_growth(build_of(receipt)))
 
 
 def _neighbours(previews: list[Preview], survey: Survey) -> Iterator[Finding]:

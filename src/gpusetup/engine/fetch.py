@@ -6,19 +6,20 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup import disk
-from gpusetup.download.artifact import Artifact
 from gpusetup.download.cache import Cache, admit, locate
 from gpusetup.download.obtain import Obtained, fetch_all
-from gpusetup.engine.goals import Goal
-from gpusetup.engine.lockfile import FETCHED_LOCK, FORMAT, Lock, Pinned, lock_path, write_lock
 from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.resolve import resolve
-from gpusetup.engine.state import read_state
 from gpusetup.errors import RefusedError
-from gpusetup.home import find_home
-from gpusetup.plan.model import Plan
+from gpusetup.model.operation import Goal
+from gpusetup.model.package import Artifact
+from gpusetup.model.plan import Plan
 from gpusetup.reporter import Reporter, report
+from gpusetup.sources import remotes
+from gpusetup.state.lockfile import FETCHED_LOCK, FORMAT, Lock, Pinned, lock_path, write_lock
+from gpusetup.state.receipts import read_state
+from gpusetup.system import disk
+from gpusetup.system.home import find_home
 
 
 class Fetched(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Fetched(Struct, frozen=True):
 def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
     """Only a file with no checksum yet has to be downloaded."""
     goals, cache = _settle(plan, options, reporter, purpose="lock")
-    unpinned = [request for goal in goals for request in goal.requests() if not request.artifact.sha256]
+    unpinned = [request for goal in goals for request in remotes(goal) if not request.artifact.sha256]
     pinned = _lock_of(goals, fetch_all(unpinned, cache, reporter))
     return Fetched(lock_path(plan), pinned, write_lock(lock_path(plan), pinned))
 
@@ -42,7 +43,7 @@ def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
 def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> Fetched:
     goals, cache = _settle(plan, options, reporter, purpose="fetch")
     folder = os.path.realpath(to) if to else ""
-    requests = [request for goal in goals for request in goal.requests()]
+    requests = [request for goal in goals for request in remotes(goal)]
     changed = not all(locate(cache, request.artifact) for request in requests)
     obtained = fetch_all(requests, cache, reporter)
     pinned = _lock_of(goals, obtained)
@@ -87,7 +88,7 @@ def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
 def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:
     import shutil
 
-    from gpusetup.tree import sha256_of
+    from gpusetup.system.files import sha256_of
 
     there = locate(Cache(folder), replace(obtained.artifact, origin=""))
     if there and sha256_of(there) == obtained.artifact.sha256:

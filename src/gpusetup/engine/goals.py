@@ -2,40 +2,18 @@
 
 import os
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup import sources
-from gpusetup.download.artifact import Request
-from gpusetup.engine.receipts import FORMAT, Claim, InstallId, Receipt
-from gpusetup.errors import Finding
 from gpusetup.kinds import KINDS
-from gpusetup.plan.model import Component, Plan
+from gpusetup.model.operation import Goal
+from gpusetup.model.package import Release
+from gpusetup.model.plan import Component, Plan
+from gpusetup.model.receipt import Claim, InstallId, Receipt
+from gpusetup.model.tree import text_file
+from gpusetup.paths import key_for
 from gpusetup.secrets import concealed
-from gpusetup.sources.release import OWN_DOWNLOADS, Release
-from gpusetup.tree import absolute, key_for, real_parent, text_file
-
-
-class Goal(Struct, frozen=True):
-    component: Component  # bound to its target and version
-    receipt: Receipt  # as it should be, but for the archives' files
-    plan: Plan
-    texts: dict[str, bytes]  # the plan's files, by real path
-    cuda: str = ""  # the toolkit version that a library must suit
-    mirror: str = ""
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def others_files(self) -> set[str]:
-        """Those that another plan wrote. Their text is not known here, so they are left as they are."""
-        return {key for key in self.receipt.files if absolute(self.receipt.target, key) not in self.texts}
-
-    def requests(self) -> list[Request]:
-        release = self.receipt.release
-        if release.source != OWN_DOWNLOADS:
-            return [sources.request_for(artifact, self.mirror) for artifact in release.artifacts]
-        pairs = zip(release.artifacts, self.component.downloads, strict=True)
-        return [Request(artifact, download.urls) for artifact, download in pairs]
+from gpusetup.state.receipts import FORMAT
+from gpusetup.system.files import real_parent
 
 
 def make_goal(

@@ -4,19 +4,19 @@ from functools import cache as once
 
 from msgspec.structs import replace
 
-from gpusetup.download.artifact import Artifact
 from gpusetup.download.cache import Cache
 from gpusetup.download.obtain import fetch_all
-from gpusetup.engine.changes import Outcome, Revision, UnfinishedError
-from gpusetup.engine.commit import make_root, schedule
-from gpusetup.engine.goals import Goal
+from gpusetup.engine.context import Run
 from gpusetup.engine.options import Options
 from gpusetup.engine.preview import Preview, preview, revise_goal
-from gpusetup.engine.run import Run
-from gpusetup.engine.staging import check_links, stage
-from gpusetup.engine.transaction import transaction
 from gpusetup.errors import Finding, GpusetupError, RefusedError, errors_in
+from gpusetup.model.operation import Goal, Outcome, Revision, UnfinishedError
+from gpusetup.model.package import Artifact
 from gpusetup.reporter import Reporter
+from gpusetup.sources import remotes
+from gpusetup.staging.stage import check_links, stage
+from gpusetup.state.commit import make_root, schedule
+from gpusetup.state.transaction import transaction
 
 
 def install(goal: Goal, run: Run, options: Options, cache: Cache) -> Revision:
@@ -60,15 +60,16 @@ def _commit_files(goal: Goal, foreseen: Preview, run: Run, options: Options, cac
 def _run_programs(
     goal: Goal, foreseen: Preview, revision: Revision, paths: dict[str, str], run: Run, cache: Cache
 ) -> Revision:
-    from gpusetup.engine import driver, driver_runner, step_runner
-    from gpusetup.engine.recorder import Recorder
+    from gpusetup.backends.recorder import Recorder
+    from gpusetup.backends.runfile_driver import installer, status
+    from gpusetup.backends.steps import runner
 
     recorder, work = Recorder(revision.install, run, goal.plan.secrets), foreseen.driver
     downloads = once(lambda: paths or _fetch_programs(goal, cache, run.reporter)[1])
 
     def so_far() -> Revision:
         changes = (*revision.changes, *recorder.changes)
-        reboot = bool(work and (work.waits_for_reboot or driver.needs_reboot(recorder.receipt)))
+        reboot = bool(work and (work.waits_for_reboot or status.needs_reboot(recorder.receipt)))
         rewritten = recorder.receipt != revision.old or revision.rewrites_receipt
         return replace(
             revision,
@@ -80,9 +81,9 @@ def _run_programs(
 
     try:
         if work:
-            driver_runner.run_driver(work, recorder, downloads)
+            installer.run_driver(work, recorder, downloads)
         if not (work and work.waits_for_reboot):
-            step_runner.run_steps(goal, recorder, downloads)
+            runner.run_steps(goal, recorder, downloads)
     except GpusetupError as error:
         raise UnfinishedError(list(error.findings), Outcome((replace(so_far(), unfinished=True),))) from None
     return replace(so_far(), unfinished=bool(work and work.waits_for_reboot))
@@ -90,11 +91,11 @@ def _run_programs(
 
 def _fetch_programs(goal: Goal, cache: Cache, reporter: Reporter) -> tuple[Goal, dict[str, str]]:
     """The downloads that are handed to programs, verified; and the goal with their checksums."""
-    obtained = fetch_all([request for request in goal.requests() if request.artifact.var], cache, reporter)
+    obtained = fetch_all([request for request in remotes(goal) if request.artifact.var], cache, reporter)
     fetched = {one.artifact.var: one for one in obtained}
     artifacts = (fetched[one.var].artifact if one.var else one for one in goal.receipt.release.artifacts)
     if goal.receipt.kind == "driver" and obtained:
-        from gpusetup.engine.driver_runner import runfile_version
+        from gpusetup.backends.runfile_driver.installer import runfile_version
 
         runfile_version(obtained[0].path, goal.receipt)
     return _pinned(goal, tuple(artifacts)), {name: one.path for name, one in fetched.items()}

@@ -5,9 +5,9 @@ import os
 from msgspec import Struct
 
 from gpusetup.download.cache import Cache
-from gpusetup.engine.lockfile import FETCHED_LOCK
 from gpusetup.errors import UsageError
-from gpusetup.sources.release import Access
+from gpusetup.sources.base import Access
+from gpusetup.state.lockfile import FETCHED_LOCK
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -7,13 +7,14 @@ from glob import escape, glob
 from itertools import combinations
 
 from gpusetup import words
-from gpusetup.engine.changes import Revision
-from gpusetup.engine.goals import Goal
-from gpusetup.engine.survey import Survey, owner_of
 from gpusetup.errors import Finding
-from gpusetup.home import Home
 from gpusetup.kinds import KINDS
-from gpusetup.tree import OWN_FOLDER, absolute, is_inside, nearest_folder, parents
+from gpusetup.model.operation import Goal, Revision
+from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.paths import absolute, is_inside, parents
+from gpusetup.state.machine import Survey, owner_of
+from gpusetup.system.files import nearest_folder
+from gpusetup.system.home import Home
 
 
 def check_places(goals: Sequence[Goal], survey: Survey) -> Iterator[Finding]:

@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup.download.artifact import Artifact
 from gpusetup.download.cache import Cache, locate
-from gpusetup.engine.changes import Revision
-from gpusetup.engine.goals import Goal
 from gpusetup.engine.options import Options
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.revise import assume, revise
-from gpusetup.engine.survey import Survey
 from gpusetup.errors import DownloadError, Finding, about
+from gpusetup.model.operation import Goal, Revision
+from gpusetup.model.package import Artifact, Release
+from gpusetup.model.receipt import Receipt
+from gpusetup.model.tree import Tree
+from gpusetup.paths import key_for
+from gpusetup.reconcile.files import unrecorded
+from gpusetup.reconcile.revise import assume, revise
 from gpusetup.reporter import Reporter
-from gpusetup.sources.release import Release
-from gpusetup.tree import Tree, key_for
+from gpusetup.sources import remotes
+from gpusetup.state.machine import Survey
 
 if TYPE_CHECKING:
-    from gpusetup.engine.driver import DriverWork
+    from gpusetup.backends.runfile_driver.status import DriverWork
 
 
 class Preview(Struct, frozen=True):
@@ -34,9 +35,7 @@ class Preview(Struct, frozen=True):
 
     @property
     def has_work(self) -> bool:
-        return (
-            self.revision.changed or bool(self.revision.changes) or bool(self.revision.install.unrecorded())
-        )
+        return self.revision.changed or bool(self.revision.changes) or bool(unrecorded(self.revision.install))
 
 
 def preview(goal: Goal, survey: Survey, options: Options, cache: Cache, reporter: Reporter) -> Preview:
@@ -74,7 +73,7 @@ def _with_records(goal: Goal, old: Receipt | None) -> Receipt:
     """What programs have done so far stays on the receipt."""
     receipt = goal.receipt
     if old and old.steps:
-        from gpusetup.engine.steps import carried_over
+        from gpusetup.backends.steps.pending import carried_over
 
         receipt = replace(receipt, steps=carried_over(old, goal))
     record = old.driver if old else receipt.driver
@@ -99,7 +98,7 @@ def _preview_files(
     placeable = not wanted.guest or os.path.isdir(wanted.target)
     worthwhile = options.dry_run and (options.list_files or survey.is_folder(wanted.target))
     if unpacks and placeable and worthwhile and at_hand:
-        from gpusetup.engine.staging import stage
+        from gpusetup.staging.stage import stage
 
         with suppress(DownloadError):
             tree, certain = stage(goal, at_hand, reporter, None).tree, True
@@ -111,7 +110,7 @@ def _preview_files(
 
 
 def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Preview:
-    from gpusetup.engine.steps import foresee_steps
+    from gpusetup.backends.steps.pending import foresee_steps
 
     goal, revision = foreseen.goal, foreseen.revision
     receipt = revision.install
@@ -119,7 +118,7 @@ def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Pr
     unpinned = not all(artifact.sha256 for artifact in receipt.release.artifacts)
     fetches, work = any(unpinned or change.action == "run" for change in changes), None
     if receipt.kind == "driver":
-        from gpusetup.engine.driver import foresee_driver
+        from gpusetup.backends.runfile_driver.status import foresee_driver
 
         work = foresee_driver(receipt, goal.component.driver, skip_checks=options.skip_checks)
         changes = work.changes(receipt) + ([] if work.waits_for_reboot else changes)
@@ -158,5 +157,5 @@ def _unavailable(goal: Goal, needed: list[Artifact], cache: Cache) -> list[Findi
         return []
     from gpusetup.download.obtain import unavailable
 
-    stuck = (one for one in goal.requests() if one.artifact in needed and (cache.offline or not one.urls))
+    stuck = (one for one in remotes(goal) if one.artifact in needed and (cache.offline or not one.urls))
     return [finding for request in stuck for finding in about(goal.receipt.name, unavailable(request))]

@@ -6,21 +6,23 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpusetup import sources, versions
-from gpusetup.download.artifact import Artifact
-from gpusetup.engine import pins, receipts, targets
-from gpusetup.engine.goals import Goal, make_goal
-from gpusetup.engine.lockfile import FETCHED_LOCK, Lock, lock_path, read_lock
+from gpusetup.engine import targets
+from gpusetup.engine.goals import make_goal
 from gpusetup.engine.options import Options
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.state import State
-from gpusetup.engine.survey import written_at
 from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, UsageError, about, did_you_mean
-from gpusetup.host.system import platform
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import cuda_in_name, suits
-from gpusetup.plan.model import Component, Plan, bind
+from gpusetup.model.operation import Goal
+from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Artifact, Release
+from gpusetup.model.plan import Component, Plan, bind
+from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import requirements, toolkit_followed
-from gpusetup.sources.release import OWN_DOWNLOADS, PRESENT, Access, Query, Release
+from gpusetup.sources import explicit
+from gpusetup.sources.base import Access, Query
+from gpusetup.state.lockfile import FETCHED_LOCK, Lock, lock_path, read_lock
+from gpusetup.state.machine import written_at
+from gpusetup.state.receipts import State
+from gpusetup.system.identity import platform
 
 
 def resolve(
@@ -41,7 +43,7 @@ def resolve(
     chosen = selected(plan, options.only)
     followed = {toolkit_followed(component, plan.components) for component in chosen} - {""}
     goals: dict[str, Goal] = {}
-    findings = list(pins.check_distinct(chosen))
+    findings = list(explicit.check_distinct(chosen))
     misfits = list(lock.components.keys() - {one.name for one in plan.components}) if lock else []
     for component in selected(plan, (*followed, *(one.name for one in chosen))):
         if not goals.keys() >= {*requirements(component), toolkit_followed(component, plan.components)} - {
@@ -129,7 +131,7 @@ class _Resolver:
 
     def goal(self, release: Release) -> Goal:
         bound = bind(self.component, self.target(release), release.version)
-        old = self.state.receipts.get((bound.target, receipts.slot(bound.kind, bound.name)))
+        old = self.state.receipts.get((bound.target, slot(bound.kind, bound.name)))
         if release.lacking and (not old or old.release != release):
             self.findings.append(_lacking(bound.name, release))
         goal = make_goal(self.plan, bound, release, old, self.needs)
@@ -140,13 +142,13 @@ class _Resolver:
         if not pinned or pinned.kind != self.query.kind:
             return None
         release = pinned.release
-        if not pins.suits_version(release, self.query) or not pins.suits_parts(release, self.query):
+        if not explicit.suits_version(release, self.query) or not explicit.suits_parts(release, self.query):
             return None
         if release.source != OWN_DOWNLOADS:
             return release
-        artifacts = pins.as_locked(self.downloads, release.artifacts)
+        artifacts = explicit.as_locked(self.downloads, release.artifacts)
         for download, artifact in zip(self.downloads, artifacts or (), strict=False):
-            self.findings += pins.remarks(
+            self.findings += explicit.remarks(
                 download, artifact, locked_at, "`gpusetup lock --upgrade` takes it."
             )
         return None if artifacts is None else replace(release, artifacts=artifacts)
@@ -159,7 +161,7 @@ class _Resolver:
 
     def driver(self, earlier: Receipt | None) -> Release:
         """A driver that is there and matches is left alone, whoever installed it."""
-        from gpusetup.engine.driver import whole_version
+        from gpusetup.backends.runfile_driver.status import whole_version
 
         query, present = self.query, whole_version(self.component.driver)
         settled = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
@@ -174,7 +176,7 @@ class _Resolver:
         return self.own(earlier) if query.source == OWN_DOWNLOADS else self.offered(earlier)
 
     def offered(self, earlier: Receipt | None) -> Release:
-        if earlier and pins.suits_parts(earlier.release, self.query):
+        if earlier and explicit.suits_parts(earlier.release, self.query):
             return earlier.release
         return sources.resolve(
             replace(self.query, version=earlier.version) if earlier else self.query, self.access
@@ -182,12 +184,12 @@ class _Resolver:
 
     def installed(self) -> Receipt | None:
         """The install that pins this component: its own plan's before another's, then the newest."""
-        slot = receipts.slot(self.query.kind, self.component.name)
+        own_slot = slot(self.query.kind, self.component.name)
         fitting = (
             receipt
             for receipt in self.state.receipts.values()
-            if pins.suits_version(receipt.release, self.query)
-            and receipt.id == (self.target(receipt.release), slot)
+            if explicit.suits_version(receipt.release, self.query)
+            and receipt.id == (self.target(receipt.release), own_slot)
         )
         return max(
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None
@@ -198,12 +200,14 @@ class _Resolver:
         problems: list[Finding] = []
         for download in self.downloads:
             try:
-                artifacts.append(pins.own_artifact(download, earlier.release.artifacts if earlier else ()))
+                artifacts.append(
+                    explicit.own_artifact(download, earlier.release.artifacts if earlier else ())
+                )
             except GpusetupError as error:
                 problems += error.findings
             else:
                 if earlier:
-                    self.findings += pins.remarks(
+                    self.findings += explicit.remarks(
                         download, artifacts[-1], written_at(earlier), "--upgrade takes it."
                     )
         if problems:

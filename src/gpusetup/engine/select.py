@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gpusetup import versions
-from gpusetup.engine.links import top_claimant
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.state import State, read_state
 from gpusetup.engine.targets import take_up_targets
 from gpusetup.errors import PlanError, RefusedError
-from gpusetup.home import Home
+from gpusetup.model.receipt import Receipt
 from gpusetup.plan.load import load_plan
+from gpusetup.reconcile.links import top_claimant
+from gpusetup.state.receipts import State, read_state
+from gpusetup.system.home import Home
 
 
 class Selected(Struct, frozen=True):

@@ -4,12 +4,12 @@ import os
 from glob import escape, glob
 
 from gpusetup import versions
-from gpusetup.engine.state import State
 from gpusetup.errors import RefusedError
-from gpusetup.home import find_home
 from gpusetup.kinds import cuda
-from gpusetup.plan.model import VERSION, Component, Plan, fill
-from gpusetup.sources.release import Release
+from gpusetup.model.package import Release
+from gpusetup.model.plan import VERSION, Component, Plan, fill
+from gpusetup.state.receipts import State
+from gpusetup.system.home import find_home
 
 
 def own_target(plan: Plan, component: Component, release: Release) -> str:

@@ -3,19 +3,20 @@
 from msgspec.structs import replace
 
 from gpusetup.engine import preflight
-from gpusetup.engine.changes import Change, Outcome, Revision, UnfinishedError
-from gpusetup.engine.commit import schedule
+from gpusetup.engine.context import Run, begin
 from gpusetup.engine.options import Options
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.revise import assume, revise_removal, revise_withdrawal
-from gpusetup.engine.run import Run, begin
 from gpusetup.engine.select import ambiguous, refuse_if_roots, select
-from gpusetup.engine.survey import Survey
-from gpusetup.engine.transaction import transaction
 from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_errors, errors_in
-from gpusetup.host.system import is_root
+from gpusetup.model.change import Change
+from gpusetup.model.operation import Outcome, Revision, UnfinishedError
+from gpusetup.model.receipt import Receipt
+from gpusetup.paths import is_inside
+from gpusetup.reconcile.revise import assume, revise_removal, revise_withdrawal
 from gpusetup.reporter import Reporter, report
-from gpusetup.tree import is_inside
+from gpusetup.state.commit import schedule
+from gpusetup.state.machine import Survey
+from gpusetup.state.transaction import transaction
+from gpusetup.system.identity import is_root
 
 
 def uninstall(what: str, reporter: Reporter, options: Options, vars: dict[str, str]) -> Outcome:
@@ -72,13 +73,14 @@ def _remove(receipt: Receipt, plan: str, run: Run, options: Options) -> Revision
         raise RefusedError(problems)
     ran: list[Change] = []
     if not revision.new and not options.skip_undo and (receipt.steps or receipt.kind == "driver"):
-        from gpusetup.engine import driver_runner, step_runner
-        from gpusetup.engine.recorder import Recorder
+        from gpusetup.backends.recorder import Recorder
+        from gpusetup.backends.runfile_driver import installer
+        from gpusetup.backends.steps import runner
 
         recorder = Recorder(receipt, run)
-        step_runner.undo_steps(recorder)
+        runner.undo_steps(recorder)
         if receipt.kind == "driver":
-            driver_runner.remove_driver(recorder)
+            installer.remove_driver(recorder)
         revision = revise_removal(recorder.receipt, run.survey.copy(), force=options.force)
         ran = recorder.changes
     with transaction(run.home.state, run.reporter) as work:
@@ -90,11 +92,12 @@ def _remove(receipt: Receipt, plan: str, run: Run, options: Options) -> Revision
 def _with_programs(revision: Revision) -> Revision:
     receipt, changes, findings = revision.install, [], revision.findings
     if receipt.steps or receipt.kind == "driver":
-        from gpusetup.engine import driver_runner, step_runner
+        from gpusetup.backends.runfile_driver import installer
+        from gpusetup.backends.steps import runner
 
-        changes = [change for _, change in step_runner.undo_changes(receipt)]
-        findings += tuple(step_runner.check_undo(receipt))
-        changes += driver_runner.removal_changes(receipt)
+        changes = [change for _, change in runner.undo_changes(receipt)]
+        findings += tuple(runner.check_undo(receipt))
+        changes += installer.removal_changes(receipt)
     if receipt.driver.tried and not is_root():
         findings += (Finding("error", f"{receipt.name}: removing a driver needs root", "Run this as root."),)
     return replace(revision, changes=(*changes, *revision.changes), findings=findings)

@@ -1,14 +1,14 @@
 """Put an install's claims on top of its links."""
 
 from gpusetup.engine import preflight
-from gpusetup.engine.changes import Outcome
-from gpusetup.engine.commit import schedule
-from gpusetup.engine.revise import revise_use
-from gpusetup.engine.run import begin
+from gpusetup.engine.context import begin
 from gpusetup.engine.select import ambiguous, not_installed, refuse_if_roots, select
-from gpusetup.engine.transaction import transaction
 from gpusetup.errors import RefusedError, errors_in
+from gpusetup.model.operation import Outcome
+from gpusetup.reconcile.revise import revise_use
 from gpusetup.reporter import Reporter
+from gpusetup.state.commit import schedule
+from gpusetup.state.transaction import transaction
 
 
 def use(what: str, reporter: Reporter, *, dry_run: bool, force: bool) -> Outcome:

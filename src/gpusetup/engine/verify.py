@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.engine.draft import describe
-from gpusetup.engine.links import top_claimant
-from gpusetup.engine.receipts import Receipt
-from gpusetup.engine.reconcile import Verdict, reconcile
-from gpusetup.engine.survey import Survey
 from gpusetup.errors import Finding, errors_in
-from gpusetup.kinds import KINDS
+from gpusetup.kinds import KINDS, build_of
 from gpusetup.kinds.kind import NotTheProduct
-from gpusetup.tree import absolute, link, same_content
+from gpusetup.model.receipt import Receipt
+from gpusetup.model.tree import link, same_content
+from gpusetup.paths import absolute
+from gpusetup.reconcile.draft import describe
+from gpusetup.reconcile.links import top_claimant
+from gpusetup.reconcile.verdict import Verdict, reconcile
+from gpusetup.state.machine import Survey
 
 _RESTORE = "`gpusetup apply` with its plan restores it."
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
@@ -52,7 +53,7 @@ def _programs(receipt: Receipt) -> Iterator[Finding]:
         elif step.state == "done" and step.creates and not os.path.lexists(step.creates):
             yield Finding("error", f"{step.creates}, which a step made, is missing", _RESTORE)
     if receipt.kind == "driver":
-        from gpusetup.engine.driver import verify_driver
+        from gpusetup.backends.runfile_driver.status import verify_driver
 
         yield from verify_driver(receipt)
 
@@ -77,7 +78,7 @@ def _links(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> Iterato
 def _probes(receipt: Receipt, everyone: list[Receipt]) -> Iterator[Finding]:
     kind = KINDS[receipt.kind]
     try:
-        found = kind.identify(receipt.target, receipt.build) if kind.identify else receipt.version
+        found = kind.identify(receipt.target, build_of(receipt)) if kind.identify else receipt.version
     except NotTheProduct as error:
         yield Finding(
             "error", f"{receipt.target} {error}", "Its files are intact, so look at what this machine lacks."
@@ -88,4 +89,4 @@ def _probes(receipt: Receipt, everyone: list[Receipt]) -> Iterator[Finding]:
             "error", f"{receipt.target} tells version {found}, not {receipt.version}", "Install it again."
         )
     beside = tuple(f"{other.target}/lib64" for other in everyone if other.id in receipt.needs)
-    yield from kind.exercise(receipt.target, replace(receipt.build, beside=beside))
+    yield from kind.exercise(receipt.target, replace(build_of(receipt), beside=beside))

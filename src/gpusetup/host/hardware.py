@@ -7,7 +7,7 @@ from gpusetup.compat import gpus
 from gpusetup.compat.gpus import Gpu
 from gpusetup.compat.stack import Stack
 from gpusetup.host import driver, kernel, smi, sysroot
-from gpusetup.host.system import platform
+from gpusetup.system.identity import platform
 
 _DISPLAY_CLASSES = ("0x0300", "0x0302")  # a card also has audio functions and bridges
 
@@ -59,7 +59,7 @@ def _identify(name: str, capability: str, cards: list[Gpu]) -> Gpu:
 
 
 def gcc_version() -> str:
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     compilers = sysroot.programs_named("gcc")
     ran = probe([sysroot.real(compilers[0]), "-dumpversion"], timeout=10) if compilers else None

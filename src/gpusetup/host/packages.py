@@ -17,7 +17,7 @@ def owner_of(path: str) -> str:
         if re.search(rf"(?m)^{re.escape(inside[1:])}(/.+)?$", sysroot.read(listing)):
             return listing.split("/")[-2]
     if sysroot.exists("/var/lib/rpm"):
-        from gpusetup.programs import probe
+        from gpusetup.system.programs import probe
 
         ran = probe(["rpm", "--root", sysroot.root() or "/", "-qf", "--queryformat", "%{NAME}\n", inside])
         return ran.output.partition("\n")[0] if ran.ok else ""

@@ -13,7 +13,7 @@ from gpusetup.kinds import cuda, nsight
 from gpusetup.kinds.content import find, text_of
 from gpusetup.kinds.kind import NotTheProduct, Reading
 from gpusetup.kinds.libraries import LIBRARIES
-from gpusetup.tree import is_inside, parents
+from gpusetup.paths import is_inside, parents
 
 _USUAL_PLACES = (
     "/usr",

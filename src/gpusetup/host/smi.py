@@ -20,7 +20,7 @@ class Smi(Struct, frozen=True):
 
 
 def ask() -> Smi:
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     if not (found := sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES))):
         return Smi()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from glob import escape, glob
 
 from gpusetup.errors import Finding
-from gpusetup.tree import Entry, Tree, link
+from gpusetup.model.tree import Entry, Tree, link
 
 _HEADER_LIMIT = 4 << 20
 _LOAD = """
@@ -51,7 +51,7 @@ def linker_names(tree: Tree, folder: str) -> dict[str, Entry | bytes]:
 
 def load_libraries(paths: list[str], search: list[str]) -> Iterator[Finding]:
     """Load each shared library, in a process of its own."""
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     if not (libraries := sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})):
         return

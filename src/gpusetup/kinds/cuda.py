@@ -50,7 +50,7 @@ def _version_of_files(root: str) -> Reading | None:
 
 
 def nvcc_release(nvcc: str) -> str:
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     ran = probe([nvcc, "--version"], timeout=20)
     if not ran.ok or not (found := re.search(r"release ([0-9]+\.[0-9]+)", ran.output)):
@@ -76,7 +76,7 @@ def _identify(root: str, build: Build) -> str:
 
 
 def _exercise(target: str, build: Build) -> Iterator[Finding]:
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     for tool in find(f"{target}/bin", *_TOOLS, *_OPTIONAL_TOOLS):
         name = os.path.basename(tool)
@@ -91,7 +91,7 @@ def _exercise(target: str, build: Build) -> Iterator[Finding]:
 def _compile_a_kernel(nvcc: str) -> Iterator[Finding]:
     import shutil
 
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     if not shutil.which("g++"):
         yield Finding(

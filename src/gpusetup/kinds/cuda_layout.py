@@ -7,7 +7,7 @@ from gpusetup import versions
 from gpusetup.kinds.content import linker_names
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT, part_of_file
 from gpusetup.kinds.kind import Archive, Build, Place
-from gpusetup.tree import FOLDER, Entry, Tree, link
+from gpusetup.model.tree import FOLDER, Entry, Tree, link
 
 NVCC_WRAPPER = "libexec/nvcc"
 _WRAPPER_TEXT = b"""#!/bin/sh

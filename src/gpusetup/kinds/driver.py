@@ -2,9 +2,8 @@
 
 import re
 
-from msgspec import Struct
-
 from gpusetup.kinds.kind import Environment, Kind
+from gpusetup.model.plan import Driver
 from gpusetup.versions import is_older
 
 INSTALLER = "installer"  # the runfile is a download with this `var`: it is run, not unpacked
@@ -19,18 +18,6 @@ LEFTOVERS = (
     "/var/lib/nvidia",
 )
 FIRST_WITH_OPEN_MODULES = "515"
-
-
-class Driver(Struct, frozen=True):
-    modules: str = ""
-    dkms: bool | None = None
-    opengl: bool = True
-    kernel_modules: bool = True
-    signing: dict[str, str] = {}
-    disable_nouveau: bool = False
-    profiling: str = "admins"
-    replace: bool = False
-    args: tuple[str, ...] = ()
 
 
 def option_files(settings: Driver) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from gpusetup.errors import Finding
-from gpusetup.tree import Entry, Tree
+from gpusetup.model.tree import Entry, Tree
 
 Place = Callable[[str], str | None]  # from an entry's path in its archive to its path in the target
 

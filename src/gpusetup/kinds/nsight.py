@@ -39,7 +39,7 @@ def from_root(archive: Archive, root: str | None) -> Place:
 
 def reported_version(program: str, timeout: float = 60) -> str:
     """Its first three fields: the fourth differs from the package's."""
-    from gpusetup.programs import probe
+    from gpusetup.system.programs import probe
 
     name = os.path.basename(program)
     if not os.path.isfile(program):

@@ -5,7 +5,7 @@ import re
 
 from gpusetup.kinds import nsight
 from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
-from gpusetup.tree import Entry, Tree, link
+from gpusetup.model.tree import Entry, Tree, link
 
 _COMMAND = "(?:ncu|nv-nsight-cu-cli)"  # the second until 2019
 _GUI = r"(^|/)((host|docs|extras)(/|$)|(ncu-ui|nv-nsight-cu)$)"

@@ -4,7 +4,7 @@ import re
 
 from gpusetup.kinds import nsight
 from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
-from gpusetup.tree import Entry, Tree, link
+from gpusetup.model.tree import Entry, Tree, link
 
 _PROGRAM = r"(|.*/)target-linux-[^/]+/nsys"
 _GUI = r"(^|/)((host-linux-[^/]+|documentation|docs?)(/|$)|(nsys-ui|nsight-sys)$)"

@@ -1,7 +1,7 @@
 """The plan format: every key, its shape and its meaning."""
 
 from gpusetup.kinds import KINDS
-from gpusetup.plan.model import TARGET, VERSION
+from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.shapes import Either, Many, Record, Shape, Table, Text
 from gpusetup.sources import SOURCES
 

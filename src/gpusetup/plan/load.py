@@ -8,17 +8,17 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 from gpusetup.errors import UsageError, did_you_mean
-from gpusetup.host.system import is_root, require_linux
 from gpusetup.kinds import KINDS
-from gpusetup.kinds.driver import INSTALLER, Driver, option_files
+from gpusetup.kinds.driver import INSTALLER, option_files
+from gpusetup.model.plan import TARGET, Component, Download, Driver, File, Plan, Step
+from gpusetup.paths import is_inside
 from gpusetup.plan.document import Node, Problems, read_document
 from gpusetup.plan.format import NAME, PLAN, component_shape
-from gpusetup.plan.model import TARGET, Component, Download, File, Plan, Step
 from gpusetup.plan.order import in_dependency_order
 from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
 from gpusetup.secrets import secrets_among
-from gpusetup.tree import is_inside
+from gpusetup.system.identity import is_root, require_linux
 
 
 def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = None) -> Plan:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from gpusetup.kinds import KINDS
+from gpusetup.model.plan import Component
 from gpusetup.plan.document import Node, Problems
-from gpusetup.plan.model import Component
 
 
 def requirements(component: Component) -> tuple[str, ...]:

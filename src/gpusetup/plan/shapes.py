@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from gpusetup.errors import did_you_mean
+from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.document import Node
-from gpusetup.plan.model import TARGET, VERSION
 from gpusetup.plan.variables import Variables
 from gpusetup.secrets import without_secrets
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 
 from gpusetup.errors import did_you_mean
-from gpusetup.host.system import under_sudo
+from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.document import MAX_BYTES, MAX_DEPTH, Node, Problems
-from gpusetup.plan.model import TARGET, VERSION
+from gpusetup.system.identity import under_sudo
 
 BUILT_IN = {"target": TARGET, "version": VERSION}
 _MAX_EXPANDED = 8 * MAX_BYTES

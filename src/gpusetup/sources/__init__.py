@@ -1,8 +1,10 @@
 """From a version to pinned downloads. Each source is imported only when it is asked."""
 
-from gpusetup.download.artifact import Artifact, Request
+from gpusetup.download.remote import Request
 from gpusetup.errors import RefusedError
-from gpusetup.sources.release import Access, Query, Release
+from gpusetup.model.operation import Goal
+from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Release
+from gpusetup.sources.base import Access, Query
 
 CONDA_FORGE = "conda-forge"
 KINDS = {
@@ -47,3 +49,11 @@ def _require(query: Query) -> None:
         others = " or ".join(source for source in SOURCES if has(source, query.kind))
         fix = f"Give the component `source: {others}`, or name the file under `downloads`."
         raise RefusedError(f"the source {query.source} has no {query.kind}", fix)
+
+
+def remotes(goal: Goal) -> list[Request]:
+    release = goal.receipt.release
+    if release.source != OWN_DOWNLOADS:
+        return [request_for(artifact, goal.mirror) for artifact in release.artifacts]
+    pairs = zip(release.artifacts, goal.component.downloads, strict=True)
+    return [Request(artifact, download.urls) for artifact, download in pairs]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from gpusetup.download.artifact import Artifact, file_name
+from gpusetup.download.remote import file_name
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
 from gpusetup.kinds.driver import INSTALLER
+from gpusetup.model.package import Artifact
 from gpusetup.tables import Row, table
 
 SITE = "https://developer.download.nvidia.com"

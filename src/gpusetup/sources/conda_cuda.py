@@ -8,9 +8,10 @@ import re
 
 from gpusetup import versions
 from gpusetup.kinds.cuda_parts import GROUPS, PART_OF_COMPONENT, PARTS
+from gpusetup.model.package import Release
 from gpusetup.sources import catalog
+from gpusetup.sources.base import Access, Query, lacking_parts, unknown_version
 from gpusetup.sources.conda_index import Package, packages, subdir
-from gpusetup.sources.release import Access, Query, Release, lacking_parts, unknown_version
 
 _METAPACKAGES = (
     "cuda-toolkit",

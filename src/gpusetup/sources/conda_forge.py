@@ -3,9 +3,10 @@
 import re
 
 from gpusetup import versions
+from gpusetup.model.package import Release
 from gpusetup.sources import conda_cuda
+from gpusetup.sources.base import Access, Query, best_build, unknown_version
 from gpusetup.sources.conda_index import Package, packages
-from gpusetup.sources.release import Access, Query, Release, best_build, unknown_version
 
 
 def available(query: Query, access: Access) -> list[tuple[str, str, str]]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpusetup.download.artifact import Artifact, Request
+from gpusetup.download.remote import Request
 from gpusetup.errors import DownloadError
+from gpusetup.model.package import Artifact
 from gpusetup.secrets import without_secrets
-from gpusetup.sources.release import Access
+from gpusetup.sources.base import Access
 
 CHANNEL = "conda-forge"
 SCHEME = f"{CHANNEL}:"  # begins an origin; the channel's address is looked up when it is needed

@@ -6,13 +6,14 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gpusetup import versions
-from gpusetup.download.artifact import Artifact, Request, file_name
+from gpusetup.download.remote import Request, file_name
 from gpusetup.errors import DownloadError, RefusedError
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
+from gpusetup.model.package import Artifact, Release
 from gpusetup.reporter import SILENT
 from gpusetup.sources import catalog
+from gpusetup.sources.base import Access, Query, best_build, lacking_parts, unknown_version
 from gpusetup.sources.catalog import Offer
-from gpusetup.sources.release import Access, Query, Release, best_build, lacking_parts, unknown_version
 from gpusetup.tables import table
 
 _WAYS_OUT = "Other ways: --mirror URL, --source conda-forge, `gpusetup fetch` elsewhere, or `downloads`."

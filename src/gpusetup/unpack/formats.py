@@ -19,7 +19,7 @@ from isal import igzip, isal_zlib
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup import programs
+from gpusetup.system import programs
 from gpusetup.unpack import makeself
 from gpusetup.unpack.streams import Chunk, Damaged, Stream, read_ahead
 

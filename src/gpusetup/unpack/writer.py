@@ -12,9 +12,9 @@ from itertools import count
 
 from msgspec import Struct
 
-from gpusetup import disk
 from gpusetup.errors import ArchiveError
-from gpusetup.tree import FOLDER, Entry, Tree, link
+from gpusetup.model.tree import FOLDER, Entry, Tree, link
+from gpusetup.system import disk
 from gpusetup.unpack.formats import Context, Member, Members, NeedsWholeFile, members
 from gpusetup.unpack.streams import Chunk, Damaged, Stream
 

@@ -1,0 +1,1 @@
+"""The driver, by NVIDIA's installer."""

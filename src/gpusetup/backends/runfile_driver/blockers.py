@@ -1,0 +1,106 @@
+"""Everything that would stop NVIDIA's installer, found before it is downloaded."""
+
+import os
+from collections.abc import Iterator
+
+from gpusetup.compat.facts import flavour_needed
+from gpusetup.compat.gpus import Gpu
+from gpusetup.errors import Finding
+from gpusetup.host import hardware, kernel, packages, sysroot
+from gpusetup.kinds.driver import FIRST_WITH_OPEN_MODULES
+from gpusetup.model.plan import Driver
+from gpusetup.system.identity import is_root
+from gpusetup.versions import is_older
+
+_SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+
+def system_program(name: str) -> str:
+    """Also where a user's PATH does not reach."""
+    return next(iter(sysroot.programs_named(name, also=_SYSTEM_FOLDERS)), "")
+
+
+def hard_blockers(settings: Driver, foreign: str) -> Iterator[Finding]:
+    """Those that --skip-checks does not lift. `foreign` is the version of a driver that is not ours."""
+    if not is_root():
+        yield _blocker("installing a driver needs root", "Run this as root; gpusetup never calls sudo.")
+    if kernel.is_wsl():
+        yield _blocker(
+            "this is WSL2, which uses the driver of Windows",
+            "Install it there, and drop `driver` from the plan.",
+        )
+    if package := packages.driver_package():
+        fix = (
+            "Keep to the distribution's packages, or remove them all first: a runfile over them breaks both."
+        )
+        yield _blocker(f"the present driver comes from the package {package}", fix)
+    elif foreign and not settings.replace:
+        yield _blocker(
+            f"driver {foreign} is installed, and not by gpusetup",
+            "Add `replace: true`. It cannot be brought back.",
+        )
+    for word in (*settings.signing.values(), *settings.args):
+        if len(word.split()) > 1:
+            yield _blocker(
+                f"the runfile would split {word!r} at its spaces",
+                "Use a path without, or one argument to an item.",
+            )
+
+
+def blockers(settings: Driver, version: str, gpus: tuple[Gpu, ...]) -> Iterator[Finding]:
+    needed = ["ldconfig", *(["cc", "make", "ld", "modprobe"] if settings.kernel_modules else [])]
+    needed += ["dkms"] if settings.dkms and settings.kernel_modules else []
+    if absent := [name for name in needed if not system_program(name)]:
+        yield _blocker(
+            f"the installer needs {', '.join(absent)}",
+            "Install gcc, make, binutils, kmod and dkms as needed.",
+        )
+    if pid := kernel.x_server():
+        yield _blocker(
+            f"an X server is running (process {pid})", "From a console: systemctl isolate multi-user.target"
+        )
+    if settings.kernel_modules:
+        yield from _kernel_blockers(settings)
+        yield from _flavour_blockers(settings, version, gpus)
+
+
+def _kernel_blockers(settings: Driver) -> Iterator[Finding]:
+    if kernel.in_container():
+        yield _blocker(
+            "this is a container, which uses its host's kernel modules",
+            "Install the driver on the host, or set `kernel_modules: false`.",
+        )
+    if not kernel.has_headers():
+        release = kernel.release()
+        yield _blocker(
+            f"the headers of kernel {release} are missing",
+            f"Install linux-headers-{release}, or kernel-devel-{release}.",
+        )
+    if hardware.nouveau_is_active() and not settings.disable_nouveau:
+        yield _blocker("nouveau drives the GPU", "Add `disable_nouveau: true`; it takes a reboot.")
+    if busy := [
+        name for name, users in kernel.loaded_modules().items() if name.startswith("nvidia") and users > 0
+    ]:
+        fix = (
+            "Stop the display manager, nvidia-persistenced and GPU jobs; `fuser -v /dev/nvidia*` names them."
+        )
+        yield _blocker(f"modules of the running driver are in use: {', '.join(busy)}", fix)
+    if kernel.secure_boot() and not settings.signing:
+        fix = "Add `signing: {key: FILE, cert: FILE}`, and enrol the certificate with mokutil."
+        yield _blocker("Secure Boot is on, and refuses unsigned modules", fix)
+    for path in settings.signing.values():
+        if is_root() and not os.path.isfile(path):
+            yield _blocker(f"the signing file {path} does not exist", "Correct `signing`.")
+
+
+def _flavour_blockers(settings: Driver, version: str, gpus: tuple[Gpu, ...]) -> Iterator[Finding]:
+    if settings.modules == "open" and is_older(version, FIRST_WITH_OPEN_MODULES):
+        yield _blocker(f"driver {version} has no open modules", f"Choose {FIRST_WITH_OPEN_MODULES} or newer.")
+    for gpu in dict.fromkeys(gpus):
+        if (needed := flavour_needed(gpu.name, gpu.compute_capability)) not in ("", settings.modules):
+            fix = f"Write `modules: {needed}`. One machine cannot have both kinds."
+            yield _blocker(f"{gpu.name} cannot use the {settings.modules} modules", fix)
+
+
+def _blocker(message: str, fix: str) -> Finding:
+    return Finding("error", message, fix)

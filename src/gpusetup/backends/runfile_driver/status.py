@@ -1,0 +1,163 @@
+"""What the driver needs done, judged by the machine and not by the receipt."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup import versions
+from gpusetup.backends.runfile_driver import blockers
+from gpusetup.backends.runfile_driver.blockers import system_program
+from gpusetup.compat.facts import flavour_needed
+from gpusetup.errors import Finding
+from gpusetup.host import driver, hardware, kernel
+from gpusetup.kinds.driver import NOUVEAU_FILE, PROFILING_FILE, installer_flags
+from gpusetup.model.change import Change
+from gpusetup.model.plan import Driver
+from gpusetup.model.receipt import DriverRecord, Receipt
+
+_INITRAMFS_COMMANDS = (("update-initramfs", "-u"), ("dracut", "--force"), ("mkinitcpio", "-P"))
+_ROOM_TO_UNPACK = 3  # times the runfile's size
+
+
+class DriverWork(Struct, frozen=True):
+    settings: Driver  # with what the plan left open decided for this machine
+    initramfs: tuple[str, ...] = ()  # the command that rebuilds it, if that is due
+    installs: bool = False
+    waits_for_reboot: bool = False
+    reboot_required: bool = False
+    findings: tuple[Finding, ...] = ()
+
+    def changes(self, receipt: Receipt) -> list[Change]:
+        commands = [self.initramfs] if self.initramfs else []
+        if self.installs:
+            commands.append(
+                installer_command(receipt.release.artifacts[0].name, self.settings, receipt, receipt.version)
+            )
+        return [running(receipt, command) for command in commands]
+
+
+def running(receipt: Receipt, argv: tuple[str, ...]) -> Change:
+    return Change(receipt.name, "run", "/", f"{shlex.join(argv)}; not reversible")
+
+
+def present_version() -> str:
+    """Of the driver that is installed, whole or in part."""
+    module = driver.on_disk(kernel.release())
+    return next(iter(driver.libraries().values()), module.version if module else "")
+
+
+def whole_version(settings: Driver) -> str:
+    """Of a driver that has all that the settings call for, else empty."""
+    libraries = set(driver.libraries().values())
+    if len(libraries) != 1 or not settings.kernel_modules:
+        return libraries.pop() if len(libraries) == 1 else ""
+    module = driver.on_disk(kernel.release())
+    whole = module and module.version in libraries and settings.modules in ("", module.flavour)
+    return libraries.pop() if whole else ""
+
+
+def is_installed(settings: Driver, version: str) -> bool:
+    return bool(found := whole_version(settings)) and versions.matches(version, found)
+
+
+def is_ours(record: DriverRecord, present: str) -> bool:
+    return bool(present) and any(versions.agree(present, version) for version in record.tried)
+
+
+def foresee_driver(receipt: Receipt, settings: Driver, *, skip_checks: bool) -> DriverWork:
+    record, version = receipt.driver, receipt.version
+    due = record.unfinished or not is_installed(settings, version)
+    waits = settings.disable_nouveau and settings.kernel_modules and hardware.nouveau_is_active()
+    findings: list[Finding] = []
+    if due:
+        gpus, present = hardware.survey().gpus, present_version()
+        flavour = next(filter(None, (flavour_needed(gpu.name, gpu.compute_capability) for gpu in gpus)), "")
+        dkms = bool(system_program("dkms")) if settings.dkms is None else settings.dkms
+        if not dkms and settings.dkms is None and settings.kernel_modules:
+            findings.append(
+                Finding(
+                    "warning", "without DKMS, the next kernel update loses the driver", "Install dkms first."
+                )
+            )
+        settings = replace(settings, modules=settings.modules or flavour, dkms=dkms)
+        findings += blockers.hard_blockers(settings, "" if is_ours(record, present) else present)
+        findings += () if skip_checks else blockers.blockers(settings, version, gpus)
+    if waits and record.nouveau_off_at not in ("", _this_boot()):
+        fix = "Add modprobe.blacklist=nouveau to the kernel's command line, and reboot."
+        findings.append(
+            Finding("error", f"nouveau is still active after a reboot, despite {NOUVEAU_FILE}", fix)
+        )
+    elif waits:
+        findings.append(
+            Finding("note", "nouveau stays active until a reboot", "Reboot, then apply again to go on.")
+        )
+    rebuilds = settings.disable_nouveau != bool(record.nouveau_off_at)
+    if rebuilds and not initramfs_command():
+        findings.append(
+            Finding(
+                "warning",
+                "no program to rebuild the initramfs was found",
+                "If it holds nouveau, rebuild it yourself.",
+            )
+        )
+    return DriverWork(
+        settings,
+        initramfs=initramfs_command() if rebuilds else (),
+        installs=due and not waits,
+        waits_for_reboot=waits,
+        reboot_required=waits or (not due and needs_reboot(receipt)),
+        findings=tuple(replace(one, message=f"{receipt.name}: {one.message}") for one in findings),
+    )
+
+
+def needs_reboot(receipt: Receipt) -> bool:
+    """No exit status tells this: only what is loaded against what is installed."""
+    loaded, module = driver.loaded(), driver.on_disk(kernel.release())
+    differs = loaded and module and (loaded.version, loaded.flavour) != (module.version, module.flavour)
+    return bool(differs) or (PROFILING_FILE in receipt.files and driver.profiling_is_restricted())
+
+
+def marked_nouveau(record: DriverRecord, disabled: bool) -> DriverRecord:
+    return replace(record, nouveau_off_at=(record.nouveau_off_at or _this_boot()) if disabled else "")
+
+
+def initramfs_command() -> tuple[str, ...]:
+    return next((command for command in _INITRAMFS_COMMANDS if system_program(command[0])), ())
+
+
+def installer_command(runfile: str, settings: Driver, receipt: Receipt, version: str) -> tuple[str, ...]:
+    """Through sh, since the file may be read-only, or lie where nothing may be executed."""
+    size = receipt.release.artifacts[0].size or 0
+    folder = next(filter(lambda one: _can_unpack_in(one, size), ("/tmp", "/var/tmp", "/var/lib")), "/tmp")
+    return (
+        "sh",
+        runfile,
+        *(() if folder == "/tmp" else ("--tmpdir", folder)),
+        *installer_flags(settings, version),
+    )
+
+
+def verify_driver(receipt: Receipt) -> Iterator[Finding]:
+    settings = Driver(kernel_modules=receipt.driver.kernel_modules)
+    if receipt.driver.unfinished or not is_installed(settings, receipt.version):
+        found = present_version() or "none"
+        message = f"driver {receipt.version} is not whole for kernel {kernel.release()}; found: {found}"
+        yield Finding("error", message, "Apply its plan again. `gpusetup doctor` tells more.")
+    elif needs_reboot(receipt):
+        yield Finding("warning", "the running driver is not the one that is installed", "Reboot.")
+
+
+def _can_unpack_in(folder: str, size: int) -> bool:
+    status = os.statvfs(folder) if os.path.isdir(folder) else None
+    return bool(
+        status
+        and not status.f_flag & os.ST_NOEXEC
+        and status.f_bavail * status.f_frsize > size * _ROOM_TO_UNPACK
+    )
+
+
+def _this_boot() -> str:
+    return kernel.boot_id() or "unknown"

@@ -1,0 +1,182 @@
+"""Which of a component's steps must run, and what its receipt is to say of them."""
+
+import os
+import re
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup.errors import Finding
+from gpusetup.model.change import Change
+from gpusetup.model.operation import Goal
+from gpusetup.model.plan import Command, Step, fill
+from gpusetup.model.receipt import Receipt, StepRecord
+from gpusetup.model.tree import text_file
+from gpusetup.paths import is_inside, key_for
+from gpusetup.secrets import concealed, unsigned
+from gpusetup.state.machine import Survey
+from gpusetup.system.files import real_parent
+
+
+class Pending(Struct, frozen=True):
+    """One step of the plan, with its record as it would be if it ran."""
+
+    number: int
+    step: Step
+    record: StepRecord
+    variables: dict[str, str]
+
+    def change(self, receipt: Receipt, *, sure: bool) -> Change:
+        summary = f"step {self.number}: {self.record.summary}"
+        if not sure:
+            return Change(receipt.name, "unknown", receipt.target, f"{summary}; runs unless its guard holds")
+        undone = "not reversible" + (", but for its `undo`" if self.step.undo else "")
+        return Change(receipt.name, "run", self.record.creates or receipt.target, f"{summary}; {undone}")
+
+
+def steps_of(goal: Goal) -> list[Pending]:
+    receipt, secrets = goal.receipt, goal.plan.secrets
+    variables = {name: fill(value, receipt.target, receipt.version) for name, value in goal.plan.vars.items()}
+    variables = {name: os.path.expanduser(value) for name, value in variables.items()}
+    variables |= {"target": receipt.target, "version": receipt.version}
+    files = [artifact.sha256 for artifact in receipt.release.artifacts]
+
+    def stored(command: Command) -> Command:
+        if isinstance(command, str):
+            return concealed(command, secrets)
+        return tuple(concealed(word, secrets) for word in command)
+
+    def mentioned(command: Command) -> dict[str, str]:
+        return {
+            name: variables[name]
+            for name in sorted(variables.keys() & re.findall(r"\$\{?(\w+)", shown(command)))
+        }
+
+    steps: list[Pending] = []
+    seen: Counter[str] = Counter()
+    for number, step in enumerate(goal.component.steps, 1):
+        # A step has changed when its text has, or a variable that it mentions, or the downloads.
+        facts = (
+            *argv_of(step.run),
+            step.cwd,
+            step.creates,
+            *files,
+            *chain(*(mentioned(step.run) | step.env).items()),
+        )
+        identity = ascii([unsigned(fact, secrets) for fact in facts])
+        seen[identity] += 1
+        undo_env = mentioned(step.undo) | step.env if step.undo else {}
+        record = StepRecord(
+            id=text_file(f"{identity} {seen[identity]}".encode()).sha256[:32],
+            summary=summary_of(stored(step.run)),
+            plan=goal.plan.name,
+            creates=step.creates and real_parent(step.creates),
+            undo=stored(step.undo),
+            env={name: concealed(value, secrets) for name, value in undo_env.items()},
+            cwd=(step.cwd or os.path.dirname(goal.plan.path)) if step.undo else "",
+            timeout=step.timeout,
+        )
+        steps.append(Pending(number, step, record, variables))
+    return steps
+
+
+def carried_over(old: Receipt, goal: Goal) -> tuple[StepRecord, ...]:
+    """A step that has left the plan keeps its record, for its `undo` and its files, but counts as not run."""
+    now = {pending.record.id: pending.record for pending in steps_of(goal)}
+    records = []
+    for record in old.steps:
+        # A half-made path stays marked while any step is to create it.
+        awaited = record.state == "started" and any(
+            record.creates == one.creates != "" for one in now.values()
+        )
+        if record.plan != goal.plan.name and record.plan in old.plans:
+            records.append(record)
+        elif fresh := now.get(record.id):
+            if not record.creates and os.path.lexists(fresh.creates):
+                continue  # it failed, and someone else has made its path since
+            records.append(
+                replace(record, undo=fresh.undo, env=fresh.env, cwd=fresh.cwd, timeout=fresh.timeout)
+            )
+        elif record.undo or record.creates:
+            records.append(record if awaited else replace(record, state="retired"))
+    return tuple(records)
+
+
+def is_due(pending: Pending, records: tuple[StepRecord, ...], survey: Survey) -> bool | None:
+    """None when only its `unless` can tell."""
+    mine, creates = pending.record.id, pending.record.creates
+    if any(
+        one.state == "started" and (one.creates == creates if creates else one.id == mine) for one in records
+    ):
+        return True
+    if creates:
+        return not survey.look(creates)
+    if pending.step.unless:
+        return None
+    return not any(one.id == mine and one.state == "done" for one in records)
+
+
+def foresee_steps(
+    goal: Goal, receipt: Receipt, survey: Survey, *, files_known: bool
+) -> tuple[list[Change], list[Finding]]:
+    """`survey` is the machine with the component's own files in place, as far as they are known."""
+    changes: list[Change] = []
+    findings: list[Finding] = []
+    for pending in steps_of(goal):
+        due, creates = is_due(pending, receipt.steps, survey), pending.record.creates
+        if due is False:
+            findings += _why_skipped(pending, receipt)
+        else:
+            may_be_unpacked = not files_known and is_inside(creates, receipt.target)
+            changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
+            findings += _missing_programs(goal, pending)
+    return changes, findings
+
+
+def _why_skipped(pending: Pending, receipt: Receipt) -> Iterator[Finding]:
+    creates, what = pending.record.creates, f"{receipt.name}: step {pending.number}"
+    entry = receipt.files.get(key_for(receipt.target, creates)) if creates else None
+    if entry and entry.origin == "plan" and not entry.borrowed:
+        message = f"{what} would never run, since the plan's own `files` or `links` make {creates} first"
+        yield Finding("error", message, "Let `creates` name something that only the step makes.")
+    elif creates and any(one.creates == creates and one.id != pending.record.id for one in receipt.steps):
+        message = f"{what} or its downloads changed, but it is not run again while {creates} exists"
+        yield Finding("warning", message, "Remove that to have it made afresh.")
+
+
+def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:
+    component, step = goal.component, pending.step
+    names = list(step.requires)
+    # Otherwise a program may yet come from a download, an earlier step or the plan's own PATH.
+    could_come = pending.number > 1 or component.downloads or component.files or component.needs
+    if not could_come and component.kind == "custom" and "PATH" not in step.env | component.env:
+        names += [name for name in step.run[:1] if not isinstance(step.run, str) and "/" not in name]
+    for name in dict.fromkeys(names):
+        if not shutil.which(name):
+            yield Finding(
+                "error",
+                f"{component.name}: its steps need {name}, which is not on PATH",
+                "Install that first.",
+            )
+
+
+def argv_of(command: Command) -> list[str]:
+    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+def shown(command: Command) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def summary_of(command: Command) -> str:
+    """Its first line that says something."""
+    lines = [
+        line.strip() for line in shown(command).splitlines() if not re.fullmatch(r"\s*(set -\w+)?\s*", line)
+    ]
+    first = next(iter(lines), "")
+    return first[:100] + (" ..." if len(first) > 100 or len(lines) > 1 else "")

@@ -1,0 +1,197 @@
+"""Run steps and their undo commands."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from gpusetup.backends.recorder import ProgramError, Recorder
+from gpusetup.backends.steps import outputs
+from gpusetup.backends.steps.pending import Pending, argv_of, is_due, steps_of, summary_of
+from gpusetup.environment import applied, environment_of, extended
+from gpusetup.errors import Finding
+from gpusetup.model.change import Change
+from gpusetup.model.operation import Goal
+from gpusetup.model.receipt import Receipt, StepRecord
+from gpusetup.paths import is_inside
+from gpusetup.reconcile.files import unrecorded
+from gpusetup.reconcile.revise import revise_leftovers
+from gpusetup.reporter import SILENT
+from gpusetup.secrets import revealed, unavailable
+from gpusetup.state.machine import written_at
+from gpusetup.system import programs
+
+_PASSED_ON = (
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
+
+
+def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, str]]) -> None:
+    """`downloads` gives the paths of the files that have a `var`, fetching them if it must."""
+    since = written_at(recorder.receipt)
+    not_ours: set[str] | None = None
+    if unrecorded(recorder.receipt):
+        not_ours = outputs.theirs(recorder.receipt, recorder.survey(), since)
+
+    def record_files() -> None:
+        if not_ours is not None:
+            recorder.save(outputs.with_step_files(recorder.receipt, recorder.survey(), not_ours, since))
+
+    try:
+        for pending in steps_of(goal):
+            due = is_due(pending, recorder.receipt.steps, recorder.survey())
+            if due or (due is None and not _is_met(goal, pending, recorder)):
+                if not_ours is None:
+                    not_ours = outputs.theirs(recorder.receipt, recorder.survey(), since)
+                _clear_leftovers(pending, recorder, not_ours)
+                _run(goal, pending, recorder, downloads())
+    except ProgramError:
+        record_files()
+        raise
+    record_files()
+
+
+def _clear_leftovers(pending: Pending, recorder: Recorder, not_ours: set[str]) -> None:
+    creates = pending.record.creates
+    if creates and any((one.creates, one.state) == (creates, "started") for one in recorder.receipt.steps):
+        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.survey()))
+    not_ours -= {
+        path for path in not_ours if creates and is_inside(path, creates) and not os.path.lexists(path)
+    }
+
+
+def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
+    step, creates = pending.step, pending.record.creates
+    superseded = [
+        one
+        for one in recorder.receipt.steps
+        if one.id == pending.record.id or (creates and one.creates == creates)
+    ]
+    folders = {
+        *outputs.missing_folders(creates),
+        *(folder for one in superseded for folder in one.folders),
+    }
+    record = replace(pending.record, folders=tuple(sorted(folders)))
+    earlier = tuple(one for one in recorder.receipt.steps if one not in superseded)
+    cwd, what = _folder_of(goal, pending), f"step {pending.number} ({record.summary})"
+    env = _environment(recorder, pending.variables | downloads, goal.component.env, step.env)
+
+    def note(record: StepRecord) -> None:
+        recorder.save(replace(recorder.receipt, steps=(*earlier, replace(record, seen_at=time.time_ns()))))
+
+    note(record)
+    try:
+        ran = recorder.execute(
+            pending.change(recorder.receipt, sure=True), argv_of(step.run), env, cwd, step.timeout
+        )
+    except KeyboardInterrupt:
+        note(record)
+        raise
+    made = not creates or os.path.lexists(creates)
+    # Having made nothing, it has no claim on whatever appears at that path later.
+    note(replace(record, state="done" if ran.ok else "started") if made else replace(record, creates=""))
+    if not ran.ok:
+        fix = (
+            "Raise its `timeout`."
+            if ran.status is None
+            else "Mend the cause and apply again; it goes on from this step."
+        )
+        raise recorder.failure(f"{what} {ran.failure}", fix)
+    if not made:
+        raise recorder.failure(
+            f"{what} succeeded, but did not create {creates}", "Correct the step or its `creates`."
+        )
+    if step.unless and not _is_met(goal, pending, recorder):
+        recorder.run.reporter.warn(
+            f"{goal.receipt.name}: the `unless` of {what} still fails, so it will run every time"
+        )
+
+
+def _is_met(goal: Goal, pending: Pending, recorder: Recorder) -> bool:
+    step = pending.step
+    env = _environment(recorder, pending.variables, goal.component.env, step.env)
+    ran = programs.run(argv_of(step.unless), env=env, cwd=_folder_of(goal, pending), timeout=step.timeout)
+    if ran.status is None:
+        raise ProgramError(
+            f"the `unless` of step {pending.number} ran out of time", "Raise the step's `timeout`."
+        )
+    return ran.ok
+
+
+def _folder_of(goal: Goal, pending: Pending) -> str:
+    if not os.path.isdir(cwd := pending.step.cwd or os.path.dirname(goal.plan.path)):
+        raise ProgramError(f"the `cwd` of step {pending.number}, {cwd}, is not a folder", "Correct it.")
+    return cwd
+
+
+def undo_changes(receipt: Receipt) -> list[tuple[StepRecord, Change]]:
+    """In reverse, and each command once, even if several versions of a step had it."""
+    distinct = {
+        ascii((record.undo, record.env, record.cwd)): record for record in receipt.steps if record.undo
+    }
+    return [
+        (
+            record,
+            Change(receipt.name, "run", record.creates or receipt.target, f"undo: {summary_of(record.undo)}"),
+        )
+        for record in reversed(distinct.values())
+    ]
+
+
+def check_undo(receipt: Receipt) -> list[Finding]:
+    """A command with a hole where a secret belongs could do anything."""
+    texts = (
+        text for record, _ in undo_changes(receipt) for text in (*argv_of(record.undo), *record.env.values())
+    )
+    if not (names := sorted({name for text in texts for name in unavailable(text)})):
+        return []
+    message = f"{receipt.name}: an undo command needs {', '.join(names)}, and secrets are never stored"
+    return [Finding("error", message, "Export that in the environment, or use --skip-undo.")]
+
+
+def undo_steps(recorder: Recorder) -> None:
+    for record, change in undo_changes(recorder.receipt):
+        receipt = recorder.receipt
+        variables = {"target": receipt.target, "version": receipt.version}
+        env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
+        argv, cwd = (
+            list(map(revealed, argv_of(record.undo))),
+            record.cwd if os.path.isdir(record.cwd) else "/",
+        )
+        if not (ran := recorder.execute(change, argv, env, cwd, record.timeout)).ok:
+            message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"
+            if record.state != "started":
+                raise recorder.failure(message, "Mend the cause and uninstall again, or use --skip-undo.")
+            recorder.run.reporter.warn(
+                f"{receipt.name}: {message}", "Its step never finished, so this is passed over."
+            )
+        same = (record.undo, record.env, record.cwd)
+        steps = (
+            replace(one, undo="", state="retired") if (one.undo, one.env, one.cwd) == same else one
+            for one in receipt.steps
+        )
+        recorder.save(replace(receipt, steps=tuple(steps)))
+
+
+def _environment(
+    recorder: Recorder, variables: Mapping[str, str], *written: Mapping[str, str]
+) -> dict[str, str]:
+    """Of the caller's own variables, only what names the user or leads to the network."""
+    passed_on = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _PASSED_ON or name.lower().endswith("_proxy") or name.startswith("PIP_")
+    }
+    environment = environment_of([recorder.receipt], recorder.run.survey.state.receipts, SILENT)
+    for more in written:
+        environment = extended(environment, more)
+    return applied(
+        environment, {**programs.base_environment(), "LC_ALL": "C.UTF-8", **passed_on, **variables}
+    )

@@ -1,0 +1,78 @@
+"""Whether a plan suits a machine."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpusetup.compat import advice, frameworks, rules
+from gpusetup.compat.stack import Stack
+from gpusetup.errors import Finding, errors_in
+from gpusetup.host import hardware
+from gpusetup.model.operation import Goal
+from gpusetup.model.plan import Component, Plan
+from gpusetup.plan.order import toolkit_followed
+
+
+def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequence[str]) -> list[Finding]:
+    """`names` are the components to check. One that could not be resolved counts as it is written."""
+    resolved = {goal.component.name: goal for goal in goals}
+    components = [resolved[one.name].component if one.name in resolved else one for one in plan.components]
+    chosen = [component for component in components if component.name in names]
+
+    findings: list[Finding] = []
+    for driver in (component for component in chosen if component.kind == "driver"):
+        machine = replace(machine, driver=driver.version)
+        findings += rules.check_driver(machine)
+    for profiler in (component for component in chosen if component.kind == "nsight-compute"):
+        findings += rules.check_nsight_compute(replace(machine, nsight_compute=profiler.version))
+
+    base = replace(machine, framework=plan.framework)
+    stacks = _stacks(chosen, components, resolved, base)
+    for stack in stacks:
+        findings += _with_advice(stack, [*rules.check_cuda(stack), *rules.check_cudnn(stack)])
+    if plan.framework and chosen == components:
+        # Of several toolkits, one that suits the framework is enough.
+        best = min(stacks or [base], key=lambda stack: len(errors_in(frameworks.check_framework(stack))))
+        findings += _with_advice(best, frameworks.check_framework(best))
+    if stacks or plan.framework or any(component.kind == "nsight-compute" for component in chosen):
+        findings += _not_checked(machine)
+    return list(dict.fromkeys(findings))
+
+
+def _stacks(
+    chosen: list[Component], components: list[Component], resolved: dict[str, Goal], base: Stack
+) -> list[Stack]:
+    """One for each cuDNN with its toolkit, and one for each toolkit that has none."""
+    toolkits = {}
+    for toolkit in (component for component in components if component.kind == "cuda"):
+        goal = resolved.get(toolkit.name)
+        compiles = goal and "compiler" in goal.receipt.release.parts
+        toolkits[toolkit.name] = replace(
+            base, cuda=toolkit.version, gcc=hardware.gcc_version() if compiles else ""
+        )
+    stacks, paired = [], set()
+    for cudnn in (component for component in chosen if component.kind == "cudnn"):
+        paired.add(followed := toolkit_followed(cudnn, components))
+        outside = resolved[cudnn.name].cuda if cudnn.name in resolved else cudnn.cuda
+        stacks.append(replace(toolkits.get(followed, replace(base, cuda=outside)), cudnn=cudnn.version))
+    return stacks + [toolkits[one.name] for one in chosen if one.name in toolkits.keys() - paired]
+
+
+def _with_advice(stack: Stack, findings: list[Finding]) -> list[Finding]:
+    """On the error itself, where it cannot be missed."""
+    better = advice.suggestion(stack) if errors_in(findings) and stack.cuda else ""
+    return [
+        replace(one, fix=f"{one.fix} {better}".strip()) if one.level == "error" else one for one in findings
+    ]
+
+
+def _not_checked(stack: Stack) -> Iterator[Finding]:
+    absent = [what for what, there in (("GPU", stack.gpus), ("driver", stack.driver)) if not there]
+    if absent:
+        message = f"no NVIDIA {' or '.join(absent)} was found here, so versions were not checked against one"
+        yield Finding(
+            "note", message, "`gpusetup check PLAN --gpu NAME --driver VERSION` checks for another machine."
+        )
+    for gpu in dict.fromkeys(stack.gpus):
+        if not gpu.compute_capability:
+            yield rules.unknown(gpu.name)

@@ -1,0 +1,83 @@
+"""The variables under which installs are used."""
+
+from collections.abc import Iterable, Mapping
+
+from gpusetup.errors import RefusedError
+from gpusetup.kinds import KINDS, build_of
+from gpusetup.kinds.kind import Environment
+from gpusetup.model.receipt import InstallId, Receipt
+from gpusetup.reporter import Reporter
+from gpusetup.secrets import revealed, unavailable
+
+SEARCH_PATHS = (
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "CPATH",
+    "PYTHONPATH",
+    "PKG_CONFIG_PATH",
+    "CMAKE_PREFIX_PATH",
+)
+
+
+def environment_of(
+    chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt], reporter: Reporter
+) -> Environment:
+    """An install's own settings win over those of what it needs."""
+    combined = Environment({}, {})
+    for receipt in _with_needs(chosen, known, set()):
+        own = KINDS[receipt.kind].environment(receipt.target, build_of(receipt))
+        for name, folders in own.paths.items():
+            if any(":" in folder for folder in folders):
+                message = f"{receipt.target} cannot go on {name}, since it has a colon in its name"
+                raise RefusedError(message, "Install it at another `target`.")
+        written = {name: revealed(value) for name, value in receipt.env.items() if not unavailable(value)}
+        for name in receipt.env.keys() - written.keys():
+            fix = f"Export {', '.join(unavailable(receipt.env[name]))} first."
+            reporter.warn(f"{name} is left out: it holds a secret, and those are never stored", fix)
+        combined = extended(_over(combined, own), written)
+    return combined
+
+
+def extended(environment: Environment, written: Mapping[str, str]) -> Environment:
+    """With a plan's `env`. A search path is added to; any other variable is set."""
+    values = {name: value for name, value in written.items() if name not in SEARCH_PATHS}
+    paths = {name: value.split(":") for name, value in written.items() if name in SEARCH_PATHS}
+    # People write PATH: /x:$PATH out of habit; the old value follows in any case.
+    paths = {name: [folder for folder in folders if folder != f"${name}"] for name, folders in paths.items()}
+    return _over(environment, Environment(values, paths))
+
+
+def applied(environment: Environment, base: Mapping[str, str]) -> dict[str, str]:
+    paths = {
+        name: _joined(folders, base.get(name, "").split(":")) for name, folders in environment.paths.items()
+    }
+    return {**base, **environment.values, **{name: ":".join(folders) for name, folders in paths.items()}}
+
+
+def _over(below: Environment, above: Environment) -> Environment:
+    paths = {name: _joined(folders, below.paths.get(name, [])) for name, folders in above.paths.items()}
+    return Environment(
+        below.values | above.values, below.paths | {name: one for name, one in paths.items() if one}
+    )
+
+
+def _joined(front: list[str], back: list[str]) -> list[str]:
+    """An empty entry would mean the current folder."""
+    return list(dict.fromkeys(filter(None, front + back)))
+
+
+def _with_needs(
+    chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt], seen: set[InstallId]
+) -> list[Receipt]:
+    ordered = []
+    for receipt in chosen:
+        if receipt.id not in seen:
+            seen.add(receipt.id)
+            needs = [
+                known[need]
+                for need in (*receipt.needs, *[(receipt.target, "cuda")] * receipt.guest)
+                if need in known
+            ]
+            ordered += [*_with_needs(needs, known, seen), receipt]
+    return ordered

@@ -1,0 +1,123 @@
+"""A checked plan. Paths are absolute and variables are expanded, but for the two that come late."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# `${target}` and `${version}` are known only once a version is resolved. Until then these stand in
+# for them. No user's text can hold a NUL, so a value that merely looks like a variable stays text.
+TARGET = "\0target\0"
+VERSION = "\0version\0"
+
+Command = str | tuple[str, ...]  # for `sh -c`, or an argv
+
+
+class Download(Struct, frozen=True):
+    urls: tuple[str, ...] = ()  # mirrors of one file; they may hold secrets
+    path: str = ""
+    sha256: str = ""
+    strip: int = 0
+    var: str = ""
+
+
+class File(Struct, frozen=True):
+    text: str
+    mode: int = 0o644
+
+
+class Step(Struct, frozen=True):
+    run: Command
+    creates: str = ""
+    unless: Command = ""
+    undo: Command = ""
+    env: dict[str, str] = {}
+    cwd: str = ""
+    timeout: int = 3600
+    requires: tuple[str, ...] = ()
+
+
+class Driver(Struct, frozen=True):
+    modules: str = ""
+    dkms: bool | None = None
+    opengl: bool = True
+    kernel_modules: bool = True
+    signing: dict[str, str] = {}
+    disable_nouveau: bool = False
+    profiling: str = "admins"
+    replace: bool = False
+    args: tuple[str, ...] = ()
+
+
+class Component(Struct, frozen=True):
+    name: str
+    kind: str
+    version: str = ""
+    target: str = ""
+    source: str = ""
+    downloads: tuple[Download, ...] = ()
+    parts: tuple[str, ...] = ()
+    links: dict[str, str] = {}
+    files: dict[str, File] = {}
+    steps: tuple[Step, ...] = ()
+    env: dict[str, str] = {}
+    needs: tuple[str, ...] = ()
+    into: str = ""  # a component's name, or a toolkit's absolute path
+    cuda: str = ""
+    driver: Driver = Driver()
+
+
+class Plan(Struct, frozen=True):
+    path: str
+    name: str  # what receipts know it by
+    prefix: str
+    components: tuple[Component, ...]  # each after those that it needs
+    vars: dict[str, str] = {}
+    source: str = "nvidia"
+    framework: str = ""
+    secrets: dict[str, str] = {}  # values that are never stored or shown, by name
+
+
+def fill(text: str, target: str, version: str) -> str:
+    return text.replace(TARGET, target).replace(VERSION, version)
+
+
+def bind(component: Component, target: str, version: str) -> Component:
+    """The component with `${target}` and `${version}` filled in."""
+
+    def text(value: str) -> str:
+        return fill(value, target, version)
+
+    def path(value: str) -> str:
+        return value and os.path.normpath(text(value))
+
+    def command(value: Command) -> Command:
+        return value if isinstance(value, str) else tuple(map(text, value))
+
+    def table(values: dict[str, str]) -> dict[str, str]:
+        return {name: text(value) for name, value in values.items()}
+
+    steps = (
+        replace(
+            step,
+            run=command(step.run),
+            unless=command(step.unless),
+            undo=command(step.undo),
+            creates=path(step.creates),
+            cwd=path(step.cwd),
+            env=table(step.env),
+        )
+        for step in component.steps
+    )
+    return replace(
+        component,
+        target=target,
+        version=version,
+        downloads=tuple(
+            replace(d, urls=tuple(map(text, d.urls)), path=path(d.path)) for d in component.downloads
+        ),
+        links={path(at): path(os.path.join(TARGET, to)) for at, to in component.links.items()},
+        files={path(at): File(text(file.text), file.mode) for at, file in component.files.items()},
+        steps=tuple(steps),
+        env=table(component.env),
+    )

@@ -1,0 +1,93 @@
+"""The record of one install."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpusetup.model.package import Release
+from gpusetup.model.tree import OWN_FOLDER, Tree
+
+InstallId = tuple[str, str]  # the target, and the slot in it
+
+
+class Claim(Struct, frozen=True, omit_defaults=True):
+    """An install's wish for a link. Of the claims on one link, the highest rank holds it."""
+
+    to: str
+    rank: int = 0
+    before: str = ""  # the foreign link that the first claim replaced
+
+
+class StepRecord(Struct, frozen=True, omit_defaults=True):
+    """A step that was run. It holds no secret."""
+
+    id: str
+    summary: str
+    plan: str
+    seen_at: int = 0  # nanoseconds; when it was last known to be at work
+    state: Literal["started", "done", "retired"] = "started"
+    creates: str = ""  # which did not exist before it
+    folders: tuple[str, ...] = ()  # nor did these, above that path
+    undo: str | tuple[str, ...] = ""
+    env: dict[str, str] = {}
+    cwd: str = ""
+    timeout: int = 3600
+
+
+class DriverRecord(Struct, frozen=True, omit_defaults=True):
+    tried: tuple[str, ...] = ()  # the versions that gpusetup ran an installer for
+    unfinished: bool = False
+    kernel_modules: bool = True
+    nouveau_off_at: str = ""  # the boot in which the initramfs was rebuilt without nouveau
+    leftovers: tuple[str, ...] = ()  # paths that the installer may make, and that were not there
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    format: int
+    name: str
+    kind: str
+    target: str
+    release: Release
+    into: str = ""  # as the plan wrote it; the target is then a toolkit
+    plans: dict[
+        str, tuple[str, ...]
+    ] = {}  # those that claim it, each with the links, files and env it asks for
+    needs: tuple[InstallId, ...] = ()
+    env: dict[str, str] = {}
+    links: dict[str, Claim] = {}
+    displaced: dict[str, str] = {}  # from a path to the backup of what stood there
+    steps: tuple[StepRecord, ...] = ()
+    driver: DriverRecord = DriverRecord()
+    files: Tree = {}
+
+    def asked_by_others(self, plan: str) -> set[str]:
+        return {asked for other, wishes in self.plans.items() if other != plan for asked in wishes}
+
+    @property
+    def id(self) -> InstallId:
+        return self.target, slot(self.kind, self.name)
+
+    @property
+    def version(self) -> str:
+        return self.release.version
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+    @property
+    def copy_path(self) -> str:
+        return copy_path(self.id)
+
+    @property
+    def guest(self) -> bool:
+        return bool(self.into)
+
+
+def slot(kind: str, name: str) -> str:
+    """A target holds one install of each kind, and any number of custom ones."""
+    return f"custom-{name}" if kind == "custom" else kind
+
+
+def copy_path(install: InstallId) -> str:
+    return f"{install[0]}/{OWN_FOLDER}/{install[1]}.json"

@@ -1,0 +1,39 @@
+"""The description of a file tree that archives, receipts and the disk all share."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+OWN_FOLDER = ".gpusetup"  # in each target; also how the folders of unfinished work begin
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What stands at one path. Receipts store these, so a field's name and default never change."""
+
+    type: Literal["file", "link", "folder", "special"] = "file"
+    sha256: str = ""
+    size: int = 0
+    mode: int = 0o644
+    mtime: int = 0  # nanoseconds; lets an untouched file go unread
+    to: str = ""  # a link's text
+    origin: Literal["archive", "plan", "step"] = "archive"
+    patched: str = ""  # the sha256 of the archive's or plan's file that a step turned into this one
+    borrowed: bool = False  # was there already, so it is never removed
+
+
+Tree = dict[str, Entry]  # by path inside the target ("." is the target), or by absolute path outside it
+FOLDER = Entry("folder")
+
+
+def link(to: str) -> Entry:
+    return Entry("link", to=to)
+
+
+def text_file(content: bytes, mode: int = 0o644) -> Entry:
+    from hashlib import sha256
+
+    return Entry(sha256=sha256(content).hexdigest(), size=len(content), mode=mode)
+
+
+def same_content(one: Entry, other: Entry) -> bool:
+    return one.type == other.type and one.sha256 == other.sha256 and one.to == other.to

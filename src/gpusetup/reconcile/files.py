@@ -1,0 +1,134 @@
+"""Reconcile an install's files and folders, path by path."""
+
+import os
+from collections.abc import Container, Iterable
+
+from msgspec.structs import replace
+
+from gpusetup.model.change import Edit
+from gpusetup.model.receipt import Receipt, StepRecord
+from gpusetup.model.tree import Entry, Tree, same_content
+from gpusetup.paths import absolute, is_inside, key_for
+from gpusetup.reconcile.draft import Draft, describe
+from gpusetup.reconcile.verdict import Verdict, reconcile
+from gpusetup.state.machine import owner_of, written_at
+
+
+def revise_files(
+    draft: Draft, wanted: Tree, *, certain: bool, rehash: bool, leave: Container[str] = ()
+) -> Tree:
+    """Add the changes to files and folders, and return the entries to record.
+
+    Where not `certain`, the wanted archive files are only a guess: those of the version before.
+    """
+    target = draft.install.target
+    recorded = draft.old.files if draft.old else {}
+    since = written_at(draft.old) if draft.old and not rehash else 0
+
+    drop_files(draft, recorded.keys() - wanted.keys(), since)
+
+    kept: Tree = {}
+    for key in sorted(wanted):
+        path, entry, before = absolute(target, key), wanted[key], recorded.get(key)
+        if entry.origin == "step" or key in leave:  # people work in what a step made; its guard judges it
+            kept[key] = entry
+            continue
+        found = draft.survey.look(path, before or entry, since if before else 0)
+        guessed = not certain and entry.origin == "archive" and entry.type != "folder"
+        kept[key] = _want(draft, path, entry, before, found, guessed)
+    return kept
+
+
+def drop_files(draft: Draft, keys: Iterable[str], since: int) -> None:
+    """Deepest first, so that a folder is decided after all that is in it."""
+    target, recorded = draft.install.target, draft.old.files if draft.old else {}
+    for path, key in sorted(((absolute(target, key), key) for key in keys), reverse=True):
+        _drop(draft, path, recorded[key], draft.survey.look(path, recorded[key], since))
+
+
+def _want(
+    draft: Draft, path: str, wanted: Entry, recorded: Entry | None, found: Entry | None, guessed: bool
+) -> Entry:
+    verdict = reconcile(wanted, recorded, found)
+    if recorded and found and verdict in (Verdict.SAME, Verdict.BORROW):
+        unchanged = replace(recorded, mtime=wanted.mtime, borrowed=wanted.borrowed) == wanted
+        return recorded if unchanged else replace(wanted, mtime=found.mtime, borrowed=recorded.borrowed)
+    wanted = replace(wanted, borrowed=False)
+    if guessed:
+        if verdict in (Verdict.EDITED, Verdict.FOREIGN):
+            draft.add("unknown", path, "changed by hand: a conflict if the new files include it")
+        return wanted
+
+    owner = owner_of(path, draft.others)
+    if owner and (wanted.type != "folder" or verdict not in (Verdict.BORROW, Verdict.CREATE)):
+        draft.refuse_owned(path, owner)
+    elif found is None:
+        missing = recorded and same_content(recorded, wanted)
+        draft.add("restore" if missing else "create", path, "missing" if missing else "", Edit(None, wanted))
+    elif verdict is Verdict.BORROW:
+        # A folder that another install made is shared: the last one to leave removes it.
+        return replace(wanted, mtime=found.mtime, borrowed=owner is None)
+    elif verdict is not Verdict.REPLACE:
+        why = "had its mode changed by hand" if recorded and same_content(found, recorded) else ""
+        draft.overrule(path, found, wanted, foreign=verdict is Verdict.FOREIGN, why=why)
+    elif found.type == "folder" and not all(map(draft.goes, draft.survey.children(path))):
+        draft.overrule(path, found, wanted, foreign=False, why="is a folder with added files")
+    else:
+        draft.add("replace", path, edit=Edit(found, wanted))
+    return wanted
+
+
+def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None:
+    verdict = reconcile(None, recorded, found)
+    if found is None or verdict is Verdict.FORGET:
+        return
+    if verdict is Verdict.KEEP:
+        swapped = recorded.type == "folder" and found.type == "link"
+        why = f"is now {describe(found)}, which is not followed" if swapped else "was changed by hand"
+        _leave(draft, path, found, why)
+    elif found.type != "folder":
+        draft.add("remove", path, edit=Edit(found, None))
+    elif not owner_of(path, draft.others):
+        _drop_folder(draft, path, found)
+
+
+def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
+    """Its own entries have been decided. Whatever else is in it, someone added."""
+    install = draft.install
+    recorded = draft.old.files if draft.old else {}
+    children = [path for path in draft.survey.children(folder) if path != install.copy_path]
+    # Above the target, other people's files are to be expected.
+    named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
+    for path in children if named else ():
+        known = path in draft.changes or key_for(install.target, path) in recorded
+        if known or owner_of(path, draft.others) or not (added := draft.survey.look(path)):
+            continue
+        if "/__pycache__/" in f"{path}/":
+            draft.add("remove", path, edit=Edit(added, None, whole=True))
+        else:
+            _leave(draft, path, added, "was added after the install")
+    if all(map(draft.goes, children)):
+        draft.add("remove", folder, edit=Edit(found, None))
+
+
+def _leave(draft: Draft, path: str, found: Entry, why: str) -> None:
+    holds_an_install = any(is_inside(other.target, path) for other in draft.others)
+    if draft.force and found.type != "special" and not holds_an_install:
+        draft.overrule(path, found, None, foreign=False, why=why)
+    else:
+        draft.add("keep", path, why.removeprefix("was "))
+
+
+def without(receipt: Receipt, root: str) -> Tree:
+    """Its files, less what a step made at `root`."""
+    return {
+        key: entry
+        for key, entry in receipt.files.items()
+        if entry.origin != "step" or not is_inside(absolute(receipt.target, key), root)
+    }
+
+
+def unrecorded(receipt: Receipt) -> list[StepRecord]:
+    """The steps whose work is on disk, but which were cut off before it was listed in `files`."""
+    made = (step for step in receipt.steps if step.creates and os.path.lexists(step.creates))
+    return [step for step in made if key_for(receipt.target, step.creates) not in receipt.files]

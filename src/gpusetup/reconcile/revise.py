@@ -1,0 +1,178 @@
+"""From what is recorded, wanted and found to one install's revision. Nothing here writes."""
+
+import os
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from gpusetup.errors import Finding
+from gpusetup.model.change import Change, Edit
+from gpusetup.model.operation import Revision
+from gpusetup.model.receipt import Receipt
+from gpusetup.model.tree import OWN_FOLDER, Entry, Tree
+from gpusetup.paths import absolute, is_inside, key_for, parents
+from gpusetup.reconcile.draft import Draft
+from gpusetup.reconcile.files import drop_files, revise_files, unrecorded, without
+from gpusetup.reconcile.guests import clear_other_copy
+from gpusetup.reconcile.links import revise_links, withdraw_links
+from gpusetup.state.machine import Survey, owner_of, written_at
+
+_PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
+
+
+def revise(
+    wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True, leave: Container[str] = ()
+) -> Revision:
+    """`certain` is false while the archives' files are unknown. The keys in `leave` are not looked at."""
+    old = survey.state.receipts.get(wanted.id)
+    draft = Draft(old, wanted, survey, force)
+    links = revise_links(draft, wanted.links, promote=False)
+    if wanted.guest and not old:
+        clear_other_copy(draft, wanted.files)
+    files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
+    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
+    new = replace(wanted, files=files, links=links, displaced=draft.displaced)
+
+    summary = []
+    if old and old.release != new.release:
+        summary.append(Change(new.name, "replace", new.target, _difference(old, new)))
+    if not certain and survey.is_folder(new.target):
+        summary.append(
+            Change(new.name, "unknown", new.target, "which files change here is known once unpacked")
+        )
+    copy_lost = old is not None and not survey.look(new.copy_path)
+    rewrite = new != old or copy_lost or new.id in survey.state.taken_up
+    return Revision(
+        old,
+        new,
+        (*summary, *_listed(draft, whole=not old or old.release != new.release)),
+        draft.findings(),
+        rewrite,
+    )
+
+
+def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revision:
+    draft = Draft(old, old, survey, force)
+    withdraw_links(draft, old.links)
+    for step in unrecorded(old):
+        _save_leftover(draft, step.creates)
+    drop_files(draft, old.files, written_at(old))
+    _put_back(draft, list(draft.displaced))
+    return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+
+
+def revise_withdrawal(old: Receipt, plan: str, survey: Survey, *, force: bool) -> Revision:
+    """A plan lets go of an install that others still claim. What it alone asked for goes."""
+    draft, dropped = Draft(old, old, survey, force), set(old.plans[plan]) - old.asked_by_others(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped}
+    withdraw_links(draft, old.links.keys() - links.keys())
+    files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped}
+    drop_files(draft, old.files.keys() - files.keys(), since=0)
+    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
+    plans = {other: wishes for other, wishes in old.plans.items() if other != plan}
+    env = {name: value for name, value in old.env.items() if name not in dropped}
+    draft.add("keep", old.target, f"still claimed by {', '.join(plans)}")
+    new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
+    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
+
+
+def revise_leftovers(old: Receipt, root: str, survey: Survey) -> Revision:
+    """Clear away what an unfinished step left at `root`, so that it can start afresh."""
+    draft = Draft(old, old, survey, force=False)
+    if any(step.creates == root for step in unrecorded(old)):
+        _save_leftover(draft, root)
+    new = replace(old, files=without(old, root))
+    drop_files(draft, old.files.keys() - new.files.keys(), since=0)
+    return Revision(old, new, _listed(draft, whole=True), rewrites_receipt=new != old)
+
+
+def _save_leftover(draft: Draft, path: str) -> None:
+    """After a kill nothing tells a step's files from a person's, so all go to a backup."""
+    if (found := draft.survey.look(path)) and found.type != "special":
+        backup = draft.backups() + path
+        draft.add(
+            "remove",
+            path,
+            f"left by an interrupted step; backup: {backup}",
+            Edit(found, None, backup, whole=True),
+        )
+
+
+def revise_use(old: Receipt, survey: Survey, *, force: bool) -> Revision:
+    """Only its links, and the folders that they are in: an edited file is no reason to refuse."""
+    draft = Draft(old, old, survey, force)
+    links = revise_links(draft, old.links, promote=True)
+    gone = {folder for path in links for folder in parents(path) if not survey.is_folder(folder)}
+    for folder in gone:
+        draft.add("create", folder, edit=Edit(None, _PLANNED_FOLDER))
+    files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
+    new = replace(old, links=links, files=files, displaced=draft.displaced)
+    rewrite = new != old or old.id in survey.state.taken_up
+    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrite)
+
+
+def assume(revision: Revision, survey: Survey) -> None:
+    """Let the preview of later components see this one's result."""
+    survey.assume(revision.install.id, revision.new, revision.results)
+
+
+def _folders(draft: Draft) -> Tree:
+    """The folders above its receipt, links and plan's files, but for those outside that were always there."""
+    install = draft.install
+    target = install.target
+    written = (absolute(target, key) for key, entry in install.files.items() if entry.origin == "plan")
+    ours = [draft.old, *draft.others] if draft.old else draft.others
+    folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
+    for path in (target, *install.links, *written):
+        for folder in parents(path):
+            if is_inside(folder, target) or not draft.survey.is_folder(folder) or owner_of(folder, ours):
+                folders[key_for(target, folder)] = _PLANNED_FOLDER
+    return folders
+
+
+def _just_saved(draft: Draft, path: str) -> bool:
+    edit = draft.changes[path].edit
+    return bool(edit and edit.save_to == draft.displaced[path])
+
+
+def _put_back(draft: Draft, paths: list[str]) -> None:
+    """Return what --force displaced to the places that are free again."""
+    for path in paths:
+        backup, found = draft.displaced.pop(path), draft.survey.look(path)
+        if not os.path.lexists(backup):
+            draft.remarks.append(Finding("warning", f"the backup of {path} is gone from {backup}"))
+        elif (found and not draft.goes(path)) or not draft.survey.is_folder(
+            os.path.dirname(path).rstrip("/")
+        ):
+            draft.remarks.append(Finding("warning", f"{path} cannot be put back, and stays at {backup}"))
+        else:
+            edit = draft.changes[path].edit if found else None
+            draft.add(
+                "restore", path, "from its backup", replace(edit or Edit(None, None), restore_from=backup)
+            )
+            for folder in filter(draft.goes, parents(path)):
+                del draft.changes[folder]
+
+
+def _difference(old: Receipt, new: Receipt) -> str:
+    for what in ("version", "source", "parts"):
+        before, after = (getattr(receipt.release, what) for receipt in (old, new))
+        if before != after:
+            return f"{what} was {' '.join(before) if what == 'parts' else before or 'not given'}"
+    return "its downloads differ"
+
+
+def _listed(draft: Draft, *, whole: bool) -> tuple[Change, ...]:
+    """In order of path. When the `whole` tree comes, changes or goes, its single files are minor."""
+    target = draft.install.target
+
+    def is_minor(change: Change) -> bool:
+        edit = change.edit
+        if not edit or edit.save_to or edit.restore_from or change.path == target or change.action == "link":
+            return False
+        return is_inside(change.path, target) and (whole or os.path.dirname(change.path) in draft.changes)
+
+    changes = (
+        draft.changes[path] for path in sorted(draft.changes, key=lambda p: (not is_inside(target, p), p))
+    )
+    return tuple(replace(change, minor=True) if is_minor(change) else change for change in changes)

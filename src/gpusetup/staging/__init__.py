@@ -1,0 +1,1 @@
+"""From downloads to a checked tree, out of sight of its target."""

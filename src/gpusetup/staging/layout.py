@@ -1,0 +1,92 @@
+"""From unpacked archives to the checked description of one tree. Nothing here touches the disk."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpusetup.errors import ArchiveError
+from gpusetup.kinds.kind import Archive, Build, Kind, Place
+from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link, text_file
+from gpusetup.paths import parents
+
+_MOST_HOPS = 40  # the kernel's own limit
+_FIX = "Nothing was installed from it. Check that it is the right file."
+
+
+class Layout(Struct, frozen=True):
+    tree: Tree
+    origins: dict[str, tuple[int, str]]  # for each file from an archive: which one, and its path there
+    texts: dict[str, bytes]  # for each file that the kind adds
+
+
+def lay_out(kind: Kind, build: Build, archives: Sequence[Archive]) -> Layout:
+    """Later archives lie over earlier ones."""
+    layout = Layout({}, {}, {})
+    for index, archive in enumerate(archives):
+        _add_archive(layout, index, archive, kind.layout(archive, build))
+    for key, addition in kind.additions(layout.tree, build).items():
+        layout.origins.pop(key, None)
+        if isinstance(addition, bytes):
+            layout.texts[key] = addition
+            addition = text_file(addition, 0o755 if addition.startswith(b"#!") else 0o644)
+        layout.tree[key] = addition
+
+    def refuse(key: str, why: str) -> ArchiveError:
+        name = archives[layout.origins[key][0]].name if key in layout.origins else kind.title
+        return ArchiveError(f"{name} {why}", _FIX)
+
+    tree = layout.tree
+    for key in list(tree):
+        if key.startswith(OWN_FOLDER):
+            raise refuse(key, f"holds {key!r}, a name that gpusetup keeps for itself")
+        for folder in parents(key):
+            if tree.setdefault(folder, FOLDER).type != "folder":
+                raise refuse(key, f"has {key!r} beneath {folder!r}, which is a {tree[folder].type}")
+    for key, entry in tree.items():
+        if entry.type == "link" and follow(key, tree) is None:
+            raise refuse(key, f"has a link that leads out of the target: {key!r} -> {entry.to!r}")
+    return layout
+
+
+def follow(key: str, tree: Tree) -> str | None:
+    """Where a path leads through the tree's links, as the kernel would walk it. None if it leaves."""
+    done: list[str] = []
+    ahead, hops = key.split("/")[::-1], 0
+    while ahead and hops < _MOST_HOPS:
+        part = ahead.pop()
+        if part == "..":
+            if not done:
+                return None
+            done.pop()
+        elif part not in ("", "."):
+            entry = tree.get("/".join([*done, part]))
+            if not entry or entry.type != "link":
+                done.append(part)
+            elif entry.to.startswith("/"):
+                return None
+            else:
+                ahead += entry.to.split("/")[::-1]
+                hops += 1
+    return "/".join(done) or "."
+
+
+def _add_archive(layout: Layout, index: int, archive: Archive, place: Place) -> None:
+    filled = {folder for path in archive.entries for folder in parents(path)}
+    for path, entry in archive.entries.items():
+        if (entry.type == "folder" and path in filled) or not (key := place(path)):
+            continue
+        if placed := _moved_link(path, key, entry, place) if entry.type == "link" else entry:
+            layout.tree[key] = placed
+            layout.origins[key] = (index, path)
+
+
+def _moved_link(path: str, key: str, entry: Entry, place: Place) -> Entry | None:
+    """A link that still leads to the same entry when both have moved. None if they have become one."""
+    destination = os.path.normpath(os.path.join(os.path.dirname(path), entry.to))
+    moved = None if destination.startswith(("/", "..")) or destination == "." else place(destination)
+    if moved == key:
+        return None
+    if moved is None or moved == os.path.normpath(os.path.join(os.path.dirname(key), entry.to)):
+        return entry
+    return link(os.path.relpath(f"/{moved}", f"/{os.path.dirname(key)}"))

@@ -1,0 +1,1 @@
+"""What gpusetup stores, and the transaction that changes it together with the disk."""

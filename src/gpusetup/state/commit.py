@@ -1,0 +1,129 @@
+"""Turn a revision into a transaction's moves."""
+
+import os
+from collections.abc import Mapping
+
+from gpusetup.model.change import Edit
+from gpusetup.model.operation import Revision
+from gpusetup.model.tree import Entry, text_file
+from gpusetup.paths import is_inside, key_for, parents
+from gpusetup.state import receipts
+from gpusetup.state.receipts import receipt_path
+from gpusetup.state.transaction import Move, Transaction
+from gpusetup.system import disk
+from gpusetup.system.files import is_folder, nearest_folder
+
+
+def make_root(transaction: Transaction, target: str) -> str:
+    """An empty folder on the target's filesystem, in which its new content is laid out."""
+    root = transaction.fresh_path(nearest_folder(target))
+    disk.make_folder(root)
+    return root
+
+
+def schedule(
+    revision: Revision,
+    transaction: Transaction,
+    state_folder: str,
+    root: str = "",
+    texts: Mapping[str, bytes] = {},
+) -> None:
+    """`root` holds the archives' files, if any are needed; `texts` has the plan's, by path."""
+    install = revision.install
+    edits = {change.path: change.edit for change in revision.changes if change.edit}
+    receipt = receipts.encode(revision.new) if revision.new else b""
+    in_state = receipt_path(state_folder, install.id)
+    disk.make_folders(os.path.dirname(in_state))
+    texts = {**texts, install.copy_path: receipt, in_state: receipt}
+
+    scheduler = _Scheduler(transaction, install.target, root or make_root(transaction, install.target), texts)
+    scheduler.back_up(edits)
+    for path in sorted(edits):
+        scheduler.add(path, edits[path])
+    for path in (install.copy_path, in_state):  # last, since a receipt vouches for files older than itself
+        found = Entry() if disk.exists(path) and not scheduler.is_covered(path) else None
+        if found or receipt:
+            scheduler.add(path, Edit(found, text_file(receipt) if receipt else None))
+
+
+class _Scheduler:
+    def __init__(self, transaction: Transaction, target: str, root: str, texts: Mapping[str, bytes]) -> None:
+        self.transaction = transaction
+        self.target = target
+        self.root = root
+        self.texts = texts
+        self.whole: set[str] = set()  # folders that come or go in one move, with all that is in them
+
+    def is_covered(self, path: str) -> bool:
+        return not self.whole.isdisjoint(parents(path))
+
+    def back_up(self, edits: Mapping[str, Edit]) -> None:
+        """Copy what --force displaces into one private folder that appears with the rest."""
+        saved = {path: edit.save_to for path, edit in edits.items() if edit.save_to}
+        if not saved:
+            return
+        path, backup = next(iter(saved.items()))
+        folder = backup.removesuffix(path)
+        disk.make_folders(os.path.dirname(folder))
+        staged = self.transaction.fresh_path(os.path.dirname(folder))
+        disk.make_folder(staged, 0o700)
+        for path in saved:
+            if saved.keys().isdisjoint(parents(path)):
+                disk.make_folders(os.path.dirname(staged + path))
+                disk.copy(path, staged + path)
+        self.transaction.add(Move(folder, staged))
+
+    def add(self, path: str, edit: Edit) -> None:
+        inside, wanted = is_inside(path, self.target), edit.wanted
+        if self.is_covered(path):
+            if wanted:
+                self.supply(path, wanted)
+        elif wanted and wanted.type == "folder" and not inside:
+            if edit.found:
+                self.transaction.add(Move(path, spare=self.beside(path)))
+            self.transaction.add(Move(path))
+        elif wanted or edit.restore_from:
+            staged = self.supply(path, wanted) if wanted else self.take_back(path, edit.restore_from)
+            self.transaction.add(Move(path, staged, self.beside(path) if edit.found else ""))
+            self.whole.add(path)
+        elif edit.found and edit.found.type == "folder" and not edit.whole:
+            self.transaction.remove_if_emptied(path)
+        else:
+            self.transaction.add(Move(path, spare=self.beside(path)))
+            self.whole.add(path)
+
+    def supply(self, path: str, entry: Entry) -> str:
+        """Where the path's new content waits. What no archive gave is made here."""
+        if is_inside(path, self.target):
+            staged = os.path.normpath(f"{self.root}/{key_for(self.target, path)}")
+            if entry.type == "file" and path not in self.texts:
+                return staged
+            disk.make_folders(os.path.dirname(staged))
+        else:
+            staged = self.beside(path)
+        if entry.type == "folder" and is_folder(staged):
+            return staged
+        if os.path.lexists(staged):
+            disk.remove_tree(staged)
+        if entry.type == "folder":
+            disk.make_folder(staged)
+        elif entry.type == "link":
+            disk.make_link(staged, entry.to)
+        else:
+            disk.write_file(staged, [self.texts[path]], entry.mode)
+        return staged
+
+    def take_back(self, path: str, backup: str) -> str:
+        staged, backups = self.beside(path), os.path.dirname(backup.removesuffix(path))
+        disk.copy(backup, staged)
+        self.transaction.add(Move(backup, spare=self.transaction.fresh_path(backups)))
+        for folder in parents(backup):
+            if folder.startswith(f"{backups}/"):
+                self.transaction.remove_if_emptied(folder)
+        return staged
+
+    def beside(self, path: str) -> str:
+        """An unused path on the same filesystem."""
+        if path.startswith(f"{self.target}/"):
+            return self.transaction.fresh_path(os.path.dirname(os.path.dirname(self.root)))
+        return self.transaction.fresh_path(nearest_folder(os.path.dirname(path)))
