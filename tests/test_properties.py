@@ -20,7 +20,7 @@ from gpusetup.engine.use import use
 from gpusetup.errors import ArchiveError
 from gpusetup.reporter import SILENT
 from gpusetup.unpack import makeself
-from gpusetup.unpack.formats import Context
+from gpusetup.unpack.formats import Origin
 from gpusetup.unpack.writer import Selection, unpack
 
 SEEDED = settings(
@@ -69,7 +69,7 @@ class Installs(RuleBasedStateMachine):
             return None
 
         def told(one):
-            fresh = {revision.install.target for revision in one.revisions if revision.verb == "install"}
+            fresh = {operation.install.target for operation in one.revisions if operation.verb == "install"}
             return [
                 (c.action, c.path)
                 for c in one.changes
@@ -225,5 +225,5 @@ def test_the_runfile_parser_and_the_unpacker_survive_any_bytes(data):
     with tempfile.NamedTemporaryFile() as file, suppress(ArchiveError):
         Path(file.name).write_bytes(data)
         assert unpack(
-            [data], Context("sample", whole=file.name), Selection(lambda path: True, lambda path: False)
+            [data], Origin("sample", whole=file.name), Selection(lambda path: True, lambda path: False)
         )

@@ -6,14 +6,14 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 
-from gpusetup.engine.context import Run
+from gpusetup.engine.context import Context
 from gpusetup.errors import GpusetupError
 from gpusetup.model.change import Change
-from gpusetup.model.operation import Revision
+from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.secrets import concealed, secrets_among, without_secrets
 from gpusetup.state.commit import schedule
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.state.transaction import transaction
 from gpusetup.system import disk, programs
 from gpusetup.system.programs import Ran
@@ -24,33 +24,33 @@ class ProgramError(GpusetupError):
 
 
 class Recorder:
-    def __init__(self, receipt: Receipt, run: Run, secrets: Mapping[str, str] = {}) -> None:
+    def __init__(self, receipt: Receipt, context: Context, secrets: Mapping[str, str] = {}) -> None:
         self.receipt = receipt
-        self.run = run
+        self.context = context
         self.secrets = {**secrets_among(os.environ), **secrets}
         self.changes: list[Change] = []
-        self.log = f"{run.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{receipt.id[1]}.log"
+        self.log = f"{context.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{receipt.id[1]}.log"
 
-    def survey(self) -> Survey:
-        return self.run.survey.copy()
+    def machine(self) -> Machine:
+        return self.context.machine.copy()
 
     def save(self, receipt: Receipt) -> None:
-        self.commit(Revision(self.receipt, receipt, rewrites_receipt=receipt != self.receipt))
+        self.commit(Operation(self.receipt, receipt, rewrites_receipt=receipt != self.receipt))
 
-    def commit(self, revision: Revision) -> None:
-        if revision.changed:
-            with transaction(self.run.home.state, self.run.reporter) as work:
-                schedule(revision, work, self.run.home.state)
-        self.changes += revision.changes
-        self.receipt = revision.install
-        self.run.survey.assume(self.receipt.id, self.receipt, {})
+    def commit(self, operation: Operation) -> None:
+        if operation.changed:
+            with transaction(self.context.home.state, self.context.reporter) as work:
+                schedule(operation, work, self.context.home.state)
+        self.changes += operation.changes
+        self.receipt = operation.install
+        self.context.machine.assume(self.receipt.id, self.receipt, {})
 
     def execute(
         self, change: Change, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> Ran:
         """Run a program that changes the machine. It inherits the lock, in case it outlives gpusetup."""
         self.changes.append(change)
-        self.run.reporter.status(f"{change.component}: running {change.note.partition(';')[0]}")
+        self.context.reporter.status(f"{change.component}: running {change.note.partition(';')[0]}")
         disk.make_folders(os.path.dirname(self.log))
         private = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with (
@@ -61,9 +61,9 @@ class Recorder:
 
             def note(line: str) -> None:
                 log.write(f"{(line := concealed(line, self.secrets))}\n")
-                self.run.reporter.output(line)
+                self.context.reporter.output(line)
 
-            held = [] if self.run.lock is None else [self.run.lock]
+            held = [] if self.context.lock is None else [self.context.lock]
             ran = programs.run(
                 argv, env={"TMPDIR": scratch, **env}, cwd=cwd, timeout=timeout, log=note, pass_fds=held
             )

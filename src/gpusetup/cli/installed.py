@@ -10,7 +10,7 @@ from gpusetup.engine.select import not_installed, select
 from gpusetup.errors import Finding
 from gpusetup.model.receipt import Receipt
 from gpusetup.reconcile.links import top_claimant
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import State, read_visible
 from gpusetup.system.home import find_home
 
@@ -62,9 +62,9 @@ def verify(what: str | None, as_json: bool) -> None:
     if what and not chosen:
         raise not_installed(what)
     findings = [] if what else [Finding("error", one.message, one.fix) for one in state.damaged]
-    survey = Survey(find_home().state)
+    machine = Machine(find_home().state)
     for receipt in chosen:
-        findings += verify_install(receipt, list(state.receipts.values()), survey)
+        findings += verify_install(receipt, list(state.receipts.values()), machine)
     files = sum(
         entry.type != "folder" and entry.origin != "step"
         for receipt in chosen

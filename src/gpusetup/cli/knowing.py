@@ -38,11 +38,11 @@ def described_machine(gpu: str | None, driver: str | None) -> "Stack":
     """This one, unless a GPU is named: then it is another, and this one's driver says nothing of it."""
     from gpusetup.compat.gpus import by_name
     from gpusetup.compat.stack import Stack
-    from gpusetup.host.hardware import survey
+    from gpusetup.host.hardware import detect
 
     if gpu:
         return Stack(gpus=tuple(by_name(gpu)), driver=driver or "", platform=platform())
-    return replace(survey(), driver=driver) if driver else survey()
+    return replace(detect(), driver=driver) if driver else detect()
 
 
 @click.command(epilog=common.example("check plan.yaml", "check plan.yaml --gpu V100 --driver 535"))
@@ -59,10 +59,10 @@ def check(
     from gpusetup.doctor.check import check_plan
 
     loaded, options = load_plan(plan, vars), common.options_from(flags)
-    machine = described_machine(gpu, driver)
+    host = described_machine(gpu, driver)
     goals, findings = resolve(loaded, visible_state(), options, access_for(find_home().cache, options))
     findings += [finding for goal in goals for finding in goal.findings]
-    findings += check_plan(loaded, goals, machine, [component.name for component in loaded.components])
+    findings += check_plan(loaded, goals, host, [component.name for component in loaded.components])
     chosen = ", ".join(goal.receipt.label for goal in goals) or "the plan"
     common.end_with_findings(findings, f"Nothing stands against {chosen}.", as_json)
 

@@ -11,7 +11,7 @@ from gpusetup.api import installs
 from gpusetup.cli.terminal import own_command, pasteable, say, short
 from gpusetup.kinds import KINDS
 from gpusetup.model.change import Change
-from gpusetup.model.operation import Outcome, Revision, Verb
+from gpusetup.model.operation import Operation, Outcome, Verb
 from gpusetup.model.package import OWN_DOWNLOADS
 from gpusetup.model.receipt import Receipt
 
@@ -43,8 +43,8 @@ def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
         "reboot_required": outcome.reboot_required,
         "changes": [
             {"component": change.component, "action": change.action, "path": change.path, "note": change.note}
-            for revision in outcome.revisions
-            for change in _shown(revision, verbose)
+            for operation in outcome.revisions
+            for change in _shown(operation, verbose)
         ],
         "downloads": [
             {
@@ -59,33 +59,33 @@ def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
 
 
 def show_outcome(outcome: Outcome, verbose: bool = False) -> None:
-    for revision in outcome.revisions:
-        _show_revision(revision, outcome.dry_run, verbose)
+    for operation in outcome.revisions:
+        _show_revision(operation, outcome.dry_run, verbose)
     say(click.style(_total(outcome), bold=True))
     if not outcome.dry_run:
-        for revision in outcome.revisions:
-            if revision.new and revision.verb in ("install", "upgrade") and not revision.unfinished:
-                _show_next_steps(revision.new)
+        for operation in outcome.revisions:
+            if operation.new and operation.verb in ("install", "upgrade") and not operation.unfinished:
+                _show_next_steps(operation.new)
     if outcome.reboot_required:
         say(f"\nA reboot {'will be' if outcome.dry_run else 'is'} needed. gpusetup never reboots.")
 
 
-def _shown(revision: Revision, verbose: bool) -> list[Change]:
+def _shown(operation: Operation, verbose: bool) -> list[Change]:
     """A target that comes or goes stands for its files, unless they are asked for."""
-    target = revision.install.target
-    whole = any(one.path == target and one.action in ("create", "remove") for one in revision.changes)
-    return [change for change in revision.visible_changes if verbose or not (change.minor and whole)]
+    target = operation.install.target
+    whole = any(one.path == target and one.action in ("create", "remove") for one in operation.changes)
+    return [change for change in operation.visible_changes if verbose or not (change.minor and whole)]
 
 
-def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
-    install, verb = revision.install, revision.verb
+def _show_revision(operation: Operation, dry_run: bool, verbose: bool) -> None:
+    install, verb = operation.install, operation.verb
     source = install.release.source
     origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
     doing = "up to date" if verb == "unchanged" else verb if dry_run else _PAST[verb]
-    if revision.unfinished and not dry_run:
+    if operation.unfinished and not dry_run:
         doing, origin = "not finished", ""
     say(f"{click.style(install.label, bold=True)}: {doing}{origin}")
-    for artifact in revision.downloads if dry_run or verbose else ():
+    for artifact in operation.downloads if dry_run or verbose else ():
         size = words.size(artifact.size) if artifact.size else "size unknown"
         _line(
             "download",
@@ -94,8 +94,8 @@ def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
         )
         if verbose:
             say(f"               {artifact.origin}\n               sha256 {artifact.sha256 or 'unknown'}")
-    minor = Counter(change.action for change in revision.visible_changes if change.minor)
-    listed = [change for change in revision.visible_changes if verbose or not change.minor]
+    minor = Counter(change.action for change in operation.visible_changes if change.minor)
+    listed = [change for change in operation.visible_changes if verbose or not change.minor]
     for change in listed if verbose else listed[:_MOST_LINES]:
         wanted = change.edit.wanted if change.edit else None
         leads = f" -> {wanted.to}" if wanted and wanted.type == "link" else ""
@@ -110,11 +110,11 @@ def _show_revision(revision: Revision, dry_run: bool, verbose: bool) -> None:
     if minor and not verbose:
         tally = ", ".join(f"{action} {number:,}" for action, number in sorted(minor.items()))
         say(f"    paths in {short(install.target)}: {tally}")
-    if verbose and dry_run and verb == "install" and revision.downloads:
+    if verbose and dry_run and verb == "install" and operation.downloads:
         say("    its files can be listed once they are downloaded")
-    if verb == "change" and not revision.visible_changes:
+    if verb == "change" and not operation.visible_changes:
         say("    only its receipt")
-    if verb != "unchanged" or revision.changes:
+    if verb != "unchanged" or operation.changes:
         say()
 
 
@@ -132,9 +132,9 @@ def _total(outcome: Outcome) -> str:
     if not outcome.changed:
         unknown = ", unless a guard fails" if any(one.action == "unknown" for one in outcome.changes) else ""
         return f"Nothing to change{unknown}." if outcome.revisions else "Nothing to do."
-    if not outcome.dry_run and any(revision.unfinished for revision in outcome.revisions):
+    if not outcome.dry_run and any(operation.unfinished for operation in outcome.revisions):
         return "Not finished; what was done is recorded."
-    verbs = Counter(revision.verb for revision in outcome.revisions)
+    verbs = Counter(operation.verb for operation in outcome.revisions)
     if not outcome.dry_run:
         return (
             "Done: " + ", ".join(f"{verbs[verb]} {past}" for verb, past in _PAST.items() if verbs[verb]) + "."

@@ -30,21 +30,21 @@ def examine(folder: str | None, targets: Sequence[tuple[str, str]]) -> Report:
     if folder and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder", "Give a toolkit, a profiler or a Python environment.")
     answer = smi.ask()
-    machine = hardware.survey(answer)
+    host = hardware.detect(answer)
     facts = driver.gather(answer)
     if folder:
         root = os.path.realpath(folder)
         found, winners = products.find_in(root), []
-        findings = environments.check(root, found, machine, [target for target, _ in targets])
+        findings = environments.check(root, found, host, [target for target, _ in targets])
     else:
         found, winners = products.find_everywhere(target for target, _ in targets), paths.winners()
         findings = [
-            *driver.check(facts, answer, machine),
+            *driver.check(facts, answer, host),
             *paths.check(winners, found),
             *layout.check_default_link(),
         ]
-        findings += environments.check_products(found, machine)
+        findings += environments.check_products(found, host)
     findings += [finding for product in found for finding in layout.check(product)]
     installs = [replace(product, installer=products.installer_of(product, targets)) for product in found]
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _GRAVITY.index(finding.level))
-    return Report(machine.gpus, facts, installs, winners, ordered)
+    return Report(host.gpus, facts, installs, winners, ordered)

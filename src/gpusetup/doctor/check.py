@@ -13,7 +13,7 @@ from gpusetup.model.plan import Component, Plan
 from gpusetup.plan.order import toolkit_followed
 
 
-def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequence[str]) -> list[Finding]:
+def check_plan(plan: Plan, goals: Sequence[Goal], host: Stack, names: Sequence[str]) -> list[Finding]:
     """`names` are the components to check. One that could not be resolved counts as it is written."""
     resolved = {goal.component.name: goal for goal in goals}
     components = [resolved[one.name].component if one.name in resolved else one for one in plan.components]
@@ -21,12 +21,12 @@ def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequenc
 
     findings: list[Finding] = []
     for driver in (component for component in chosen if component.kind == "driver"):
-        machine = replace(machine, driver=driver.version)
-        findings += rules.check_driver(machine)
+        host = replace(host, driver=driver.version)
+        findings += rules.check_driver(host)
     for profiler in (component for component in chosen if component.kind == "nsight-compute"):
-        findings += rules.check_nsight_compute(replace(machine, nsight_compute=profiler.version))
+        findings += rules.check_nsight_compute(replace(host, nsight_compute=profiler.version))
 
-    base = replace(machine, framework=plan.framework)
+    base = replace(host, framework=plan.framework)
     stacks = _stacks(chosen, components, resolved, base)
     for stack in stacks:
         findings += _with_advice(stack, [*rules.check_cuda(stack), *rules.check_cudnn(stack)])
@@ -35,7 +35,7 @@ def check_plan(plan: Plan, goals: Sequence[Goal], machine: Stack, names: Sequenc
         best = min(stacks or [base], key=lambda stack: len(errors_in(frameworks.check_framework(stack))))
         findings += _with_advice(best, frameworks.check_framework(best))
     if stacks or plan.framework or any(component.kind == "nsight-compute" for component in chosen):
-        findings += _not_checked(machine)
+        findings += _not_checked(host)
     return list(dict.fromkeys(findings))
 
 

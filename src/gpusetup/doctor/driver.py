@@ -39,14 +39,14 @@ def gather(answer: Smi) -> DriverFacts | None:
     return DriverFacts(version, loaded, on_disk, libraries, highest, packages.driver_package())
 
 
-def check(facts: DriverFacts | None, answer: Smi, machine: Stack) -> Iterator[Finding]:
-    explained = list(_under_wsl(answer) if kernel.is_wsl() else _on_linux(facts, answer, machine))
+def check(facts: DriverFacts | None, answer: Smi, host: Stack) -> Iterator[Finding]:
+    explained = list(_under_wsl(answer) if kernel.is_wsl() else _on_linux(facts, answer, host))
     yield from explained
     if answer.failure and not any(finding.level == "error" for finding in explained):
-        expected = not machine.gpus and not (facts and facts.loaded)
+        expected = not host.gpus and not (facts and facts.loaded)
         fix = "" if expected else "The kernel's log usually says why: sudo dmesg | grep -i nvrm"
         yield Finding("note" if expected else "error", f"nvidia-smi fails: {answer.failure}", fix)
-    yield from rules.check_driver(machine)
+    yield from rules.check_driver(host)
     if driver.profiling_is_restricted():
         message = "only root may read the GPU's counters, so ncu stops with ERR_NVGPUCTRPERM for other users"
         yield Finding("note" if is_root() else "warning", message, _OPEN_COUNTERS)
@@ -69,8 +69,8 @@ def _under_wsl(answer: Smi) -> Iterator[Finding]:
         yield Finding("warning", "nvidia-smi is not on PATH", f'export PATH="$PATH:{WSL_LIBRARIES}"')
 
 
-def _on_linux(facts: DriverFacts | None, answer: Smi, machine: Stack) -> Iterator[Finding]:
-    if not machine.gpus and not (facts and facts.loaded):
+def _on_linux(facts: DriverFacts | None, answer: Smi, host: Stack) -> Iterator[Finding]:
+    if not host.gpus and not (facts and facts.loaded):
         yield Finding(
             "note", "no NVIDIA GPU is visible: toolkits and profilers can still be installed, and can compile"
         )
@@ -84,7 +84,7 @@ def _on_linux(facts: DriverFacts | None, answer: Smi, machine: Stack) -> Iterato
         fix = f"Install NVIDIA's driver with `disable_nouveau: true`: {_INSTALL}"
         yield Finding("error", "nouveau drives the GPU, and CUDA cannot use it", fix)
     elif facts and facts.loaded:
-        yield from _running(facts, facts.loaded, machine)
+        yield from _running(facts, facts.loaded, host)
     elif not answer.driver:
         yield _not_running(facts)
 
@@ -113,7 +113,7 @@ def _not_running(facts: DriverFacts | None) -> Finding:
     return Finding("error", what, _rebuild(running) if facts and facts.package else _INSTALL)
 
 
-def _running(facts: DriverFacts, loaded: Module, machine: Stack) -> Iterator[Finding]:
+def _running(facts: DriverFacts, loaded: Module, host: Stack) -> Iterator[Finding]:
     libraries, on_disk = set(facts.libraries.values()), facts.on_disk.version if facts.on_disk else ""
     reinstall = f"Reinstall the package {facts.package}, then reboot." if facts.package else _INSTALL
     if libraries - {loaded.version}:
@@ -137,7 +137,7 @@ def _running(facts: DriverFacts, loaded: Module, machine: Stack) -> Iterator[Fin
                 f"kernel {newest} has no NVIDIA module, so booting it loses the driver",
                 _rebuild(newest),
             )
-    for gpu in dict.fromkeys(machine.gpus):
+    for gpu in dict.fromkeys(host.gpus):
         if (needed := tables.flavour_needed(gpu.name, gpu.compute_capability)) not in ("", loaded.flavour):
             fix = (
                 f"Install the distribution's {needed} modules."

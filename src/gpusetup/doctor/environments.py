@@ -17,12 +17,12 @@ from gpusetup.paths import is_inside
 _FRAMEWORK_PACKAGES = ("tensorflow", "tensorflow_gpu", "torch", "jaxlib", "onnxruntime_gpu")
 
 
-def check_products(found: list[Product], machine: Stack, *, chosen: bool = False) -> Iterator[Finding]:
+def check_products(found: list[Product], host: Stack, *, chosen: bool = False) -> Iterator[Finding]:
     """An unusable tree among many is a warning. In the one that was asked about, it is an error."""
     for path in dict.fromkeys(product.path for product in found):
         here = {product.kind: product.version for product in found if product.path == path}
         stack = replace(
-            machine,
+            host,
             cuda=here.get("cuda", ""),
             cudnn=here.get("cudnn", ""),
             nsight_compute=here.get("nsight-compute", ""),
@@ -35,8 +35,8 @@ def check_products(found: list[Product], machine: Stack, *, chosen: bool = False
             )
 
 
-def check(root: str, found: list[Product], machine: Stack, targets: list[str]) -> list[Finding]:
-    findings = list(check_products(found, machine, chosen=True))
+def check(root: str, found: list[Product], host: Stack, targets: list[str]) -> list[Finding]:
+    findings = list(check_products(found, host, chosen=True))
     installed = [
         (site, name, version)
         for site in products.site_folders(root)
@@ -45,7 +45,7 @@ def check(root: str, found: list[Product], machine: Stack, targets: list[str]) -
     ]
     for site, name, version in installed:
         python = re.search(r"/python([0-9]+\.[0-9]+)", site)
-        stack = replace(machine, framework=f"{name} {version}", python=python[1] if python else "")
+        stack = replace(host, framework=f"{name} {version}", python=python[1] if python else "")
         findings += _check_torch(site, stack) if name == "torch" else _check_framework(stack, found, targets)
     if not found and not installed:
         findings.append(

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache, admit, locate, partial_path
 from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
-from gpusetup.download.remote import Request
+from gpusetup.download.remote import Remote
 from gpusetup.errors import ArchiveError, DownloadError, disk_errors
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import Progress, Reporter
@@ -35,35 +35,35 @@ class Obtained(Struct, Generic[T], frozen=True):
 
 
 def obtain_all(
-    requests: Sequence[Request], consume: Consume[T], cache: Cache, reporter: Reporter
+    remotes: Sequence[Remote], consume: Consume[T], cache: Cache, reporter: Reporter
 ) -> list[Obtained[T]]:
     """Several at once, the largest first so that no core is left waiting at the end."""
     stop = Event()
     # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
-    most = 4 if any(request.artifact.name.endswith(".conda") for request in requests) else 8
+    most = 4 if any(remote.artifact.name.endswith(".conda") for remote in remotes) else 8
     workers = min(max(len(os.sched_getaffinity(0)), 3), most)
     with ThreadPoolExecutor(workers) as pool:
         try:
-            order = sorted(range(len(requests)), key=lambda index: -(requests[index].artifact.size or 0))
-            jobs = {i: pool.submit(_Job(requests[i], consume, cache, reporter, stop).run) for i in order}
+            order = sorted(range(len(remotes)), key=lambda index: -(remotes[index].artifact.size or 0))
+            jobs = {i: pool.submit(_Job(remotes[i], consume, cache, reporter, stop).run) for i in order}
             for job in as_completed(jobs.values()):
                 job.result()
         finally:
             stop.set()
-    return [jobs[index].result() for index in range(len(requests))]
+    return [jobs[index].result() for index in range(len(remotes))]
 
 
-def fetch_all(requests: Sequence[Request], cache: Cache, reporter: Reporter) -> list[Obtained[bool]]:
+def fetch_all(remotes: Sequence[Remote], cache: Cache, reporter: Reporter) -> list[Obtained[bool]]:
     """Have each file verified on disk, without unpacking it."""
-    return obtain_all(requests, lambda artifact, chunks, whole: True, cache, reporter)
+    return obtain_all(remotes, lambda artifact, chunks, whole: True, cache, reporter)
 
 
 class _Job(Generic[T]):
     def __init__(
-        self, request: Request, consume: Consume[T], cache: Cache, reporter: Reporter, stop: Event
+        self, remote: Remote, consume: Consume[T], cache: Cache, reporter: Reporter, stop: Event
     ) -> None:
-        self.request = request
-        self.artifact = request.artifact
+        self.remote = remote
+        self.artifact = remote.artifact
         self.consume = consume
         self.cache = cache
         self.reporter = reporter
@@ -110,8 +110,8 @@ class _Job(Generic[T]):
 
     def from_network(self, progress: Progress) -> tuple[Artifact, str, T | None]:
         name = self.artifact.name
-        if self.cache.offline or not self.request.urls:
-            raise unavailable(self.request)
+        if self.cache.offline or not self.remote.urls:
+            raise unavailable(self.remote)
         with hold_partial(partial_path(self.cache, self.artifact), name, self.reporter, self.stop) as partial:
             if meanwhile := self.from_disk(progress):
                 return meanwhile
@@ -135,7 +135,7 @@ class _Job(Generic[T]):
 
         def work() -> None:
             try:
-                transfer(self.request, partial, progress)
+                transfer(self.remote, partial, progress)
                 outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
@@ -164,13 +164,13 @@ class _Job(Generic[T]):
                 yield chunk
 
 
-def unavailable(request: Request) -> DownloadError:
-    artifact = request.artifact
+def unavailable(remote: Remote) -> DownloadError:
+    artifact = remote.artifact
     if artifact.is_local:
         return DownloadError(
             f"{artifact.origin} is not a file", "Check the path; a relative one starts at the plan."
         )
-    if not request.urls:
+    if not remote.urls:
         return DownloadError(f"{artifact.name} is needed again", "Give its address or path, as at first.")
     return DownloadError(
         f"{artifact.name} is not in the cache, and --offline forbids downloading it",

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gpusetup.model.package import Artifact
 
 
-class Request(Struct, frozen=True):
+class Remote(Struct, frozen=True):
     """An artifact with the addresses to try, which may hold secrets and are never stored."""
 
     artifact: Artifact

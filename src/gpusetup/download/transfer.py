@@ -11,7 +11,7 @@ import urllib3
 from gpusetup.download import failures
 from gpusetup.download.failures import Passing
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
-from gpusetup.download.remote import Request, is_private
+from gpusetup.download.remote import Remote, is_private
 from gpusetup.errors import DownloadError, Finding, UsageError
 from gpusetup.reporter import Progress
 from gpusetup.secrets import without_secrets
@@ -20,14 +20,14 @@ TRIES = 4  # in a row that bring nothing new, for each address
 FIRST_WAIT = 0.25
 
 
-def transfer(request: Request, partial: Partial, progress: Progress) -> None:
+def transfer(remote: Remote, partial: Partial, progress: Progress) -> None:
     """Complete `partial` from the first address that gives the expected bytes."""
     partial.take_up()
     problems: list[Finding] = []
     with requests.Session() as session:
-        for url in request.urls:
+        for url in remote.urls:
             try:
-                _Transfer(session, url, request, partial, progress).run()
+                _Transfer(session, url, remote, partial, progress).run()
                 return
             except DownloadError as error:
                 problems += error.findings
@@ -44,12 +44,12 @@ def patience() -> float:
 
 class _Transfer:
     def __init__(
-        self, session: requests.Session, url: str, request: Request, partial: Partial, progress: Progress
+        self, session: requests.Session, url: str, remote: Remote, partial: Partial, progress: Progress
     ) -> None:
         self.session = session
         self.url = url
-        self.artifact = request.artifact
-        self.ways_out = request.ways_out
+        self.artifact = remote.artifact
+        self.ways_out = remote.ways_out
         self.partial = partial
         self.progress = progress
         self.decode = False

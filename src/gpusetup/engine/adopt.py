@@ -14,15 +14,15 @@ from gpusetup.host.products import Product
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.content import find
 from gpusetup.model.change import Change, Edit
-from gpusetup.model.operation import Outcome, Revision
-from gpusetup.model.package import ADOPTED, Release
+from gpusetup.model.operation import Operation, Outcome
+from gpusetup.model.package import ADOPTED, Package
 from gpusetup.model.receipt import Claim, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree
 from gpusetup.paths import is_inside
 from gpusetup.reporter import Reporter
 from gpusetup.state import receipts
 from gpusetup.state.commit import schedule
-from gpusetup.state.machine import Survey, owner_of
+from gpusetup.state.machine import Machine, owner_of
 from gpusetup.state.transaction import transaction
 from gpusetup.system.files import real_parent
 from gpusetup.system.identity import platform
@@ -34,16 +34,16 @@ _LINK_FOLDERS = ("/usr/local", "/usr/local/bin", "/usr/bin", "/opt", "~", "~/bin
 
 
 def adopt(folder: str, reporter: Reporter, *, dry_run: bool) -> Outcome:
-    with begin(reporter, dry_run=dry_run) as run:
-        target, survey = os.path.realpath(os.path.expanduser(folder)), run.survey
-        survey.state.take_up(target)
-        for known in survey.state.receipts.values():
+    with begin(reporter, dry_run=dry_run) as context:
+        target, machine = os.path.realpath(os.path.expanduser(folder)), context.machine
+        machine.state.take_up(target)
+        for known in machine.state.receipts.values():
             if known.target == target and not known.guest:
-                return Outcome((Revision(known, known),), dry_run)
-        product = _recognise(target, run.home.state)
-        others = list(survey.state.receipts.values())
+                return Outcome((Operation(known, known),), dry_run)
+        product = _recognise(target, context.home.state)
+        others = list(machine.state.receipts.values())
         files: Tree = {".": FOLDER}
-        left_out = list(_take_in(target, "", product.kind, files, survey, others))
+        left_out = list(_take_in(target, "", product.kind, files, machine, others))
         own = f"{target}/{OWN_FOLDER}"
         files[OWN_FOLDER] = Entry("folder", origin="plan")
         links = {path: Claim(os.readlink(path)) for path in _links_into(target) if not owner_of(path, others)}
@@ -53,7 +53,7 @@ def adopt(folder: str, reporter: Reporter, *, dry_run: bool) -> Outcome:
             for part, mark in (("compiler", "bin/nvcc"), ("runtime", "lib64/libcudart*"))
             if find(target, mark)
         )
-        release = Release(product.version, ADOPTED, platform(), parts=parts + _libraries_in(target))
+        release = Package(product.version, ADOPTED, platform(), parts=parts + _libraries_in(target))
         name = product.kind
         receipt = Receipt(
             format=receipts.FORMAT,
@@ -69,15 +69,15 @@ def adopt(folder: str, reporter: Reporter, *, dry_run: bool) -> Outcome:
             Change(name, "link", path, f"to {claim.to}; goes at uninstall") for path, claim in links.items()
         ]
         changes += [Change(name, "keep", path, f"{why}; left out") for path, why in left_out]
-        if not survey.is_folder(own):
+        if not machine.is_folder(own):
             changes.append(Change(name, "create", own, edit=Edit(None, FOLDER), minor=True))
-        revision = Revision(None, receipt, tuple(changes), rewrites_receipt=True)
-        if problems := list(preflight.check_rights(revision)):
+        operation = Operation(None, receipt, tuple(changes), rewrites_receipt=True)
+        if problems := list(preflight.check_rights(operation)):
             raise RefusedError([replace(one, fix="Run this as the folder's owner.") for one in problems])
         if not dry_run:
-            with transaction(run.home.state, reporter) as work:
-                schedule(revision, work, run.home.state)
-        return Outcome((revision,), dry_run)
+            with transaction(context.home.state, reporter) as work:
+                schedule(operation, work, context.home.state)
+        return Outcome((operation,), dry_run)
 
 
 def _recognise(target: str, state_folder: str) -> Product:
@@ -107,11 +107,11 @@ def _recognise(target: str, state_folder: str) -> Product:
 
 
 def _take_in(
-    target: str, under: str, kind: str, files: Tree, survey: Survey, others: list[Receipt]
+    target: str, under: str, kind: str, files: Tree, machine: Machine, others: list[Receipt]
 ) -> Iterator[tuple[str, str]]:
     """Add a folder's entries to `files`, and yield those that are left out, with the reason."""
-    for path in survey.children(f"{target}/{under}".rstrip("/")):
-        key, entry = under + os.path.basename(path), survey.look(path, Entry())
+    for path in machine.children(f"{target}/{under}".rstrip("/")):
+        key, entry = under + os.path.basename(path), machine.look(path, Entry())
         if not entry or key == OWN_FOLDER or (entry.type != "folder" and owner_of(path, others)):
             continue
         if re.search(_REPORT, key) and not re.search("(^|/)(extras|samples)/", key):
@@ -121,7 +121,7 @@ def _take_in(
         elif not any(other.target == path for other in others):
             files[key] = entry
             if entry.type == "folder":
-                yield from _take_in(target, f"{key}/", kind, files, survey, others)
+                yield from _take_in(target, f"{key}/", kind, files, machine, others)
 
 
 def _libraries_in(target: str) -> tuple[str, ...]:

@@ -7,31 +7,31 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache
 from gpusetup.engine import preflight
-from gpusetup.engine.context import Run, begin
+from gpusetup.engine.context import Context, begin
 from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
 from gpusetup.engine.resolve import resolve, selected
 from gpusetup.engine.uninstall import preview_removals, remove_all
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors
 from gpusetup.kinds import KINDS, build_of
-from gpusetup.model.operation import Goal, Outcome, Revision, UnfinishedError
+from gpusetup.model.operation import Goal, Operation, Outcome, UnfinishedError
 from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import Receipt
 from gpusetup.plan.order import requirements
 from gpusetup.reconcile.guests import check_guests
 from gpusetup.reporter import Reporter, report
 from gpusetup.state.lockfile import lock_path
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 
 
 def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
-    with begin(reporter, dry_run=options.dry_run) as run:
-        access = access_for(run.home.cache, options)
-        goals, findings = resolve(plan, run.survey.state, options, access)
+    with begin(reporter, dry_run=options.dry_run) as context:
+        access = access_for(context.home.cache, options)
+        goals, findings = resolve(plan, context.machine.state, options, access)
         # A component that could not be resolved must not be taken for one that has left the plan.
-        stale = _stale(plan, goals, run.survey, options.only) if options.prune and not findings else []
+        stale = _stale(plan, goals, context.machine, options.only) if options.prune and not findings else []
 
-        after = run.survey.copy()
+        after = context.machine.copy()
         # Pruning comes last, so that a failure leaves the old install, unless that is in the new one's way.
         in_the_way = [receipt for receipt in stale if any(_overlap(receipt, goal.receipt) for goal in goals)]
         first, early_problems = preview_removals(in_the_way, plan.name, after, options)
@@ -40,10 +40,10 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
         last, problems = preview_removals(
             [one for one in stale if one not in in_the_way], plan.name, after, options
         )
-        foreseen = Outcome((*first, *(one.revision for one in previews), *last), dry_run=True)
+        foreseen = Outcome((*first, *(one.operation for one in previews), *last), dry_run=True)
         findings += [*problems, *check_guests(foreseen.revisions, after), *_neighbours(previews, after)]
         if foreseen.changed:
-            findings += preflight.check_home(run.home, bool(foreseen.downloads))
+            findings += preflight.check_home(context.home, bool(foreseen.downloads))
         if not options.skip_checks:
             findings += preflight.check_room(list(_room_needed(previews, access.cache)))
             findings += _check_versions(plan, goals, foreseen, options)
@@ -55,12 +55,12 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
             raise UnfinishedError(problems, foreseen if options.dry_run else Outcome())
         if options.dry_run:
             return foreseen
-        done, failures = remove_all(first, plan.name, run, options)
+        done, failures = remove_all(first, plan.name, context, options)
         if not failures:
-            installed, failures = _carry_out(previews, run, options, access.cache)
+            installed, failures = _carry_out(previews, context, options, access.cache)
             done += installed
         if not failures:
-            removed, failures = remove_all(last, plan.name, run, options)
+            removed, failures = remove_all(last, plan.name, context, options)
             done += removed
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
@@ -69,16 +69,16 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
 
 def _check_versions(plan: Plan, goals: list[Goal], foreseen: Outcome, options: Options) -> list[Finding]:
     """Only when a version is about to change: what is installed already is for `doctor` to judge."""
-    settled = all(revision.verb not in ("install", "upgrade") for revision in foreseen.revisions)
+    settled = all(operation.verb not in ("install", "upgrade") for operation in foreseen.revisions)
     names = [component.name for component in selected(plan, options.only)]
     if settled and len(goals) == len(names):
         return []
     if not plan.framework and all(component.kind == "custom" for component in plan.components):
         return []
     from gpusetup.doctor.check import check_plan
-    from gpusetup.host.hardware import survey
+    from gpusetup.host.hardware import detect
 
-    findings = check_plan(plan, goals, survey(), names)
+    findings = check_plan(plan, goals, detect(), names)
     return [
         replace(one, fix=f"{one.fix} --skip-checks goes on regardless.".strip())
         if one.level == "error"
@@ -87,9 +87,9 @@ def _check_versions(plan: Plan, goals: list[Goal], foreseen: Outcome, options: O
     ]
 
 
-def _stale(plan: Plan, goals: list[Goal], survey: Survey, only: tuple[str, ...]) -> list[Receipt]:
+def _stale(plan: Plan, goals: list[Goal], machine: Machine, only: tuple[str, ...]) -> list[Receipt]:
     wanted = {goal.receipt.id for goal in goals}
-    claimed = (receipt for receipt in survey.state.receipts.values() if plan.name in receipt.plans)
+    claimed = (receipt for receipt in machine.state.receipts.values() if plan.name in receipt.plans)
     return [receipt for receipt in claimed if receipt.id not in wanted and (not only or receipt.name in only)]
 
 
@@ -100,7 +100,7 @@ def _overlap(old: Receipt, new: Receipt) -> bool:
 
 def _preview_each(
     goals: list[Goal],
-    survey: Survey,
+    machine: Machine,
     options: Options,
     cache: Cache,
     reporter: Reporter,
@@ -110,28 +110,28 @@ def _preview_each(
     for goal in goals:
         try:
             with disk_errors(goal.receipt.target):
-                foreseen = preview(goal, survey, options, cache, reporter)
+                foreseen = preview(goal, machine, options, cache, reporter)
         except GpusetupError as error:
             findings += about(goal.receipt.name, error)
         else:
-            findings += [*foreseen.revision.findings, *preflight.check_rights(foreseen.revision)]
+            findings += [*foreseen.operation.findings, *preflight.check_rights(foreseen.operation)]
             yield foreseen
 
 
 def _room_needed(previews: list[Preview], cache: Cache) -> Iterator[tuple[str, int]]:
-    for artifact in Outcome(tuple(one.revision for one in previews)).downloads:
+    for artifact in Outcome(tuple(one.operation for one in previews)).downloads:
         yield cache.folder, artifact.size or 0
     for receipt in (one.goal.receipt for one in previews if one.unpacks):
         packed = sum(artifact.size or 0 for artifact in receipt.release.artifacts if not artifact.var)
         yield receipt.target, int(packed * KINDS[receipt.kind].least_growth(build_of(receipt)))
 
 
-def _neighbours(previews: list[Preview], survey: Survey) -> Iterator[Finding]:
+def _neighbours(previews: list[Preview], machine: Machine) -> Iterator[Finding]:
     """Installs that this plan no longer names, and other plans that a change affects."""
     wanted = {one.goal.receipt.id for one in previews}
     for one in previews:
-        receipt, old = one.goal.receipt, one.revision.old
-        for other in survey.others(receipt.id):
+        receipt, old = one.goal.receipt, one.operation.old
+        for other in machine.others(receipt.id):
             if (
                 other.id[1] == receipt.id[1]
                 and other.id not in wanted
@@ -149,10 +149,10 @@ def _neighbours(previews: list[Preview], survey: Survey) -> Iterator[Finding]:
 
 
 def _carry_out(
-    previews: list[Preview], run: Run, options: Options, cache: Cache
-) -> tuple[list[Revision], list[Finding]]:
+    previews: list[Preview], context: Context, options: Options, cache: Cache
+) -> tuple[list[Operation], list[Finding]]:
     """A failure keeps what is done, and skips only the components that need the failed one."""
-    done: list[Revision] = []
+    done: list[Operation] = []
     failures: list[Finding] = []
     ready: set[str] = set()
     for one in previews:
@@ -162,11 +162,11 @@ def _carry_out(
             if failures:
                 failures.append(skipped)
             else:  # a driver waits for its reboot
-                run.reporter.finding(replace(skipped, level="note"))
+                context.reporter.finding(replace(skipped, level="note"))
             continue
         try:
             with disk_errors(one.goal.receipt.target):
-                done.append(_install(one, run, options, cache))
+                done.append(_install(one, context, options, cache))
             ready |= set() if done[-1].unfinished else {name}
         except GpusetupError as error:
             failures += about(name, error)
@@ -174,9 +174,9 @@ def _carry_out(
     return done, failures
 
 
-def _install(foreseen: Preview, run: Run, options: Options, cache: Cache) -> Revision:
+def _install(foreseen: Preview, context: Context, options: Options, cache: Cache) -> Operation:
     if not foreseen.has_work:
-        return foreseen.revision
+        return foreseen.operation
     from gpusetup.engine.install import install
 
-    return install(foreseen.goal, run, options, cache)
+    return install(foreseen.goal, context, options, cache)

@@ -7,22 +7,22 @@ from msgspec import Struct
 
 from gpusetup.errors import disk_errors
 from gpusetup.reporter import Reporter
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.state.transaction import is_pending, recover
 from gpusetup.system.home import Home, find_home
 from gpusetup.system.identity import require_linux
 from gpusetup.system.locks import hold_lock
 
 
-class Run(Struct, frozen=True):
+class Context(Struct, frozen=True):
     home: Home
-    survey: Survey
+    machine: Machine
     reporter: Reporter
     lock: int | None  # None in a preview
 
 
 @contextmanager
-def begin(reporter: Reporter, *, dry_run: bool) -> Iterator[Run]:
+def begin(reporter: Reporter, *, dry_run: bool) -> Iterator[Context]:
     """Take the lock and finish what an interrupted run left, unless this is only a preview."""
     require_linux()
     home = find_home()
@@ -34,10 +34,10 @@ def begin(reporter: Reporter, *, dry_run: bool) -> Iterator[Run]:
             if is_pending(home.state):
                 reporter.status("Recovering from an interrupted run")
             recover(home.state, reporter)
-        survey = Survey(home.state)
-        for finding in survey.state.damaged:
+        machine = Machine(home.state)
+        for finding in machine.state.damaged:
             reporter.finding(finding)
-        yield Run(home, survey, reporter, lock)
+        yield Context(home, machine, reporter, lock)
 
 
 def warn_if_pending(home: Home, reporter: Reporter) -> None:

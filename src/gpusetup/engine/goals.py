@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpusetup.kinds import KINDS
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.model.plan import Component, Plan
 from gpusetup.model.receipt import Claim, InstallId, Receipt
 from gpusetup.model.tree import text_file
@@ -17,7 +17,7 @@ from gpusetup.system.files import real_parent
 
 
 def make_goal(
-    plan: Plan, bound: Component, release: Release, old: Receipt | None, needs: tuple[InstallId, ...]
+    plan: Plan, bound: Component, release: Package, old: Receipt | None, needs: tuple[InstallId, ...]
 ) -> Goal:
     target, stand_ins = bound.target, KINDS[bound.kind].stand_ins
     links = {
@@ -46,7 +46,7 @@ def make_goal(
     return Goal(bound, _sharing(receipt, old, plan.name) if old else receipt, plan, texts)
 
 
-def _with_sizes(release: Release, installed: Release) -> Release:
+def _with_sizes(release: Package, installed: Package) -> Package:
     """A lock or the catalog may not know a size that the install has learnt. That is no difference."""
     sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
     return replace(

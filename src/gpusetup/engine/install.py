@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache
 from gpusetup.download.obtain import fetch_all
-from gpusetup.engine.context import Run
+from gpusetup.engine.context import Context
 from gpusetup.engine.options import Options
 from gpusetup.engine.preview import Preview, preview, revise_goal
 from gpusetup.errors import Finding, GpusetupError, RefusedError, errors_in
-from gpusetup.model.operation import Goal, Outcome, Revision, UnfinishedError
+from gpusetup.model.operation import Goal, Operation, Outcome, UnfinishedError
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import Reporter
 from gpusetup.sources import remotes
@@ -19,60 +19,64 @@ from gpusetup.state.commit import make_root, schedule
 from gpusetup.state.transaction import transaction
 
 
-def install(goal: Goal, run: Run, options: Options, cache: Cache) -> Revision:
+def install(goal: Goal, context: Context, options: Options, cache: Cache) -> Operation:
     # Again, since the first preview only assumed what earlier components would do.
-    foreseen = preview(goal, run.survey.copy(), options, cache, run.reporter)
-    _refuse_conflicts(foreseen.revision)
+    foreseen = preview(goal, context.machine.copy(), options, cache, context.reporter)
+    _refuse_conflicts(foreseen.operation)
     goal = foreseen.goal
     paths: dict[str, str] = {}
     if foreseen.fetches and not foreseen.unpacks:
-        goal, paths = _fetch_programs(goal, cache, run.reporter)
-        _warn_of_first_use(foreseen, goal.receipt.release.artifacts, run.reporter)
-    revision = _commit_files(goal, foreseen, run, options, cache)
-    pinned = {artifact.origin: artifact for artifact in revision.install.release.artifacts}
-    revision = replace(revision, downloads=tuple(pinned[one.origin] for one in foreseen.revision.downloads))
-    run.survey.assume(goal.receipt.id, revision.new, {})
+        goal, paths = _fetch_programs(goal, cache, context.reporter)
+        _warn_of_first_use(foreseen, goal.receipt.release.artifacts, context.reporter)
+    operation = _commit_files(goal, foreseen, context, options, cache)
+    pinned = {artifact.origin: artifact for artifact in operation.install.release.artifacts}
+    operation = replace(
+        operation, downloads=tuple(pinned[one.origin] for one in foreseen.operation.downloads)
+    )
+    context.machine.assume(goal.receipt.id, operation.new, {})
     if not goal.component.steps and not foreseen.driver:
-        return revision
+        return operation
     return _run_programs(
-        _pinned(goal, revision.install.release.artifacts), foreseen, revision, paths, run, cache
+        _pinned(goal, operation.install.release.artifacts), foreseen, operation, paths, context, cache
     )
 
 
-def _commit_files(goal: Goal, foreseen: Preview, run: Run, options: Options, cache: Cache) -> Revision:
+def _commit_files(
+    goal: Goal, foreseen: Preview, context: Context, options: Options, cache: Cache
+) -> Operation:
     if not foreseen.unpacks:
-        revision = revise_goal(goal, foreseen.tree, run.survey.copy(), force=options.force)
-        if not revision.changed:
-            return revision
-    with transaction(run.home.state, run.reporter) as work:
+        operation = revise_goal(goal, foreseen.tree, context.machine.copy(), force=options.force)
+        if not operation.changed:
+            return operation
+    with transaction(context.home.state, context.reporter) as work:
         root = make_root(work, goal.receipt.target)
         if foreseen.unpacks:
-            staged = stage(goal, cache, run.reporter, root)
-            _warn_of_first_use(foreseen, staged.artifacts, run.reporter)
+            staged = stage(goal, cache, context.reporter, root)
+            _warn_of_first_use(foreseen, staged.artifacts, context.reporter)
             goal = _pinned(goal, staged.artifacts)
-            revision = revise_goal(goal, staged.tree, run.survey.copy(), force=options.force)
-        _refuse_conflicts(revision)
-        check_links(goal, revision.install.files)
-        schedule(revision, work, run.home.state, root, goal.texts)
-    return revision
+            operation = revise_goal(goal, staged.tree, context.machine.copy(), force=options.force)
+        _refuse_conflicts(operation)
+        check_links(goal, operation.install.files)
+        schedule(operation, work, context.home.state, root, goal.texts)
+    return operation
 
 
 def _run_programs(
-    goal: Goal, foreseen: Preview, revision: Revision, paths: dict[str, str], run: Run, cache: Cache
-) -> Revision:
+    goal: Goal, foreseen: Preview, operation: Operation, paths: dict[str, str], context: Context, cache: Cache
+) -> Operation:
     from gpusetup.backends.recorder import Recorder
     from gpusetup.backends.runfile_driver import installer, status
     from gpusetup.backends.steps import runner
 
-    recorder, work = Recorder(revision.install, run, goal.plan.secrets), foreseen.driver
-    downloads = once(lambda: paths or _fetch_programs(goal, cache, run.reporter)[1])
+    recorder, work = Recorder(operation.install, context, goal.plan.secrets), foreseen.driver
+    downloads = once(lambda: paths or _fetch_programs(goal, cache, context.reporter)[1])
 
-    def so_far() -> Revision:
-        changes = (*revision.changes, *recorder.changes)
+    def so_far() -> Operation:
+        changes = (*operation.changes, *recorder.changes)
         reboot = bool(work and (work.waits_for_reboot or status.needs_reboot(recorder.receipt)))
-        rewritten = recorder.receipt != revision.old or revision.rewrites_receipt
+        rewritten = recorder.receipt != operation.old or operation.rewrites_receipt
         return replace(
-            revision,
+            operation,
             new=recorder.receipt,
             changes=changes,
             reboot_required=reboot,
@@ -106,14 +110,14 @@ def _pinned(goal: Goal, artifacts: tuple[Artifact, ...]) -> Goal:
     return replace(goal, receipt=replace(goal.receipt, release=release))
 
 
-def _refuse_conflicts(revision: Revision) -> None:
-    if conflicts := errors_in(revision.findings):
-        prefix = f"{revision.install.name}: "
+def _refuse_conflicts(operation: Operation) -> None:
+    if conflicts := errors_in(operation.findings):
+        prefix = f"{operation.install.name}: "
         raise RefusedError([Finding("error", one.message.removeprefix(prefix), one.fix) for one in conflicts])
 
 
 def _warn_of_first_use(foreseen: Preview, artifacts: tuple[Artifact, ...], reporter: Reporter) -> None:
-    goal, old = foreseen.goal, foreseen.revision.old
+    goal, old = foreseen.goal, foreseen.operation.old
     known = {artifact.sha256 for artifact in old.release.artifacts} if old else set()
     known |= {download.sha256 for download in goal.component.downloads}
     for before, artifact in zip(goal.receipt.release.artifacts, artifacts, strict=True):

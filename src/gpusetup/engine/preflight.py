@@ -9,15 +9,15 @@ from itertools import combinations
 from gpusetup import words
 from gpusetup.errors import Finding
 from gpusetup.kinds import KINDS
-from gpusetup.model.operation import Goal, Revision
+from gpusetup.model.operation import Goal, Operation
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.paths import absolute, is_inside, parents
-from gpusetup.state.machine import Survey, owner_of
+from gpusetup.state.machine import Machine, owner_of
 from gpusetup.system.files import nearest_folder
 from gpusetup.system.home import Home
 
 
-def check_places(goals: Sequence[Goal], survey: Survey) -> Iterator[Finding]:
+def check_places(goals: Sequence[Goal], machine: Machine) -> Iterator[Finding]:
     for one, other in combinations((goal.receipt for goal in goals), 2):
         if one.id == other.id:
             message = f"{one.name} and {other.name} have the same target, {one.target}"
@@ -40,12 +40,12 @@ def check_places(goals: Sequence[Goal], survey: Survey) -> Iterator[Finding]:
                     message,
                     "Give each a path of its own. A link is written `link: path in the target`.",
                 )
-        yield from _check_occupant(goal, survey)
+        yield from _check_occupant(goal, machine)
 
 
-def _check_occupant(goal: Goal, survey: Survey) -> Iterator[Finding]:
+def _check_occupant(goal: Goal, machine: Machine) -> Iterator[Finding]:
     receipt, kind = goal.receipt, KINDS[goal.receipt.kind]
-    if receipt.id in survey.state.receipts or receipt.guest:
+    if receipt.id in machine.state.receipts or receipt.guest:
         return
     if os.path.lexists(receipt.copy_path):
         message = f"{receipt.name}: {receipt.target} has a receipt that is not yours, moved or damaged"
@@ -56,7 +56,7 @@ def _check_occupant(goal: Goal, survey: Survey) -> Iterator[Finding]:
         )
         return
     marks = (path for mark in kind.marks for path in glob(f"{escape(receipt.target)}/{mark}"))
-    if any(not owner_of(path, survey.others(receipt.id)) for path in marks):
+    if any(not owner_of(path, machine.others(receipt.id)) for path in marks):
         message = f"{receipt.name}: {receipt.target} holds a {kind.title} that gpusetup did not install"
         yield Finding(
             "error",
@@ -65,17 +65,17 @@ def _check_occupant(goal: Goal, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def check_rights(revision: Revision) -> Iterator[Finding]:
-    install = revision.install
-    changed = {os.path.dirname(change.path) for change in revision.changes if change.edit}
-    if revision.changed and (revision.new or os.path.isdir(install.target)):
+def check_rights(operation: Operation) -> Iterator[Finding]:
+    install = operation.install
+    changed = {os.path.dirname(change.path) for change in operation.changes if change.edit}
+    if operation.changed and (operation.new or os.path.isdir(install.target)):
         changed |= {install.target, os.path.dirname(install.copy_path)}
     folders = set(map(nearest_folder, changed))
     closed = {folder for folder in folders if not os.access(folder, os.W_OK | os.X_OK)}
     for folder in sorted(closed):
         if closed.isdisjoint(parents(folder)):
             fix = "Run as a user who may write there, such as root"
-            fix += ", or choose another `prefix`, `target` or link." if revision.new else "."
+            fix += ", or choose another `prefix`, `target` or link." if operation.new else "."
             yield Finding("error", f"{install.name}: no right to write in {folder}", fix)
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gpusetup.download.cache import Cache, locate
 from gpusetup.engine.options import Options
 from gpusetup.errors import DownloadError, Finding, about
-from gpusetup.model.operation import Goal, Revision
-from gpusetup.model.package import Artifact, Release
+from gpusetup.model.operation import Goal, Operation
+from gpusetup.model.package import Artifact, Package
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.paths import key_for
@@ -19,7 +19,7 @@ from gpusetup.reconcile.files import unrecorded
 from gpusetup.reconcile.revise import assume, revise
 from gpusetup.reporter import Reporter
 from gpusetup.sources import remotes
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 
 if TYPE_CHECKING:
     from gpusetup.backends.runfile_driver.status import DriverWork
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 class Preview(Struct, frozen=True):
     goal: Goal
-    revision: Revision
+    operation: Operation
     tree: Tree  # the archives' files, as far as they are known
     unpacks: bool  # whether its archives must be read
     fetches: bool = False  # whether a program is sure to want its downloads
@@ -35,30 +35,32 @@ class Preview(Struct, frozen=True):
 
     @property
     def has_work(self) -> bool:
-        return self.revision.changed or bool(self.revision.changes) or bool(unrecorded(self.revision.install))
+        return (
+            self.operation.changed or bool(self.operation.changes) or bool(unrecorded(self.operation.install))
+        )
 
 
-def preview(goal: Goal, survey: Survey, options: Options, cache: Cache, reporter: Reporter) -> Preview:
+def preview(goal: Goal, machine: Machine, options: Options, cache: Cache, reporter: Reporter) -> Preview:
     """Leaves `survey` as if the revision had been made."""
-    old = survey.state.receipts.get(goal.receipt.id)
+    old = machine.state.receipts.get(goal.receipt.id)
     missing = [artifact for artifact in goal.receipt.release.artifacts if not locate(cache, artifact)]
     goal = replace(goal, receipt=_with_records(goal, old))
     foreseen = _preview_files(
-        goal, survey, options, replace(cache, offline=True) if not missing else None, reporter
+        goal, machine, options, replace(cache, offline=True) if not missing else None, reporter
     )
-    assume(foreseen.revision, survey)
+    assume(foreseen.operation, machine)
     if goal.component.steps or goal.receipt.kind == "driver":
-        foreseen = _preview_programs(foreseen, survey, options)
+        foreseen = _preview_programs(foreseen, machine, options)
 
     needed = [artifact for artifact in missing if foreseen.unpacks or (foreseen.fetches and artifact.var)]
-    findings = (*goal.findings, *_unavailable(goal, needed, cache), *foreseen.revision.findings)
+    findings = (*goal.findings, *_unavailable(goal, needed, cache), *foreseen.operation.findings)
     downloads = tuple(artifact for artifact in needed if not artifact.is_local)
-    return replace(foreseen, revision=replace(foreseen.revision, findings=findings, downloads=downloads))
+    return replace(foreseen, operation=replace(foreseen.operation, findings=findings, downloads=downloads))
 
 
-def revise_goal(goal: Goal, tree: Tree, survey: Survey, *, force: bool, certain: bool = True) -> Revision:
+def revise_goal(goal: Goal, tree: Tree, machine: Machine, *, force: bool, certain: bool = True) -> Operation:
     """The plan's files and links lie over the archives' files, and what steps made lies over both."""
-    wanted, old = goal.receipt, survey.state.receipts.get(goal.receipt.id)
+    wanted, old = goal.receipt, machine.state.receipts.get(goal.receipt.id)
     linked = {key_for(wanted.target, path) for path in wanted.links}
     files = {key: entry for key, entry in tree.items() if key not in linked} | wanted.files
     for key, entry in old.files.items() if old and old.steps else ():
@@ -66,7 +68,9 @@ def revise_goal(goal: Goal, tree: Tree, survey: Survey, *, force: bool, certain:
             key not in files or (entry.patched and entry.patched == files[key].sha256)
         ):
             files[key] = entry
-    return revise(replace(wanted, files=files), survey, force=force, certain=certain, leave=goal.others_files)
+    return revise(
+        replace(wanted, files=files), machine, force=force, certain=certain, leave=goal.others_files
+    )
 
 
 def _with_records(goal: Goal, old: Receipt | None) -> Receipt:
@@ -81,10 +85,10 @@ def _with_records(goal: Goal, old: Receipt | None) -> Receipt:
 
 
 def _preview_files(
-    goal: Goal, survey: Survey, options: Options, at_hand: Cache | None, reporter: Reporter
+    goal: Goal, machine: Machine, options: Options, at_hand: Cache | None, reporter: Reporter
 ) -> Preview:
     wanted = goal.receipt
-    old = survey.state.receipts.get(wanted.id)
+    old = machine.state.receipts.get(wanted.id)
     has_archives = any(not artifact.var for artifact in wanted.release.artifacts)
     unpacks = has_archives and not _same_tree(old, wanted)
     certain = not unpacks
@@ -96,25 +100,25 @@ def _preview_files(
 
     # A guest's paths depend on its toolkit, so they are unknown until that is really there.
     placeable = not wanted.guest or os.path.isdir(wanted.target)
-    worthwhile = options.dry_run and (options.list_files or survey.is_folder(wanted.target))
+    worthwhile = options.dry_run and (options.list_files or machine.is_folder(wanted.target))
     if unpacks and placeable and worthwhile and at_hand:
         from gpusetup.staging.stage import stage
 
         with suppress(DownloadError):
             tree, certain = stage(goal, at_hand, reporter, None).tree, True
 
-    revision = revise_goal(goal, tree, survey, force=options.force, certain=certain)
-    written = (change.edit.wanted for change in revision.changes if change.edit)
+    operation = revise_goal(goal, tree, machine, force=options.force, certain=certain)
+    written = (change.edit.wanted for change in operation.changes if change.edit)
     restores = any(entry and entry.type == "file" and entry.origin == "archive" for entry in written)
-    return Preview(goal, revision, tree, unpacks or restores)
+    return Preview(goal, operation, tree, unpacks or restores)
 
 
-def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Preview:
+def _preview_programs(foreseen: Preview, machine: Machine, options: Options) -> Preview:
     from gpusetup.backends.steps.pending import foresee_steps
 
-    goal, revision = foreseen.goal, foreseen.revision
-    receipt = revision.install
-    changes, findings = foresee_steps(goal, receipt, survey, files_known=not foreseen.unpacks)
+    goal, operation = foreseen.goal, foreseen.operation
+    receipt = operation.install
+    changes, findings = foresee_steps(goal, receipt, machine, files_known=not foreseen.unpacks)
     unpinned = not all(artifact.sha256 for artifact in receipt.release.artifacts)
     fetches, work = any(unpinned or change.action == "run" for change in changes), None
     if receipt.kind == "driver":
@@ -123,20 +127,20 @@ def _preview_programs(foreseen: Preview, survey: Survey, options: Options) -> Pr
         work = foresee_driver(receipt, goal.component.driver, skip_checks=options.skip_checks)
         changes = work.changes(receipt) + ([] if work.waits_for_reboot else changes)
         findings, fetches = [*work.findings, *findings], work.installs
-        revision = replace(revision, reboot_required=work.reboot_required, unfinished=work.waits_for_reboot)
-        if not (revision.old or changes or goal.receipt.files or receipt.env):
+        operation = replace(operation, reboot_required=work.reboot_required, unfinished=work.waits_for_reboot)
+        if not (operation.old or changes or goal.receipt.files or receipt.env):
             # The right driver is there already, and nothing of it is ours to record.
-            revision = Revision(receipt, receipt, reboot_required=work.reboot_required)
-    revision = replace(
-        revision, changes=(*revision.changes, *changes), findings=(*revision.findings, *findings)
+            operation = Operation(receipt, receipt, reboot_required=work.reboot_required)
+    operation = replace(
+        operation, changes=(*operation.changes, *changes), findings=(*operation.findings, *findings)
     )
-    return replace(foreseen, revision=revision, fetches=fetches, driver=work)
+    return replace(foreseen, operation=operation, fetches=fetches, driver=work)
 
 
 def _same_tree(old: Receipt | None, wanted: Receipt) -> bool:
     """Whether the receipt already tells what the archives hold."""
 
-    def recipe(release: Release) -> object:
+    def recipe(release: Package) -> object:
         return (
             release.version,
             release.parts,
@@ -158,4 +162,4 @@ def _unavailable(goal: Goal, needed: list[Artifact], cache: Cache) -> list[Findi
     from gpusetup.download.obtain import unavailable
 
     stuck = (one for one in remotes(goal) if one.artifact in needed and (cache.offline or not one.urls))
-    return [finding for request in stuck for finding in about(goal.receipt.name, unavailable(request))]
+    return [finding for remote in stuck for finding in about(goal.receipt.name, unavailable(remote))]

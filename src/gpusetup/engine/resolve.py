@@ -13,7 +13,7 @@ from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, Usa
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import cuda_in_name, suits
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Artifact, Release
+from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Artifact, Package
 from gpusetup.model.plan import Component, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import requirements, toolkit_followed
@@ -126,10 +126,10 @@ class _Resolver:
             cuda=versions.first(2, cuda),
         )
 
-    def target(self, release: Release) -> str:
+    def target(self, release: Package) -> str:
         return self.host or targets.own_target(self.plan, self.component, release)
 
-    def goal(self, release: Release) -> Goal:
+    def goal(self, release: Package) -> Goal:
         bound = bind(self.component, self.target(release), release.version)
         old = self.state.receipts.get((bound.target, slot(bound.kind, bound.name)))
         if release.lacking and (not old or old.release != release):
@@ -137,7 +137,7 @@ class _Resolver:
         goal = make_goal(self.plan, bound, release, old, self.needs)
         return replace(goal, cuda=self.query.cuda, mirror=self.access.mirror, findings=tuple(self.findings))
 
-    def locked(self, lock: Lock, locked_at: int) -> Release | None:
+    def locked(self, lock: Lock, locked_at: int) -> Package | None:
         pinned = lock.components.get(self.component.name)
         if not pinned or pinned.kind != self.query.kind:
             return None
@@ -153,13 +153,13 @@ class _Resolver:
             )
         return None if artifacts is None else replace(release, artifacts=artifacts)
 
-    def unlocked(self) -> Release:
+    def unlocked(self) -> Package:
         earlier = None if self.options.upgrade else self.installed()
         if self.query.kind == "driver":
             return self.driver(earlier)
         return self.own(earlier) if self.query.source == OWN_DOWNLOADS else self.offered(earlier)
 
-    def driver(self, earlier: Receipt | None) -> Release:
+    def driver(self, earlier: Receipt | None) -> Package:
         """A driver that is there and matches is left alone, whoever installed it."""
         from gpusetup.backends.runfile_driver.status import whole_version
 
@@ -172,10 +172,10 @@ class _Resolver:
             and not self.options.upgrade
             and self.installing
         ):
-            return Release(present, PRESENT, query.platform)
+            return Package(present, PRESENT, query.platform)
         return self.own(earlier) if query.source == OWN_DOWNLOADS else self.offered(earlier)
 
-    def offered(self, earlier: Receipt | None) -> Release:
+    def offered(self, earlier: Receipt | None) -> Package:
         if earlier and explicit.suits_parts(earlier.release, self.query):
             return earlier.release
         return sources.resolve(
@@ -195,7 +195,7 @@ class _Resolver:
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None
         )
 
-    def own(self, earlier: Receipt | None) -> Release:
+    def own(self, earlier: Receipt | None) -> Package:
         artifacts: list[Artifact] = []
         problems: list[Finding] = []
         for download in self.downloads:
@@ -213,7 +213,7 @@ class _Resolver:
         if problems:
             raise GpusetupError(problems)
         query = self.query
-        return Release(
+        return Package(
             query.version,
             query.source,
             query.platform,
@@ -234,7 +234,7 @@ class _Resolver:
         return self.query.cuda
 
 
-def _lacking(name: str, release: Release) -> Finding:
+def _lacking(name: str, release: Package) -> Finding:
     what = f"lacks these parts of CUDA {release.version}: {', '.join(release.lacking)}"
     if "compiler" in release.lacking:
         what = f"has only the runtime libraries of CUDA {release.version}: no nvcc and no headers"

@@ -6,13 +6,13 @@ from glob import escape, glob
 from gpusetup import versions
 from gpusetup.errors import RefusedError
 from gpusetup.kinds import cuda
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.model.plan import VERSION, Component, Plan, fill
 from gpusetup.state.receipts import State
 from gpusetup.system.home import find_home
 
 
-def own_target(plan: Plan, component: Component, release: Release) -> str:
+def own_target(plan: Plan, component: Component, release: Package) -> str:
     if component.kind == "driver":  # a machine has one, and only its receipt needs a folder
         return f"{find_home().state}/driver"
     if component.target:

@@ -3,94 +3,96 @@
 from msgspec.structs import replace
 
 from gpusetup.engine import preflight
-from gpusetup.engine.context import Run, begin
+from gpusetup.engine.context import Context, begin
 from gpusetup.engine.options import Options
 from gpusetup.engine.select import ambiguous, refuse_if_roots, select
 from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_errors, errors_in
 from gpusetup.model.change import Change
-from gpusetup.model.operation import Outcome, Revision, UnfinishedError
+from gpusetup.model.operation import Operation, Outcome, UnfinishedError
 from gpusetup.model.receipt import Receipt
 from gpusetup.paths import is_inside
 from gpusetup.reconcile.revise import assume, revise_removal, revise_withdrawal
 from gpusetup.reporter import Reporter, report
 from gpusetup.state.commit import schedule
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.state.transaction import transaction
 from gpusetup.system.identity import is_root
 
 
 def uninstall(what: str, reporter: Reporter, options: Options, vars: dict[str, str]) -> Outcome:
     dry_run = options.dry_run
-    with begin(reporter, dry_run=dry_run) as run:
-        selected = select(what, run.survey.state, vars)
+    with begin(reporter, dry_run=dry_run) as context:
+        selected = select(what, context.machine.state, vars)
         if selected.by_name and len(selected.receipts) > 1:
             raise ambiguous(what, selected.receipts)
         if not selected.receipts:
-            refuse_if_roots(what, run.home, vars)
-        foreseen, findings = preview_removals(selected.receipts, selected.plan, run.survey.copy(), options)
+            refuse_if_roots(what, context.home, vars)
+        foreseen, findings = preview_removals(
+            selected.receipts, selected.plan, context.machine.copy(), options
+        )
         if problems := report(findings, reporter):
             raise UnfinishedError(problems, Outcome(tuple(foreseen) if dry_run else (), dry_run))
         if dry_run:
             return Outcome(tuple(foreseen), dry_run=True)
-        done, failures = remove_all(foreseen, selected.plan, run, options)
+        done, failures = remove_all(foreseen, selected.plan, context, options)
         if failures:
             raise UnfinishedError(failures, Outcome(tuple(done)))
         return Outcome(tuple(done))
 
 
 def preview_removals(
-    receipts: list[Receipt], plan: str, survey: Survey, options: Options
-) -> tuple[list[Revision], list[Finding]]:
-    revisions, findings = [], []
+    receipts: list[Receipt], plan: str, machine: Machine, options: Options
+) -> tuple[list[Operation], list[Finding]]:
+    operations, findings = [], []
     for receipt in _dependants_first(receipts):
-        revision = _let_go(receipt, plan, survey, options.force)
-        if not revision.new and not options.skip_undo:
-            revision = _with_programs(revision)
-        revisions.append(revision)
-        findings += [*revision.findings, *preflight.check_rights(revision)]
-        assume(revision, survey)
-    return revisions, findings
+        operation = _let_go(receipt, plan, machine, options.force)
+        if not operation.new and not options.skip_undo:
+            operation = _with_programs(operation)
+        operations.append(operation)
+        findings += [*operation.findings, *preflight.check_rights(operation)]
+        assume(operation, machine)
+    return operations, findings
 
 
 def remove_all(
-    foreseen: list[Revision], plan: str, run: Run, options: Options
-) -> tuple[list[Revision], list[Finding]]:
+    foreseen: list[Operation], plan: str, context: Context, options: Options
+) -> tuple[list[Operation], list[Finding]]:
     """Goes on past a failure, and reports them all."""
-    done: list[Revision] = []
+    done: list[Operation] = []
     failures: list[Finding] = []
-    for receipt in (revision.old for revision in foreseen if revision.old):
+    for receipt in (operation.old for operation in foreseen if operation.old):
         try:
             with disk_errors(receipt.target):
-                done.append(_remove(receipt, plan, run, options))
+                done.append(_remove(receipt, plan, context, options))
         except GpusetupError as error:
             failures += about(receipt.name, error)
     return done, failures
 
 
-def _remove(receipt: Receipt, plan: str, run: Run, options: Options) -> Revision:
-    revision = _let_go(receipt, plan, run.survey.copy(), options.force)
-    if problems := errors_in(revision.findings):
+def _remove(receipt: Receipt, plan: str, context: Context, options: Options) -> Operation:
+    operation = _let_go(receipt, plan, context.machine.copy(), options.force)
+    if problems := errors_in(operation.findings):
         raise RefusedError(problems)
     ran: list[Change] = []
-    if not revision.new and not options.skip_undo and (receipt.steps or receipt.kind == "driver"):
+    if not operation.new and not options.skip_undo and (receipt.steps or receipt.kind == "driver"):
         from gpusetup.backends.recorder import Recorder
         from gpusetup.backends.runfile_driver import installer
         from gpusetup.backends.steps import runner
 
-        recorder = Recorder(receipt, run)
+        recorder = Recorder(receipt, context)
         runner.undo_steps(recorder)
         if receipt.kind == "driver":
             installer.remove_driver(recorder)
-        revision = revise_removal(recorder.receipt, run.survey.copy(), force=options.force)
+        operation = revise_removal(recorder.receipt, context.machine.copy(), force=options.force)
         ran = recorder.changes
-    with transaction(run.home.state, run.reporter) as work:
-        schedule(revision, work, run.home.state)
-    run.survey.assume(receipt.id, revision.new, {})
-    return replace(revision, changes=(*ran, *revision.changes), reboot_required=_stays_loaded(receipt, ran))
+    with transaction(context.home.state, context.reporter) as work:
+        schedule(operation, work, context.home.state)
+    context.machine.assume(receipt.id, operation.new, {})
+    return replace(operation, changes=(*ran, *operation.changes), reboot_required=_stays_loaded(receipt, ran))
 
 
-def _with_programs(revision: Revision) -> Revision:
-    receipt, changes, findings = revision.install, [], revision.findings
+def _with_programs(operation: Operation) -> Operation:
+    receipt, changes, findings = operation.install, [], operation.findings
     if receipt.steps or receipt.kind == "driver":
         from gpusetup.backends.runfile_driver import installer
         from gpusetup.backends.steps import runner
@@ -100,7 +102,7 @@ def _with_programs(revision: Revision) -> Revision:
         changes += installer.removal_changes(receipt)
     if receipt.driver.tried and not is_root():
         findings += (Finding("error", f"{receipt.name}: removing a driver needs root", "Run this as root."),)
-    return replace(revision, changes=(*changes, *revision.changes), findings=findings)
+    return replace(operation, changes=(*changes, *operation.changes), findings=findings)
 
 
 def _stays_loaded(receipt: Receipt, ran: list[Change]) -> bool:
@@ -109,13 +111,13 @@ def _stays_loaded(receipt: Receipt, ran: list[Change]) -> bool:
     return bool(receipt.driver.tried and ran and loaded())
 
 
-def _let_go(receipt: Receipt, plan: str, survey: Survey, force: bool) -> Revision:
+def _let_go(receipt: Receipt, plan: str, machine: Machine, force: bool) -> Operation:
     """A plan withdraws its claim, and the install goes with the last one."""
     if plan and len(receipt.plans) > 1:
-        return revise_withdrawal(receipt, plan, survey, force=force)
-    revision = revise_removal(receipt, survey, force=force)
-    findings = list(revision.findings)
-    for other in survey.others(receipt.id):
+        return revise_withdrawal(receipt, plan, machine, force=force)
+    operation = revise_removal(receipt, machine, force=force)
+    findings = list(operation.findings)
+    for other in machine.others(receipt.id):
         if other.guest and other.target == receipt.target and receipt.kind == "cuda":
             message = f"{receipt.name}: {other.label} is installed into {receipt.target}"
             findings.append(
@@ -125,7 +127,7 @@ def _let_go(receipt: Receipt, plan: str, survey: Survey, force: bool) -> Revisio
             )
         elif receipt.id in other.needs:
             findings.append(Finding("warning", f"{other.label} at {other.target} needs {receipt.label}"))
-    return replace(revision, findings=tuple(findings))
+    return replace(operation, findings=tuple(findings))
 
 
 def _dependants_first(receipts: list[Receipt]) -> list[Receipt]:

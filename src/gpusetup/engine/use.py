@@ -12,10 +12,10 @@ from gpusetup.state.transaction import transaction
 
 
 def use(what: str, reporter: Reporter, *, dry_run: bool, force: bool) -> Outcome:
-    with begin(reporter, dry_run=dry_run) as run:
-        selected = select(what, run.survey.state)
+    with begin(reporter, dry_run=dry_run) as context:
+        selected = select(what, context.machine.state)
         if not selected.receipts:
-            refuse_if_roots(what, run.home)
+            refuse_if_roots(what, context.home)
             raise not_installed(what)
         if not (linked := [receipt for receipt in selected.receipts if receipt.links]):
             raise RefusedError(
@@ -25,12 +25,12 @@ def use(what: str, reporter: Reporter, *, dry_run: bool, force: bool) -> Outcome
             raise ambiguous(what, selected.receipts)
         done = []
         for receipt in linked:
-            revision = revise_use(receipt, run.survey, force=force)
-            if problems := errors_in([*revision.findings, *preflight.check_rights(revision)]):
+            operation = revise_use(receipt, context.machine, force=force)
+            if problems := errors_in([*operation.findings, *preflight.check_rights(operation)]):
                 raise RefusedError(problems)
-            if revision.changed and not dry_run:
-                with transaction(run.home.state, reporter) as work:
-                    schedule(revision, work, run.home.state)
-            run.survey.assume(receipt.id, revision.new, revision.results if dry_run else {})
-            done.append(revision)
+            if operation.changed and not dry_run:
+                with transaction(context.home.state, reporter) as work:
+                    schedule(operation, work, context.home.state)
+            context.machine.assume(receipt.id, operation.new, operation.results if dry_run else {})
+            done.append(operation)
         return Outcome(tuple(done), dry_run)

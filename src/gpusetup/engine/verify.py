@@ -15,33 +15,33 @@ from gpusetup.paths import absolute
 from gpusetup.reconcile.draft import describe
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reconcile.verdict import Verdict, reconcile
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 
 _RESTORE = "`gpusetup apply` with its plan restores it."
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
 
 
-def verify(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> list[Finding]:
-    findings = list(_files(receipt, survey))
+def verify(receipt: Receipt, everyone: list[Receipt], machine: Machine) -> list[Finding]:
+    findings = list(_files(receipt, machine))
     # A program that is not the installed one is not run.
     findings += _programs(receipt)
     findings += [] if errors_in(findings) else _probes(receipt, everyone)
-    findings += _links(receipt, everyone, survey)
+    findings += _links(receipt, everyone, machine)
     return [Finding(one.level, f"{receipt.name}: {one.message}", one.fix) for one in findings]
 
 
-def _files(receipt: Receipt, survey: Survey) -> Iterator[Finding]:
+def _files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
     for key, recorded in receipt.files.items():
         if recorded.origin == "step":
             continue
         path = absolute(receipt.target, key)
-        found = survey.look(path, recorded)
-        if found is None and survey.is_folder(os.path.dirname(path).rstrip("/")):
+        found = machine.look(path, recorded)
+        if found is None and machine.is_folder(os.path.dirname(path).rstrip("/")):
             yield Finding("error", f"{path} is missing", _RESTORE)
         elif found and reconcile(recorded, recorded, found) not in (Verdict.SAME, Verdict.BORROW):
             what = "had its mode changed" if same_content(found, recorded) else "was changed"
             yield Finding("error", f"{path} {what}", _FORCE)
-    if not survey.is_folder(os.path.dirname(receipt.target).rstrip("/")):
+    if not machine.is_folder(os.path.dirname(receipt.target).rstrip("/")):
         yield Finding("error", f"{receipt.target} is missing", _RESTORE)
 
 
@@ -58,9 +58,9 @@ def _programs(receipt: Receipt) -> Iterator[Finding]:
         yield from verify_driver(receipt)
 
 
-def _links(receipt: Receipt, everyone: list[Receipt], survey: Survey) -> Iterator[Finding]:
+def _links(receipt: Receipt, everyone: list[Receipt], machine: Machine) -> Iterator[Finding]:
     for path, claim in receipt.links.items():
-        found, holder = survey.look(path), top_claimant(path, everyone)
+        found, holder = machine.look(path), top_claimant(path, everyone)
         if holder and holder.id != receipt.id:
             yield Finding(
                 "note", f"{path} is held by {holder.label}", f"`gpusetup use {receipt.target}` switches it."

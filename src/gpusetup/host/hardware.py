@@ -24,7 +24,7 @@ def nouveau_is_active() -> bool:
     return "nouveau" in bound or "nouveau" in kernel.loaded_modules()
 
 
-def survey(answer: smi.Smi | None = None) -> Stack:
+def detect(answer: smi.Smi | None = None) -> Stack:
     """A stack with only its GPUs and driver.
 
     Without an `answer`, nvidia-smi is asked only if the files do not tell all.

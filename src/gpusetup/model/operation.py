@@ -15,7 +15,7 @@ from gpusetup.paths import absolute, parents
 Verb = Literal["install", "adopt", "upgrade", "change", "remove", "unchanged"]
 
 
-class Revision(Struct, frozen=True):
+class Operation(Struct, frozen=True):
     """One install's way from what is recorded to what is wanted."""
 
     old: Receipt | None
@@ -67,24 +67,24 @@ class Revision(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    revisions: tuple[Revision, ...] = ()
+    revisions: tuple[Operation, ...] = ()
     dry_run: bool = False
 
     @property
     def changed(self) -> bool:
-        return any(revision.changed for revision in self.revisions)
+        return any(operation.changed for operation in self.revisions)
 
     @property
     def reboot_required(self) -> bool:
-        return any(revision.reboot_required for revision in self.revisions)
+        return any(operation.reboot_required for operation in self.revisions)
 
     @property
     def changes(self) -> list[Change]:
-        return [change for revision in self.revisions for change in revision.visible_changes]
+        return [change for operation in self.revisions for change in operation.visible_changes]
 
     @property
     def downloads(self) -> list[Artifact]:
-        every = (artifact for revision in self.revisions for artifact in revision.downloads)
+        every = (artifact for operation in self.revisions for artifact in operation.downloads)
         return list({artifact.sha256 or artifact.origin: artifact for artifact in every}.values())
 
 

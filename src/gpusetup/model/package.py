@@ -23,7 +23,7 @@ ADOPTED = "adopted"  # and this, when the files were there already
 PRESENT = "this machine"  # and this, for a driver that is there and stays as it is
 
 
-class Release(Struct, frozen=True, omit_defaults=True):
+class Package(Struct, frozen=True, omit_defaults=True):
     """Receipts and lock files store these, so their fields never change."""
 
     version: str

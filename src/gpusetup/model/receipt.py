@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.model.tree import OWN_FOLDER, Tree
 
 InstallId = tuple[str, str]  # the target, and the slot in it
@@ -47,7 +47,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: str
     kind: str
     target: str
-    release: Release
+    release: Package
     into: str = ""  # as the plan wrote it; the target is then a toolkit
     plans: dict[
         str, tuple[str, ...]

@@ -8,7 +8,7 @@ from gpusetup.errors import Finding
 from gpusetup.model.change import Action, Change, Edit
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path
 
 _FORCE = "Move it away, or use --force, which moves it to a backup."
@@ -16,12 +16,12 @@ _MOST_CONFLICTS = 20
 
 
 class Draft:
-    def __init__(self, old: Receipt | None, install: Receipt, survey: Survey, force: bool) -> None:
+    def __init__(self, old: Receipt | None, install: Receipt, machine: Machine, force: bool) -> None:
         self.old = old
         self.install = install
-        self.survey = survey
+        self.machine = machine
         self.force = force
-        self.others = survey.others(install.id)
+        self.others = machine.others(install.id)
         self.changes: dict[str, Change] = {}
         self.remarks: list[Finding] = []
         self.conflicts: list[Finding] = []
@@ -67,7 +67,7 @@ class Draft:
     def backups(self) -> str:
         if not self._backups:
             name = os.path.basename(receipt_path("", self.install.id)).removesuffix(".json")
-            self._backups = f"{self.survey.state_folder}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+            self._backups = f"{self.machine.state_folder}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
             while os.path.lexists(self._backups):
                 self._backups += "+"
         return self._backups

@@ -33,7 +33,7 @@ def revise_files(
         if entry.origin == "step" or key in leave:  # people work in what a step made; its guard judges it
             kept[key] = entry
             continue
-        found = draft.survey.look(path, before or entry, since if before else 0)
+        found = draft.machine.look(path, before or entry, since if before else 0)
         guessed = not certain and entry.origin == "archive" and entry.type != "folder"
         kept[key] = _want(draft, path, entry, before, found, guessed)
     return kept
@@ -43,7 +43,7 @@ def drop_files(draft: Draft, keys: Iterable[str], since: int) -> None:
     """Deepest first, so that a folder is decided after all that is in it."""
     target, recorded = draft.install.target, draft.old.files if draft.old else {}
     for path, key in sorted(((absolute(target, key), key) for key in keys), reverse=True):
-        _drop(draft, path, recorded[key], draft.survey.look(path, recorded[key], since))
+        _drop(draft, path, recorded[key], draft.machine.look(path, recorded[key], since))
 
 
 def _want(
@@ -71,7 +71,7 @@ def _want(
     elif verdict is not Verdict.REPLACE:
         why = "had its mode changed by hand" if recorded and same_content(found, recorded) else ""
         draft.overrule(path, found, wanted, foreign=verdict is Verdict.FOREIGN, why=why)
-    elif found.type == "folder" and not all(map(draft.goes, draft.survey.children(path))):
+    elif found.type == "folder" and not all(map(draft.goes, draft.machine.children(path))):
         draft.overrule(path, found, wanted, foreign=False, why="is a folder with added files")
     else:
         draft.add("replace", path, edit=Edit(found, wanted))
@@ -96,12 +96,12 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
     """Its own entries have been decided. Whatever else is in it, someone added."""
     install = draft.install
     recorded = draft.old.files if draft.old else {}
-    children = [path for path in draft.survey.children(folder) if path != install.copy_path]
+    children = [path for path in draft.machine.children(folder) if path != install.copy_path]
     # Above the target, other people's files are to be expected.
     named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
     for path in children if named else ():
         known = path in draft.changes or key_for(install.target, path) in recorded
-        if known or owner_of(path, draft.others) or not (added := draft.survey.look(path)):
+        if known or owner_of(path, draft.others) or not (added := draft.machine.look(path)):
             continue
         if "/__pycache__/" in f"{path}/":
             draft.add("remove", path, edit=Edit(added, None, whole=True))

@@ -7,11 +7,11 @@ from gpusetup.errors import Finding
 from gpusetup.kinds import KINDS, build_of
 from gpusetup.kinds.content import find
 from gpusetup.kinds.libraries import suits
-from gpusetup.model.operation import Revision
+from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Tree
 from gpusetup.paths import key_for
 from gpusetup.reconcile.draft import Draft
-from gpusetup.state.machine import Survey, owner_of
+from gpusetup.state.machine import Machine, owner_of
 from gpusetup.system.files import real_parent
 
 
@@ -19,15 +19,15 @@ def clear_other_copy(draft: Draft, wanted: Tree) -> None:
     """Versions must never lie over one another, so all of a hand-copied one is in the way."""
     install = draft.install
     for path in sorted(set(map(real_parent, find(install.target, *KINDS[install.kind].marks)))):
-        found = draft.survey.look(path)
+        found = draft.machine.look(path)
         if found and not owner_of(path, draft.others) and key_for(install.target, path) not in wanted:
             why = f"is of a {KINDS[install.kind].title} that gpusetup did not install"
             draft.overrule(path, found, None, foreign=True, why=why)
 
 
-def check_guests(revisions: Sequence[Revision], after: Survey) -> Iterator[Finding]:
+def check_guests(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
     """`after` is the machine as all the revisions would leave it."""
-    changing = {revision.install.id for revision in revisions if revision.changed}
+    changing = {operation.install.id for operation in operations if operation.changed}
     for library in (receipt for receipt in after.state.receipts.values() if KINDS[receipt.kind].library):
         hosts = [(library.target, "cuda")] if library.guest else library.needs
         toolkit = next((after.state.receipts.get(host) for host in hosts if host[1] == "cuda"), None)

@@ -32,10 +32,10 @@ def withdraw_links(draft: Draft, paths: Iterable[str]) -> None:
 
 
 def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: bool) -> Claim:
-    survey = draft.survey
-    found = survey.look(path)
+    machine = draft.machine
+    found = machine.look(path)
     # What lost the state may have reset the link too, so only a link that still agrees is believed.
-    if held and draft.install.id in survey.state.taken_up:
+    if held and draft.install.id in machine.state.taken_up:
         fellows = [other.links[path].to for other in draft.others if path in other.links]
         held = held if found and found.to in (held.to, *fellows) else None
     rival = top_claimant(path, draft.others)
@@ -80,7 +80,7 @@ def _withdraw(draft: Draft, path: str, held: Claim) -> None:
         draft.displaced.pop(path, None)  # the heir has the same record
         if heir.links[path].rank > held.rank:
             return
-    found = draft.survey.look(path)
+    found = draft.machine.look(path)
     to = heir.links[path].to if heir else held.before
     after = link(to) if to else None
     verdict = reconcile(None, link(held.to), found)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpusetup.errors import Finding
 from gpusetup.model.change import Change, Edit
-from gpusetup.model.operation import Revision
+from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry, Tree
 from gpusetup.paths import absolute, is_inside, key_for, parents
@@ -15,17 +15,22 @@ from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.files import drop_files, revise_files, unrecorded, without
 from gpusetup.reconcile.guests import clear_other_copy
 from gpusetup.reconcile.links import revise_links, withdraw_links
-from gpusetup.state.machine import Survey, owner_of, written_at
+from gpusetup.state.machine import Machine, owner_of, written_at
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 
 
 def revise(
-    wanted: Receipt, survey: Survey, *, force: bool = False, certain: bool = True, leave: Container[str] = ()
-) -> Revision:
+    wanted: Receipt,
+    machine: Machine,
+    *,
+    force: bool = False,
+    certain: bool = True,
+    leave: Container[str] = (),
+) -> Operation:
     """`certain` is false while the archives' files are unknown. The keys in `leave` are not looked at."""
-    old = survey.state.receipts.get(wanted.id)
-    draft = Draft(old, wanted, survey, force)
+    old = machine.state.receipts.get(wanted.id)
+    draft = Draft(old, wanted, machine, force)
     links = revise_links(draft, wanted.links, promote=False)
     if wanted.guest and not old:
         clear_other_copy(draft, wanted.files)
@@ -36,13 +41,13 @@ def revise(
     summary = []
     if old and old.release != new.release:
         summary.append(Change(new.name, "replace", new.target, _difference(old, new)))
-    if not certain and survey.is_folder(new.target):
+    if not certain and machine.is_folder(new.target):
         summary.append(
             Change(new.name, "unknown", new.target, "which files change here is known once unpacked")
         )
-    copy_lost = old is not None and not survey.look(new.copy_path)
-    rewrite = new != old or copy_lost or new.id in survey.state.taken_up
-    return Revision(
+    copy_lost = old is not None and not machine.look(new.copy_path)
+    rewrite = new != old or copy_lost or new.id in machine.state.taken_up
+    return Operation(
         old,
         new,
         (*summary, *_listed(draft, whole=not old or old.release != new.release)),
@@ -51,19 +56,19 @@ def revise(
     )
 
 
-def revise_removal(old: Receipt, survey: Survey, *, force: bool = False) -> Revision:
-    draft = Draft(old, old, survey, force)
+def revise_removal(old: Receipt, machine: Machine, *, force: bool = False) -> Operation:
+    draft = Draft(old, old, machine, force)
     withdraw_links(draft, old.links)
     for step in unrecorded(old):
         _save_leftover(draft, step.creates)
     drop_files(draft, old.files, written_at(old))
     _put_back(draft, list(draft.displaced))
-    return Revision(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+    return Operation(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
 
 
-def revise_withdrawal(old: Receipt, plan: str, survey: Survey, *, force: bool) -> Revision:
+def revise_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bool) -> Operation:
     """A plan lets go of an install that others still claim. What it alone asked for goes."""
-    draft, dropped = Draft(old, old, survey, force), set(old.plans[plan]) - old.asked_by_others(plan)
+    draft, dropped = Draft(old, old, machine, force), set(old.plans[plan]) - old.asked_by_others(plan)
     links = {path: claim for path, claim in old.links.items() if path not in dropped}
     withdraw_links(draft, old.links.keys() - links.keys())
     files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped}
@@ -73,22 +78,22 @@ def revise_withdrawal(old: Receipt, plan: str, survey: Survey, *, force: bool) -
     env = {name: value for name, value in old.env.items() if name not in dropped}
     draft.add("keep", old.target, f"still claimed by {', '.join(plans)}")
     new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
-    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
+    return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
 
 
-def revise_leftovers(old: Receipt, root: str, survey: Survey) -> Revision:
+def revise_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
     """Clear away what an unfinished step left at `root`, so that it can start afresh."""
-    draft = Draft(old, old, survey, force=False)
+    draft = Draft(old, old, machine, force=False)
     if any(step.creates == root for step in unrecorded(old)):
         _save_leftover(draft, root)
     new = replace(old, files=without(old, root))
     drop_files(draft, old.files.keys() - new.files.keys(), since=0)
-    return Revision(old, new, _listed(draft, whole=True), rewrites_receipt=new != old)
+    return Operation(old, new, _listed(draft, whole=True), rewrites_receipt=new != old)
 
 
 def _save_leftover(draft: Draft, path: str) -> None:
     """After a kill nothing tells a step's files from a person's, so all go to a backup."""
-    if (found := draft.survey.look(path)) and found.type != "special":
+    if (found := draft.machine.look(path)) and found.type != "special":
         backup = draft.backups() + path
         draft.add(
             "remove",
@@ -98,22 +103,22 @@ def _save_leftover(draft: Draft, path: str) -> None:
         )
 
 
-def revise_use(old: Receipt, survey: Survey, *, force: bool) -> Revision:
+def revise_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
     """Only its links, and the folders that they are in: an edited file is no reason to refuse."""
-    draft = Draft(old, old, survey, force)
+    draft = Draft(old, old, machine, force)
     links = revise_links(draft, old.links, promote=True)
-    gone = {folder for path in links for folder in parents(path) if not survey.is_folder(folder)}
+    gone = {folder for path in links for folder in parents(path) if not machine.is_folder(folder)}
     for folder in gone:
         draft.add("create", folder, edit=Edit(None, _PLANNED_FOLDER))
     files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
     new = replace(old, links=links, files=files, displaced=draft.displaced)
-    rewrite = new != old or old.id in survey.state.taken_up
-    return Revision(old, new, _listed(draft, whole=False), draft.findings(), rewrite)
+    rewrite = new != old or old.id in machine.state.taken_up
+    return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrite)
 
 
-def assume(revision: Revision, survey: Survey) -> None:
+def assume(operation: Operation, machine: Machine) -> None:
     """Let the preview of later components see this one's result."""
-    survey.assume(revision.install.id, revision.new, revision.results)
+    machine.assume(operation.install.id, operation.new, operation.results)
 
 
 def _folders(draft: Draft) -> Tree:
@@ -125,7 +130,7 @@ def _folders(draft: Draft) -> Tree:
     folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
     for path in (target, *install.links, *written):
         for folder in parents(path):
-            if is_inside(folder, target) or not draft.survey.is_folder(folder) or owner_of(folder, ours):
+            if is_inside(folder, target) or not draft.machine.is_folder(folder) or owner_of(folder, ours):
                 folders[key_for(target, folder)] = _PLANNED_FOLDER
     return folders
 
@@ -138,10 +143,10 @@ def _just_saved(draft: Draft, path: str) -> bool:
 def _put_back(draft: Draft, paths: list[str]) -> None:
     """Return what --force displaced to the places that are free again."""
     for path in paths:
-        backup, found = draft.displaced.pop(path), draft.survey.look(path)
+        backup, found = draft.displaced.pop(path), draft.machine.look(path)
         if not os.path.lexists(backup):
             draft.remarks.append(Finding("warning", f"the backup of {path} is gone from {backup}"))
-        elif (found and not draft.goes(path)) or not draft.survey.is_folder(
+        elif (found and not draft.goes(path)) or not draft.machine.is_folder(
             os.path.dirname(path).rstrip("/")
         ):
             draft.remarks.append(Finding("warning", f"{path} cannot be put back, and stays at {backup}"))

@@ -1,9 +1,9 @@
 """From a version to pinned downloads. Each source is imported only when it is asked."""
 
-from gpusetup.download.remote import Request
+from gpusetup.download.remote import Remote
 from gpusetup.errors import RefusedError
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Release
+from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.sources.base import Access, Query
 
 CONDA_FORGE = "conda-forge"
@@ -19,7 +19,7 @@ def has(source: str, kind: str) -> bool:
     return kind in KINDS.get(source, ())
 
 
-def resolve(query: Query, access: Access) -> Release:
+def resolve(query: Query, access: Access) -> Package:
     from gpusetup.sources import conda_forge, nvidia
 
     _require(query)
@@ -36,12 +36,12 @@ def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
     return [(offer.release, offer.cuda, offer.remark) for offer in nvidia.available(query)]
 
 
-def request_for(artifact: Artifact, mirror: str) -> Request:
+def remote_for(artifact: Artifact, mirror: str) -> Remote:
     """Where to get what a source resolved."""
     from gpusetup.sources import conda_index, nvidia
 
     is_conda = artifact.origin.startswith(conda_index.SCHEME)
-    return (conda_index.request_for if is_conda else nvidia.request_for)(artifact, mirror)
+    return (conda_index.remote_for if is_conda else nvidia.remote_for)(artifact, mirror)
 
 
 def _require(query: Query) -> None:
@@ -51,9 +51,9 @@ def _require(query: Query) -> None:
         raise RefusedError(f"the source {query.source} has no {query.kind}", fix)
 
 
-def remotes(goal: Goal) -> list[Request]:
+def remotes(goal: Goal) -> list[Remote]:
     release = goal.receipt.release
     if release.source != OWN_DOWNLOADS:
-        return [request_for(artifact, goal.mirror) for artifact in release.artifacts]
+        return [remote_for(artifact, goal.mirror) for artifact in release.artifacts]
     pairs = zip(release.artifacts, goal.component.downloads, strict=True)
-    return [Request(artifact, download.urls) for artifact, download in pairs]
+    return [Remote(artifact, download.urls) for artifact, download in pairs]

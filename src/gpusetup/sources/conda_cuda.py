@@ -8,10 +8,10 @@ import re
 
 from gpusetup import versions
 from gpusetup.kinds.cuda_parts import GROUPS, PART_OF_COMPONENT, PARTS
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.sources import catalog
 from gpusetup.sources.base import Access, Query, lacking_parts, unknown_version
-from gpusetup.sources.conda_index import Package, packages, subdir
+from gpusetup.sources.conda_index import Listing, listings, subdir
 
 _METAPACKAGES = (
     "cuda-toolkit",
@@ -33,7 +33,7 @@ _PACKAGES = {
     **dict.fromkeys(("cuda_crt", "libnvvm", "libnvptxcompiler", "cccl", "cuda_memcheck"), ""),
 }
 
-_Index = dict[tuple[str, str], Package]  # the latest build of each name and version
+_Index = dict[tuple[str, str], Listing]  # the latest build of each name and version
 
 
 def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
@@ -42,7 +42,7 @@ def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
     return [(version, "", "runtime only" if (_RUNTIME_ONLY, version) in index else "") for version in usable]
 
 
-def resolve(query: Query, access: Access) -> Release:
+def resolve(query: Query, access: Access) -> Package:
     index = _index(query, access)
     releases = _releases(query, index)
     usable = _usable(query, index, releases)
@@ -54,7 +54,7 @@ def resolve(query: Query, access: Access) -> Release:
             break
     else:
         raise lacking_parts(query, matching[-1], _packages_of(query, matching[-1], index, releases)[1])
-    return Release(
+    return Package(
         version,
         query.source,
         query.platform,
@@ -76,7 +76,7 @@ def _index(query: Query, access: Access) -> _Index:
     names = {
         name.rstrip("?") for component in PART_OF_COMPONENT for name in _names(component, query.platform)
     }
-    found = packages({*names, *_METAPACKAGES, _RUNTIME_ONLY}, query.platform, access)
+    found = listings({*names, *_METAPACKAGES, _RUNTIME_ONLY}, query.platform, access)
     ordered = sorted(found, key=lambda one: (one.build_number, one.artifact.name.endswith(".conda")))
     return {(package.name, package.version): package for package in ordered}
 
@@ -108,7 +108,7 @@ def _usable(query: Query, index: _Index, releases: dict[str, dict[str, str]]) ->
 
 def _packages_of(
     query: Query, version: str, index: _Index, releases: dict[str, dict[str, str]]
-) -> tuple[list[Package], list[str]]:
+) -> tuple[list[Listing], list[str]]:
     """A release's packages for the chosen parts, and the parts that the channel lacks."""
     if (_RUNTIME_ONLY, version) in index:
         return [index[_RUNTIME_ONLY, version]], [part for part in query.parts if part not in _IN_RUNTIME_ONLY]
@@ -117,9 +117,9 @@ def _packages_of(
     return [package for files in found.values() for package in files or ()], lacking
 
 
-def _part(part: str, pins: dict[str, str], index: _Index, platform: str) -> list[Package] | None:
+def _part(part: str, pins: dict[str, str], index: _Index, platform: str) -> list[Listing] | None:
     """None if the channel has only some of it; empty if the release has no such part."""
-    chosen: list[Package] = []
+    chosen: list[Listing] = []
     for component in (component for component in PARTS[part].components if component in pins):
         names = _names(component, platform)
         there = [index[key] for name in names if (key := (name.rstrip("?"), pins[component])) in index]

@@ -3,10 +3,10 @@
 import re
 
 from gpusetup import versions
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.sources import conda_cuda
 from gpusetup.sources.base import Access, Query, best_build, unknown_version
-from gpusetup.sources.conda_index import Package, packages
+from gpusetup.sources.conda_index import Listing, listings
 
 
 def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
@@ -15,7 +15,7 @@ def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
     return [(*_describe(query, files[0]), "") for files in _builds(query, access)]
 
 
-def resolve(query: Query, access: Access) -> Release:
+def resolve(query: Query, access: Access) -> Package:
     if query.kind == "cuda":
         return conda_cuda.resolve(query, access)
     builds = _builds(query, access)
@@ -24,15 +24,15 @@ def resolve(query: Query, access: Access) -> Release:
     best = best_build(query, matching, lambda files: _describe(query, files[0]))
     version, cuda = _describe(query, best[0])
     artifacts = tuple(package.artifact for package in best)
-    return Release(
+    return Package(
         version, query.source, query.platform, artifacts, query.parts, cuda=cuda, licence=best[0].licence
     )
 
 
-def _builds(query: Query, access: Access) -> list[list[Package]]:
+def _builds(query: Query, access: Access) -> list[list[Listing]]:
     """The packages that make up each build, later rebuilds last."""
     split = ["libcudnn", "libcudnn-dev"] if query.kind == "cudnn" else []
-    found = sorted(packages([query.kind, *split], query.platform, access), key=lambda one: one.build_number)
+    found = sorted(listings([query.kind, *split], query.platform, access), key=lambda one: one.build_number)
     # From 9.10 `cudnn` is empty, and only depends on the two that hold the files.
     builds = [[one] for one in found if one.name == query.kind and "libcudnn" not in " ".join(one.depends)]
     for headers in (one for one in found if one.name == "libcudnn-dev"):
@@ -42,7 +42,7 @@ def _builds(query: Query, access: Access) -> list[list[Package]]:
     return builds
 
 
-def _describe(query: Query, package: Package) -> tuple[str, str]:
+def _describe(query: Query, package: Listing) -> tuple[str, str]:
     """Only its dependencies tell which CUDA a library was built for."""
     bounds = re.findall(
         r"(?m)^(?:cuda-version|cudatoolkit) [>=]*([0-9]+(?:\.[0-9]+)?)", "\n".join(package.depends)

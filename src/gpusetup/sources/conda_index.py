@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpusetup.download.remote import Request
+from gpusetup.download.remote import Remote
 from gpusetup.errors import DownloadError
 from gpusetup.model.package import Artifact
 from gpusetup.secrets import without_secrets
@@ -17,7 +17,7 @@ SCHEME = f"{CHANNEL}:"  # begins an origin; the channel's address is looked up w
 _INDEX_TIME_LIMIT = 300
 
 
-class Package(Struct, frozen=True):
+class Listing(Struct, frozen=True):
     name: str
     version: str
     build: str
@@ -39,12 +39,12 @@ def channel_address(mirror: str) -> str:
     return Channel(CHANNEL).base_url
 
 
-def request_for(artifact: Artifact, mirror: str) -> Request:
+def remote_for(artifact: Artifact, mirror: str) -> Remote:
     url = channel_address(mirror) + artifact.origin.removeprefix(SCHEME)
-    return Request(artifact, (url,), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
+    return Remote(artifact, (url,), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
 
 
-def packages(names: Iterable[str], platform: str, access: Access) -> list[Package]:
+def listings(names: Iterable[str], platform: str, access: Access) -> list[Listing]:
     """Every final release of these packages that has a checksum."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +66,7 @@ def packages(names: Iterable[str], platform: str, access: Access) -> list[Packag
     finally:
         pool.shutdown(wait=False)
     return [
-        _package(record)
+        _listing(record)
         for record in records
         if record.sha256 and re.fullmatch("[0-9.]+", str(record.version))
     ]
@@ -91,9 +91,9 @@ async def _query(names: list[str], platform: str, access: Access) -> list[Any]:
     return [record for records in found for record in records]
 
 
-def _package(record: Any) -> Package:
+def _listing(record: Any) -> Listing:
     name = record.file_name.rpartition("/")[2]
-    return Package(
+    return Listing(
         name=record.name.normalized,
         version=str(record.version),
         build=record.build,

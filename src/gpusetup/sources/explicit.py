@@ -9,7 +9,7 @@ from gpusetup import versions
 from gpusetup.download.remote import file_name, is_private
 from gpusetup.errors import Finding, RefusedError, disk_errors
 from gpusetup.kinds.libraries import suits
-from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Release
+from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.model.plan import Component, Download
 from gpusetup.model.tree import text_file
 from gpusetup.secrets import is_signed, without_secrets
@@ -17,7 +17,7 @@ from gpusetup.sources.base import Query
 from gpusetup.system.files import sha256_of
 
 
-def suits_version(release: Release, query: Query) -> bool:
+def suits_version(release: Package, query: Query) -> bool:
     if (release.source, release.platform) != (query.source, query.platform):
         return False
     if query.source == OWN_DOWNLOADS:
@@ -25,7 +25,7 @@ def suits_version(release: Release, query: Query) -> bool:
     return versions.matches(query.version, release.version) and suits(release.cuda, query.cuda)
 
 
-def suits_parts(release: Release, query: Query) -> bool:
+def suits_parts(release: Package, query: Query) -> bool:
     return set(query.parts) == {*release.parts, *(() if query.named else release.lacking)}
 
 

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gpusetup import versions
-from gpusetup.download.remote import Request, file_name
+from gpusetup.download.remote import Remote, file_name
 from gpusetup.errors import DownloadError, RefusedError
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
-from gpusetup.model.package import Artifact, Release
+from gpusetup.model.package import Artifact, Package
 from gpusetup.reporter import SILENT
 from gpusetup.sources import catalog
 from gpusetup.sources.base import Access, Query, best_build, lacking_parts, unknown_version
@@ -24,7 +24,7 @@ def available(query: Query) -> list[Offer]:
     return [offer for offer in mine if query.source != "runfile" or offer.form == "runfile"]
 
 
-def resolve(query: Query, access: Access) -> Release:
+def resolve(query: Query, access: Access) -> Package:
     known = available(query)
     matching = [offer for offer in known if versions.matches(query.version, offer.release)]
     matching = [offer for offer in matching if not offer.beta or offer.release == query.version]
@@ -54,11 +54,11 @@ def resolve(query: Query, access: Access) -> Release:
         }:
             raise lacking_parts(query, best.release, absent)
     artifacts = tuple(offer.artifact for offer in chosen)
-    return Release(best.release, query.source, query.platform, artifacts, query.parts, cuda=best.cuda)
+    return Package(best.release, query.source, query.platform, artifacts, query.parts, cuda=best.cuda)
 
 
-def request_for(artifact: Artifact, mirror: str) -> Request:
-    return Request(
+def remote_for(artifact: Artifact, mirror: str) -> Remote:
+    return Remote(
         artifact, (mirror + urlsplit(artifact.origin).path if mirror else artifact.origin,), _WAYS_OUT
     )
 
@@ -74,9 +74,9 @@ def _look_up(query: Query, known: list[Offer], access: Access) -> list[Offer]:
     from gpusetup.download.obtain import fetch_all
 
     address = catalog.manifest_address(query.kind, label)
-    request = request_for(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
+    remote = remote_for(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
     try:
-        (manifest,) = fetch_all([request], access.cache, SILENT)
+        (manifest,) = fetch_all([remote], access.cache, SILENT)
         listed = list(catalog.read_manifest(query.kind, label, Path(manifest.path).read_bytes()))
     except (DownloadError, msgspec.DecodeError) as error:
         unknown = unknown_version(query, (offer.release for offer in known))

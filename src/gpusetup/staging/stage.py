@@ -20,7 +20,7 @@ from gpusetup.reporter import Reporter
 from gpusetup.sources import remotes
 from gpusetup.staging.layout import Layout, follow, lay_out
 from gpusetup.system import disk
-from gpusetup.unpack.formats import Context
+from gpusetup.unpack.formats import Origin
 from gpusetup.unpack.writer import Selection, Unpacked, unpack
 
 
@@ -41,7 +41,7 @@ def stage(goal: Goal, cache: Cache, reporter: Reporter, root: str | None) -> Sta
             disk.make_folder(scratch, 0o700)
         unpacked = None
         try:
-            return (unpacked := unpack(chunks, Context(artifact.name, whole, scratch), selection))
+            return (unpacked := unpack(chunks, Origin(artifact.name, whole, scratch), selection))
         finally:
             if scratch and unpacked is None:
                 disk.remove_tree(scratch)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from gpusetup.model.change import Edit
-from gpusetup.model.operation import Revision
+from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import is_inside, key_for, parents
 from gpusetup.state import receipts
@@ -22,16 +22,16 @@ def make_root(transaction: Transaction, target: str) -> str:
 
 
 def schedule(
-    revision: Revision,
+    operation: Operation,
     transaction: Transaction,
     state_folder: str,
     root: str = "",
     texts: Mapping[str, bytes] = {},
 ) -> None:
     """`root` holds the archives' files, if any are needed; `texts` has the plan's, by path."""
-    install = revision.install
-    edits = {change.path: change.edit for change in revision.changes if change.edit}
-    receipt = receipts.encode(revision.new) if revision.new else b""
+    install = operation.install
+    edits = {change.path: change.edit for change in operation.changes if change.edit}
+    receipt = receipts.encode(operation.new) if operation.new else b""
     in_state = receipt_path(state_folder, install.id)
     disk.make_folders(os.path.dirname(in_state))
     texts = {**texts, install.copy_path: receipt, in_state: receipt}

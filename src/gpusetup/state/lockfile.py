@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gpusetup.errors import PlanError
-from gpusetup.model.package import Release
+from gpusetup.model.package import Package
 from gpusetup.model.plan import Plan
 from gpusetup.state.receipts import check_format
 
@@ -16,7 +16,7 @@ FETCHED_LOCK = "plan.lock"  # its name in a folder written by `fetch --to`
 
 class Pinned(Struct, frozen=True):
     kind: str
-    release: Release
+    release: Package
 
 
 class Lock(Struct, frozen=True):

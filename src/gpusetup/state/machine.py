@@ -14,15 +14,15 @@ from gpusetup.system.files import sha256_of
 _USUAL_MODES = (0o644, 0o755)
 
 
-class Survey:
+class Machine:
     def __init__(self, state_folder: str) -> None:
         self.state_folder = state_folder
         self.state: State = read_state(state_folder)
         self._assumed: dict[str, Entry | None] = {}
         self._folders = {"": True}
 
-    def copy(self) -> "Survey":
-        twin = object.__new__(Survey)
+    def copy(self) -> "Machine":
+        twin = object.__new__(Machine)
         twin.state_folder, twin._assumed, twin._folders = self.state_folder, {}, {"": True}
         twin.state = State(dict(self.state.receipts), [], set(self.state.taken_up))
         return twin

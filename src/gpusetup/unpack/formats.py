@@ -61,42 +61,42 @@ class Member(Struct, frozen=True):
 Members = Generator[Member, None, None]
 
 
-class Context(Struct, frozen=True):
+class Origin(Struct, frozen=True):
     name: str
     whole: str | None = None  # the verified file, once there is one
     scratch: str | None = None  # where a runfile may unpack itself
     layers: int = 0
 
-    def inside(self, name: str) -> "Context":
+    def inside(self, name: str) -> "Origin":
         if self.layers == _MAX_LAYERS:
             raise Damaged(f"is wrapped in more than {_MAX_LAYERS} layers")
-        return Context(name, layers=self.layers + 1)
+        return Origin(name, layers=self.layers + 1)
 
 
 class NeedsWholeFile(Exception):
     """This format cannot be read from the front, or not before it is verified."""
 
 
-def members(stream: Stream, context: Context) -> Members:
+def members(stream: Stream, origin: Origin) -> Members:
     head = stream.peek(1024)
     if _is_tar(head):
         return _tar(stream)
     if opener := _decompressor(head):
-        return _compressed(opener(stream), context)
+        return _compressed(opener(stream), origin)
     if makeself.is_runfile(head):
-        return _runfile(stream, context)
+        return _runfile(stream, origin)
     if head.startswith(b"!<arch>\ndebian-binary"):
-        return _deb(stream, context)
+        return _deb(stream, origin)
     if head.startswith(b"PK\x03\x04"):
-        is_conda = not context.whole and re.search(rb"(pkg|info)-[^/]*\.tar\.zst", head[:512])
-        return _conda(stream, context) if is_conda else _zip(context)
-    if re.search(_ARCHIVE_NAME, context.name):
+        is_conda = not origin.whole and re.search(rb"(pkg|info)-[^/]*\.tar\.zst", head[:512])
+        return _conda(stream, origin) if is_conda else _zip(origin)
+    if re.search(_ARCHIVE_NAME, origin.name):
         raise Damaged("is not an archive of a known format")
-    return _plain(stream, context)
+    return _plain(stream, origin)
 
 
-def _plain(stream: Stream, context: Context) -> Members:
-    yield Member(context.name, "file", stream.peek(4).startswith((b"#!", b"\x7fELF")), content=stream.rest())
+def _plain(stream: Stream, origin: Origin) -> Members:
+    yield Member(origin.name, "file", stream.peek(4).startswith((b"#!", b"\x7fELF")), content=stream.rest())
 
 
 @contextmanager
@@ -128,10 +128,10 @@ def _decoded(file: Any) -> Iterator[bytes]:
         raise Damaged(f"is damaged: {error}") from None
 
 
-def _compressed(file: Any, context: Context) -> Members:
+def _compressed(file: Any, origin: Origin) -> Members:
     with read_ahead(_decoded(file)) as chunks:
         stream = Stream(chunks)
-        yield from members(stream, context.inside(re.sub(r"\.(gz|xz|bz2|zst)$", "", context.name)))
+        yield from members(stream, origin.inside(re.sub(r"\.(gz|xz|bz2|zst)$", "", origin.name)))
         deque(stream.rest(), maxlen=0)  # the format's own checksum comes last
 
 
@@ -159,22 +159,22 @@ def _tar_member(tar: Any, info: tarfile.TarInfo, stream: Stream) -> Member:
     return Member(info.name, "folder" if info.isdir() else "special")
 
 
-def _runfile(stream: Stream, context: Context) -> Members:
+def _runfile(stream: Stream, origin: Origin) -> Members:
     payload = makeself.find_payload(stream.peek(makeself.LONGEST_HEADER))
     if payload is None:
-        yield from _self_extracted(context)
+        yield from _self_extracted(origin)
         return
     stream.seek(offset := payload.offset)
     for size in payload.sizes:
-        yield from members(Stream(stream.take(size)), context.inside("payload.tar"))
+        yield from members(Stream(stream.take(size)), origin.inside("payload.tar"))
         stream.seek(offset := offset + size)
 
 
-def _self_extracted(context: Context) -> Members:
-    if not context.whole or not context.scratch:
+def _self_extracted(origin: Origin) -> Members:
+    if not origin.whole or not origin.scratch:
         raise NeedsWholeFile
-    into = f"{context.scratch}/extracted"
-    argv = ["sh", context.whole, "--noexec", "--nox11", "--target", into]
+    into = f"{origin.scratch}/extracted"
+    argv = ["sh", origin.whole, "--noexec", "--nox11", "--target", into]
     if not (ran := programs.probe(argv, timeout=1800)).ok:
         raise Damaged(f"has a header that cannot be read, and asked to unpack itself it {ran.failure}")
     for folder, folders, files in os.walk(into):
@@ -189,17 +189,17 @@ def _self_extracted(context: Context) -> Members:
                 yield Member(name, "folder" if stat.S_ISDIR(status.st_mode) else "special")
 
 
-def _deb(stream: Stream, context: Context) -> Members:
+def _deb(stream: Stream, origin: Origin) -> Members:
     stream.seek(8)
     while (header := stream.read(60))[48:58].strip().isdigit():
         size = int(header[48:58])
         if header.startswith(b"data.tar"):
-            return members(Stream(stream.take(size)), context.inside("data.tar"))
+            return members(Stream(stream.take(size)), origin.inside("data.tar"))
         stream.seek(stream.tell() + size + size % 2)
     raise Damaged("is a Debian package with no data")
 
 
-def _conda(stream: Stream, context: Context) -> Members:
+def _conda(stream: Stream, origin: Origin) -> Members:
     """A zip whose members are stored with their sizes in front, so that it can be streamed."""
     while len(header := stream.read(30)) == 30 and header.startswith(b"PK\x03\x04"):
         flags, method, size, name_length, extra_length = struct.unpack("<6xHH8xI4xHH", header)
@@ -209,20 +209,20 @@ def _conda(stream: Stream, context: Context) -> Members:
         if method or flags & 0x9 or size == 0xFFFFFFFF:
             break
         if re.fullmatch(_CONDA_PAYLOAD.encode(), name):
-            return members(Stream(stream.take(size)), context.inside("pkg.tar.zst"))
+            return members(Stream(stream.take(size)), origin.inside("pkg.tar.zst"))
         stream.seek(stream.tell() + size)
     raise NeedsWholeFile
 
 
-def _zip(context: Context) -> Members:
-    if not context.whole:
+def _zip(origin: Origin) -> Members:
+    if not origin.whole:
         raise NeedsWholeFile
     try:
-        with zipfile.ZipFile(context.whole) as archive:
+        with zipfile.ZipFile(origin.whole) as archive:
             names = archive.namelist()
             payloads = [name for name in names if re.fullmatch(_CONDA_PAYLOAD, name)]
             if payloads and "metadata.json" in names:
-                yield from members(Stream(_decoded(archive.open(payloads[0]))), context.inside("pkg.tar.zst"))
+                yield from members(Stream(_decoded(archive.open(payloads[0]))), origin.inside("pkg.tar.zst"))
                 return
             for info in archive.infolist():
                 with archive.open(info) as file:

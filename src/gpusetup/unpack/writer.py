@@ -15,7 +15,7 @@ from msgspec import Struct
 from gpusetup.errors import ArchiveError
 from gpusetup.model.tree import FOLDER, Entry, Tree, link
 from gpusetup.system import disk
-from gpusetup.unpack.formats import Context, Member, Members, NeedsWholeFile, members
+from gpusetup.unpack.formats import Member, Members, NeedsWholeFile, Origin, members
 from gpusetup.unpack.streams import Chunk, Damaged, Stream
 
 MAX_ENTRIES = 250_000
@@ -38,28 +38,28 @@ class _NeedsEverything(Exception):
     """A wanted hard link leads to a file that was passed over."""
 
 
-def unpack(chunks: Iterable[Chunk], context: Context, selection: Selection) -> Unpacked | None:
+def unpack(chunks: Iterable[Chunk], origin: Origin, selection: Selection) -> Unpacked | None:
     """Unpack into `context.scratch`, or only describe if there is none. None asks for the whole file."""
-    writer = _Writer(context.scratch, selection)
+    writer = _Writer(origin.scratch, selection)
     try:
         try:
-            writer.add_all(members(Stream(chunks), context))
+            writer.add_all(members(Stream(chunks), origin))
         except _NeedsEverything:
-            if not context.whole:
+            if not origin.whole:
                 return None
-            with open(context.whole, "rb") as file:
+            with open(origin.whole, "rb") as file:
                 everything = Selection(lambda path: True, selection.nested)
-                writer = _Writer(context.scratch, everything, writer.numbers)
-                writer.add_all(members(Stream(iter(lambda: file.read(1 << 20), b"")), context))
+                writer = _Writer(origin.scratch, everything, writer.numbers)
+                writer.add_all(members(Stream(iter(lambda: file.read(1 << 20), b"")), origin))
     except NeedsWholeFile:
-        if not context.whole:
+        if not origin.whole:
             return None
         raise ArchiveError(
-            f"{context.name} cannot be read as a stream", "Unpack its outer layer first."
+            f"{origin.name} cannot be read as a stream", "Unpack its outer layer first."
         ) from None
     except Damaged as error:
         fix = "Nothing was installed from it. Check that it is the right file, and whole."
-        raise ArchiveError(f"{context.name} {error}", fix) from None
+        raise ArchiveError(f"{origin.name} {error}", fix) from None
     entries = {path: entry for path, entry in writer.entries.items() if selection.wanted(path)}
     return Unpacked(entries, writer.blobs)
 
@@ -86,7 +86,7 @@ class _Writer:
                 if not (name := _checked(member.name)):
                     continue
                 if member.type == "file" and not under and self.selection.nested(name):
-                    self.add_all(members(Stream(member.content), Context(name, layers=1)), f"{name}/")
+                    self.add_all(members(Stream(member.content), Origin(name, layers=1)), f"{name}/")
                 elif self.selection.wanted(under + name):
                     self.entries[under + name] = self.entry(
                         member, under + name, under

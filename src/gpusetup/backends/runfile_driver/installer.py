@@ -90,7 +90,7 @@ def remove_driver(recorder: Recorder) -> None:
         files = {
             key: entry for key, entry in recorder.receipt.files.items() if key != real_parent(NOUVEAU_FILE)
         }
-        recorder.commit(revise(replace(recorder.receipt, files=files), recorder.survey()))
+        recorder.commit(revise(replace(recorder.receipt, files=files), recorder.machine()))
         if status.initramfs_command():
             _rebuild_initramfs(recorder)
 

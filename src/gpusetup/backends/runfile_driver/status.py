@@ -73,7 +73,7 @@ def foresee_driver(receipt: Receipt, settings: Driver, *, skip_checks: bool) -> 
     waits = settings.disable_nouveau and settings.kernel_modules and hardware.nouveau_is_active()
     findings: list[Finding] = []
     if due:
-        gpus, present = hardware.survey().gpus, present_version()
+        gpus, present = hardware.detect().gpus, present_version()
         flavour = next(filter(None, (flavour_needed(gpu.name, gpu.compute_capability) for gpu in gpus)), "")
         dkms = bool(system_program("dkms")) if settings.dkms is None else settings.dkms
         if not dkms and settings.dkms is None and settings.kernel_modules:

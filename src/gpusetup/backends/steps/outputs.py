@@ -10,42 +10,42 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, key_for, parents
 from gpusetup.reconcile.files import unrecorded
-from gpusetup.state.machine import Survey, owner_of
+from gpusetup.state.machine import Machine, owner_of
 
 
-def theirs(receipt: Receipt, survey: Survey, since: int) -> set[str]:
+def theirs(receipt: Receipt, machine: Machine, since: int) -> set[str]:
     """What a person added or edited after earlier steps. Later steps do not make it ours."""
     cut_off = {step.creates for step in unrecorded(receipt)}
     last_at_work = max((step.seen_at for step in receipt.steps), default=0)
     found = set()
     for root in {step.creates for step in receipt.steps if step.creates}:
-        for path in _walk(root, survey):
+        for path in _walk(root, machine):
             if root in cut_off:  # an interrupted run left no list, so only the time can tell
-                ours = survey.is_folder(path) or os.lstat(path).st_ctime_ns <= last_at_work
+                ours = machine.is_folder(path) or os.lstat(path).st_ctime_ns <= last_at_work
             else:
                 recorded = receipt.files.get(key_for(receipt.target, path))
-                now = recorded and survey.look(path, recorded, since)
+                now = recorded and machine.look(path, recorded, since)
                 ours = bool(recorded and now and same_content(now, recorded))
             if not ours:
                 found.add(path)
     return found
 
 
-def with_step_files(receipt: Receipt, survey: Survey, not_ours: set[str], since: int) -> Receipt:
+def with_step_files(receipt: Receipt, machine: Machine, not_ours: set[str], since: int) -> Receipt:
     """The receipt with all that its steps made, and with its other files as the steps left them."""
-    target, others = receipt.target, survey.others(receipt.id)
+    target, others = receipt.target, machine.others(receipt.id)
     made = {
         path
         for step in receipt.steps
         if step.creates
-        for path in (*_walk(step.creates, survey), *step.folders)
+        for path in (*_walk(step.creates, machine), *step.folders)
     }
     files: Tree = {}
     for key in {*receipt.files, *(key_for(target, path) for path in made - not_ours)}:
         path, recorded = absolute(target, key), receipt.files.get(key)
         if recorded and (path in not_ours or recorded.borrowed):
             files[key] = recorded
-        elif (found := survey.look(path, recorded or Entry(), since)) and _can_be_recorded(path, found):
+        elif (found := machine.look(path, recorded or Entry(), since)) and _can_be_recorded(path, found):
             if recorded and same_content(found, recorded) and found.mode == recorded.mode:
                 files[key] = recorded
             elif path not in receipt.links and not owner_of(path, others):
@@ -57,11 +57,11 @@ def missing_folders(path: str) -> tuple[str, ...]:
     return tuple(folder for folder in parents(path) if not os.path.lexists(folder))
 
 
-def _walk(path: str, survey: Survey) -> Iterator[str]:
-    if not path.endswith("/__pycache__") and survey.look(path):
+def _walk(path: str, machine: Machine) -> Iterator[str]:
+    if not path.endswith("/__pycache__") and machine.look(path):
         yield path
-        for child in survey.children(path) if survey.is_folder(path) else ():
-            yield from _walk(child, survey)
+        for child in machine.children(path) if machine.is_folder(path) else ():
+            yield from _walk(child, machine)
 
 
 def _first_content(recorded: Entry | None) -> str:

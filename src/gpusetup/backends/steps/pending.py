@@ -19,7 +19,7 @@ from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.model.tree import text_file
 from gpusetup.paths import is_inside, key_for
 from gpusetup.secrets import concealed, unsigned
-from gpusetup.state.machine import Survey
+from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_parent
 
 
@@ -107,7 +107,7 @@ def carried_over(old: Receipt, goal: Goal) -> tuple[StepRecord, ...]:
     return tuple(records)
 
 
-def is_due(pending: Pending, records: tuple[StepRecord, ...], survey: Survey) -> bool | None:
+def is_due(pending: Pending, records: tuple[StepRecord, ...], machine: Machine) -> bool | None:
     """None when only its `unless` can tell."""
     mine, creates = pending.record.id, pending.record.creates
     if any(
@@ -115,20 +115,20 @@ def is_due(pending: Pending, records: tuple[StepRecord, ...], survey: Survey) ->
     ):
         return True
     if creates:
-        return not survey.look(creates)
+        return not machine.look(creates)
     if pending.step.unless:
         return None
     return not any(one.id == mine and one.state == "done" for one in records)
 
 
 def foresee_steps(
-    goal: Goal, receipt: Receipt, survey: Survey, *, files_known: bool
+    goal: Goal, receipt: Receipt, machine: Machine, *, files_known: bool
 ) -> tuple[list[Change], list[Finding]]:
     """`survey` is the machine with the component's own files in place, as far as they are known."""
     changes: list[Change] = []
     findings: list[Finding] = []
     for pending in steps_of(goal):
-        due, creates = is_due(pending, receipt.steps, survey), pending.record.creates
+        due, creates = is_due(pending, receipt.steps, machine), pending.record.creates
         if due is False:
             findings += _why_skipped(pending, receipt)
         else:

@@ -38,18 +38,18 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
     since = written_at(recorder.receipt)
     not_ours: set[str] | None = None
     if unrecorded(recorder.receipt):
-        not_ours = outputs.theirs(recorder.receipt, recorder.survey(), since)
+        not_ours = outputs.theirs(recorder.receipt, recorder.machine(), since)
 
     def record_files() -> None:
         if not_ours is not None:
-            recorder.save(outputs.with_step_files(recorder.receipt, recorder.survey(), not_ours, since))
+            recorder.save(outputs.with_step_files(recorder.receipt, recorder.machine(), not_ours, since))
 
     try:
         for pending in steps_of(goal):
-            due = is_due(pending, recorder.receipt.steps, recorder.survey())
+            due = is_due(pending, recorder.receipt.steps, recorder.machine())
             if due or (due is None and not _is_met(goal, pending, recorder)):
                 if not_ours is None:
-                    not_ours = outputs.theirs(recorder.receipt, recorder.survey(), since)
+                    not_ours = outputs.theirs(recorder.receipt, recorder.machine(), since)
                 _clear_leftovers(pending, recorder, not_ours)
                 _run(goal, pending, recorder, downloads())
     except ProgramError:
@@ -61,7 +61,7 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
 def _clear_leftovers(pending: Pending, recorder: Recorder, not_ours: set[str]) -> None:
     creates = pending.record.creates
     if creates and any((one.creates, one.state) == (creates, "started") for one in recorder.receipt.steps):
-        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.survey()))
+        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.machine()))
     not_ours -= {
         path for path in not_ours if creates and is_inside(path, creates) and not os.path.lexists(path)
     }
@@ -109,7 +109,7 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
             f"{what} succeeded, but did not create {creates}", "Correct the step or its `creates`."
         )
     if step.unless and not _is_met(goal, pending, recorder):
-        recorder.run.reporter.warn(
+        recorder.context.reporter.warn(
             f"{goal.receipt.name}: the `unless` of {what} still fails, so it will run every time"
         )
 
@@ -169,7 +169,7 @@ def undo_steps(recorder: Recorder) -> None:
             message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"
             if record.state != "started":
                 raise recorder.failure(message, "Mend the cause and uninstall again, or use --skip-undo.")
-            recorder.run.reporter.warn(
+            recorder.context.reporter.warn(
                 f"{receipt.name}: {message}", "Its step never finished, so this is passed over."
             )
         same = (record.undo, record.env, record.cwd)
@@ -189,7 +189,7 @@ def _environment(
         for name, value in os.environ.items()
         if name in _PASSED_ON or name.lower().endswith("_proxy") or name.startswith("PIP_")
     }
-    environment = environment_of([recorder.receipt], recorder.run.survey.state.receipts, SILENT)
+    environment = environment_of([recorder.receipt], recorder.context.machine.state.receipts, SILENT)
     for more in written:
         environment = extended(environment, more)
     return applied(
