@@ -69,10 +69,23 @@ def test_colour_and_bars_only_on_a_terminal(machine, tool):
     assert not set("\x1b\r") & set(logged.text)
 
 
-def test_windows_is_refused_by_name(machine):
-    script = "import sys, gpusetup.cli; sys.platform = 'win32'; gpusetup.cli.main()"
-    machine.command = [machine.command[0], "-c", script]
-    assert "WSL2" in machine.refuses("apply", "plan.yaml")
+AS_WINDOWS = """
+import os, signal, sys
+import click, ctypes, platformdirs, shutil, subprocess, tempfile, yaml  # these know the real Windows
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "termios"]))
+for name in "geteuid uname statvfs sched_getaffinity killpg O_PATH O_DIRECTORY O_NOFOLLOW".split():
+    delattr(os, name)
+del signal.SIGHUP, signal.SIGKILL, signal.SIGPIPE
+from gpusetup.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("command", ["apply plan.yaml", "uninstall cuda", "list", "doctor", "versions cuda"])
+def test_without_what_only_posix_has_it_loads_and_names_wsl(machine, command):
+    machine.command = [machine.command[0], "-c", AS_WINDOWS]
+    assert "WSL2" in machine.refuses(*command.split())
 
 
 SAMPLES = [

@@ -12,6 +12,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -117,62 +118,77 @@ class Lab:
 
 
 def changes_of(command):
-    counter = faults.Fault(0)
-    status, printed, count = faults.run(command, counter, lambda: counter.count)
+    changes = faults.Changes()
+    status, printed, noted = faults.run(command, changes, lambda: (changes.seen, changes.unannounced))
     assert status == 0, printed
-    return count
+    assert noted[1] == []
+    return noted[0]
 
 
-def sweep(lab, scenario, fault):
-    command = lab.prepare(scenario)
-    start, old = lab.picture(), lab.state()
-    total, new = changes_of(command), lab.state()
-    outcomes, problems = [], []
+class Sweep:
+    def __init__(self, lab, scenario):
+        self.lab, self.command = lab, lab.prepare(scenario)
+        self.start, self.old = lab.picture(), lab.state()
+        self.changes, self.new = changes_of(self.command), lab.state()
+        self.outcomes, self.problems = [], []
 
-    def judge(when, allowed=("old", "new")):
-        lab.must(RECOVER)
-        now = lab.state()
-        outcomes.append("old" if now == old else "new" if now == new else "neither")
-        if outcomes[-1] not in allowed:
-            problems.append(
-                f"{when}: {outcomes[-1]}; {sorted(map(str, min(now ^ old, now ^ new, key=len)))[:6]}"
-            )
+    def judge(self, when, allowed=("old", "new")):
+        self.lab.must(RECOVER)
+        now = self.lab.state()
+        outcome = "old" if now == self.old else "new" if now == self.new else "neither"
+        self.outcomes.append(outcome)
+        if outcome not in allowed:
+            difference = min(now ^ self.old, now ^ self.new, key=len)
+            self.problems.append(f"{when}: {outcome}; {sorted(map(str, difference))[:6]}")
 
-    def strike(picture, arguments, number, code=None):
-        lab.restore(picture)
-        status, printed, _ = faults.run(arguments, faults.Fault(number, code))
-        if status not in ((faults.KILLED,) if code is None else (0, 1)):
-            problems.append(f"change {number}: exit {status}: {printed}")
+    def strike(self, picture, command, fault):
+        self.lab.restore(picture)
+        status, printed, struck = faults.run(command, fault, lambda: fault.struck)
+        if not (status == faults.KILLED if fault.errno is None else struck and status in (0, 1)):
+            self.problems.append(f"{fault.change}: exit {status}, struck: {struck}: {printed}")
         return status
 
-    def cut_power(picture, arguments, last):
-        lab.restore(picture)
-        cuts = faults.PowerCuts(lab.filesystems)
-        moments = faults.run(arguments, cuts, cuts.note)[2]
+    def strike_each(self, code=None, lasting=False):
+        for change in self.changes:
+            status = self.strike(self.start, self.command, faults.Fault(change, code, lasting))
+            self.judge(change, ("new",) if status == 0 else ("old", "new"))
+
+    def cut_power(self, picture, command, last):
+        self.lab.restore(picture)
+        cuts = faults.PowerCuts(self.lab.filesystems)
+        moments = faults.run(command, cuts, cuts.note)[2]
         seen = set()
         for number, moment in reversed(list(enumerate(moments, 1))):
             for found in set(product(*moment)) - seen:
                 seen.add(found)
-                lab.restore(found)
-                judge(f"power cut before change {number}", last if number == len(moments) else ("old", "new"))
+                self.lab.restore(found)
+                allowed = (last,) if number == len(moments) else ("old", "new")
+                self.judge(f"power cut before change {number}", allowed)
 
+    def strike_recovery(self):
+        """The last kill that is undone and the first that is finished leave recovery the most to do."""
+        first_new = self.outcomes.index("new")
+        for change, expected in ((self.changes[first_new - 1], "old"), (self.changes[first_new], "new")):
+            self.strike(self.start, self.command, faults.Fault(change))
+            wreck = self.lab.picture()
+            for second in changes_of(RECOVER):
+                self.strike(wreck, RECOVER, faults.Fault(second))
+                self.judge(f"kill at {change}, and in recovery at {second}", (expected,))
+            self.cut_power(wreck, RECOVER, expected)
+
+
+def report(lab, scenario, fault):
+    sweep = Sweep(lab, scenario)
     if fault == "power cut":
-        cut_power(start, command, last=("new",))
-    for number in range(1, total + 1) if fault != "power cut" else ():
-        status = strike(start, command, number, getattr(errno, fault, None))
-        judge(f"{fault} at change {number}", ("new",) if status == 0 else ("old", "new"))
-    if fault == "kill in recovery":
-        # The last kill that is undone and the first that is finished leave recovery the most to do.
-        for number, expected in ((outcomes.index("new"), "old"), (outcomes.index("new") + 1, "new")):
-            strike(start, command, number)
-            wreck = lab.picture()
-            for second in range(1, changes_of(RECOVER) + 1):
-                strike(wreck, RECOVER, second)
-                judge(f"kill at change {number}, and at {second} of recovery", (expected,))
-            cut_power(wreck, RECOVER, last=(expected,))
-    return {"outcomes": {name: outcomes.count(name) for name in set(outcomes)}, "problems": problems}
+        sweep.cut_power(sweep.start, sweep.command, "new")
+    elif fault == "kill in recovery":
+        sweep.strike_each()
+        sweep.strike_recovery()
+    else:
+        sweep.strike_each(getattr(errno, fault.split()[-1]), fault.startswith("lasting"))
+    return {"outcomes": Counter(sweep.outcomes), "problems": sweep.problems}
 
 
 if __name__ == "__main__":
     faults.preload()
-    json.dump(sweep(Lab(sys.argv[1]), *sys.argv[2:]), sys.stdout)
+    json.dump(report(Lab(sys.argv[1]), *sys.argv[2:]), sys.stdout)

@@ -1,36 +1,29 @@
-"""Run the real command in a forked process, with a hook before each system call that changes the disk.
+"""Run the real command in a forked process, with a hook before each change to the disk.
 
-The hook sits on Python's `os` and on libc's syncfs, so it sees every change whichever module makes it.
+The hook listens to the event that gpusetup's system layer raises. A change is known by what it does,
+to which path, and how often that has happened before, so threads cannot make a number mean another one.
 """
 
-import ctypes
 import importlib
 import os
 import pickle
 import pkgutil
+import re
 import stat
 import sys
 import tempfile
+import threading
 import traceback
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import gpusetup
 from gpusetup.cli import main
 
-_CHANGING = (
-    "mkdir",
-    "rmdir",
-    "unlink",
-    "rename",
-    "replace",
-    "link",
-    "symlink",
-    "write",
-    "sendfile",
-    "fchmod",
-    "fsync",
-)
 KILLED = 137
+# Python's own audit events for what changes a disk, whichever module asks for it.
+_CHANGING = "mkdir rmdir remove rename link symlink chmod chown utime truncate setxattr"
 
 
 def preload():
@@ -41,23 +34,14 @@ def preload():
 
 
 def _install(hook):
-    def hooked(name, function):
-        def call(*arguments, **keywords):
-            if name != "open" or arguments[1] & os.O_CREAT:
-                hook(name, arguments)
-            return function(*arguments, **keywords)
+    lock = threading.RLock()
 
-        return call
+    def listen(event, arguments):
+        if event == "gpusetup.disk":
+            with lock:
+                hook(*arguments)
 
-    for name in (*_CHANGING, "open"):
-        setattr(os, name, hooked(name, getattr(os, name)))
-
-    class Libc(ctypes.CDLL):
-        def __init__(self, *arguments, **keywords):
-            super().__init__(*arguments, **keywords)
-            self.syncfs = hooked("syncfs", self.syncfs)
-
-    ctypes.CDLL = Libc
+    sys.addaudithook(listen)
 
 
 def run(arguments, hook=None, result=lambda: None):
@@ -85,15 +69,46 @@ def run(arguments, hook=None, result=lambda: None):
         return status, printed.read().decode(), pickle.load(answer) if status not in (KILLED, 99) else None
 
 
-class Fault:
-    """Strikes before the change with a given number: kills, or fails that one call with an errno."""
+class Changes:
+    """Notes each change, and each that went round the system layer."""
 
-    def __init__(self, number, errno=None):
-        self.number, self.errno, self.count = number, errno, 0
+    def __init__(self):
+        self.counts = Counter()
+        self.seen = []
+        self.unannounced = []
+        self.announced = threading.local()
 
-    def __call__(self, name, arguments):
-        self.count += 1
-        if self.count == self.number:
+    def __call__(self, name, path):
+        change = name, re.sub(r"-[0-9a-f]{8,12}\b(-\d{6})?|\d{8}-\d{6}", "-*", path)  # new in every run
+        self.counts[change] += 1
+        self.seen.append((*change, self.counts[change]))
+        self.announced.name = name
+        if len(self.seen) == 1:
+            sys.addaudithook(self.compare)
+
+    def compare(self, event, arguments):
+        if arguments and str(arguments[0]).startswith(os.environ["TMPDIR"]):  # where probes run
+            return
+        creates = event == "open" and not isinstance(arguments[0], int) and arguments[2] & os.O_CREAT
+        if creates or event.removeprefix("os.") in _CHANGING.split():
+            name = getattr(self.announced, "name", None)
+            if name is None:
+                self.unannounced.append(f"{event} {arguments}")
+            if name != "copystat":  # which is several calls
+                self.announced.name = None
+
+
+class Fault(Changes):
+    """Strikes before one change: kills, or fails it with an errno. A lasting one fails all later ones too."""
+
+    def __init__(self, change, errno=None, lasting=False):
+        super().__init__()
+        self.change, self.errno, self.lasting, self.struck = change, errno, lasting, False
+
+    def __call__(self, name, path):
+        super().__call__(name, path)
+        if self.seen[-1] == self.change or (self.struck and self.lasting):
+            self.struck = True
             if self.errno is None:
                 os._exit(KILLED)
             raise OSError(self.errno, os.strerror(self.errno))
@@ -114,6 +129,13 @@ def read_nodes(path):
     for name, _ in node[2] if stat.S_ISDIR(node[0]) else ():
         nodes |= read_nodes(f"{path}/{name}")
     return nodes
+
+
+def read_settled(path):
+    """Other threads wait at their next change, but each may still be making one."""
+    while True:
+        with suppress(FileNotFoundError):
+            return read_nodes(path)
 
 
 def image(root, nodes):
@@ -151,16 +173,16 @@ class PowerCuts:
         self.synced = {device: read_nodes(path) for device, path in self.roots.items()}
         self.moments = []
 
-    def __call__(self, name, arguments):
+    def __call__(self, name, path):
         self.note()
-        if name in ("syncfs", "fsync") and (status := os.fstat(arguments[0])).st_dev in self.roots:
-            now = read_nodes(self.roots[status.st_dev])
+        if name in ("syncfs", "fsync") and (status := os.stat(path)).st_dev in self.roots:
+            now = read_settled(self.roots[status.st_dev])
             self.synced[status.st_dev] |= now if name == "syncfs" else {status.st_ino: now[status.st_ino]}
 
     def note(self):
         moment = []
         for device, path in self.roots.items():
-            root, now, synced = os.stat(path).st_ino, read_nodes(path), self.synced[device]
+            root, now, synced = os.stat(path).st_ino, read_settled(path), self.synced[device]
             names = {inode: node for inode, node in now.items() if not stat.S_ISREG(node[0])}
             moment.append((image(root, synced), image(root, synced | names), image(root, now)))
         self.moments.append(moment)

@@ -2,11 +2,11 @@
 
 import os
 import shlex
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from io import TextIOWrapper
 
-from gpusetup.engine.context import Context
+from gpusetup.context import Context
 from gpusetup.errors import GpusetupError
 from gpusetup.model.change import Change
 from gpusetup.model.operation import Operation
@@ -52,10 +52,11 @@ class Recorder:
         self.changes.append(change)
         self.context.reporter.status(f"{change.component}: running {change.note.partition(';')[0]}")
         disk.make_folders(os.path.dirname(self.log))
-        private = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with (
-            open(private, "w", encoding="utf-8", errors="replace", buffering=1) as log,
-            tempfile.TemporaryDirectory(prefix="gpusetup-", ignore_cleanup_errors=True) as scratch,
+            TextIOWrapper(
+                disk.open_to_append(self.log, 0o600), "utf-8", "replace", line_buffering=True
+            ) as log,
+            programs.scratch_folder() as scratch,
         ):
             log.write(f"$ {without_secrets(concealed(shlex.join(argv), self.secrets))}\n")
 

@@ -2,7 +2,6 @@
 
 import gc
 import io
-import signal
 import sys
 from itertools import takewhile
 from typing import Any, NoReturn
@@ -15,6 +14,7 @@ from gpusetup.cli.terminal import say, show_findings
 from gpusetup.errors import GpusetupError, disk_errors
 from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.secrets import without_secrets
+from gpusetup.system.programs import interrupt_on_termination
 
 
 @click.group(
@@ -51,9 +51,7 @@ for _command in gpusetup.commands.values():  # or the list of commands would cut
 
 def main() -> None:
     gc.freeze()  # what was imported stays to the end, so the collector need not sweep it
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, signal.default_int_handler)
+    interrupt_on_termination()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

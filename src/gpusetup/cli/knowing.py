@@ -13,7 +13,7 @@ from gpusetup.engine.options import access_for
 from gpusetup.engine.resolve import resolve
 from gpusetup.plan.load import load_plan
 from gpusetup.system.home import find_home
-from gpusetup.system.identity import platform, require_linux
+from gpusetup.system.identity import platform
 
 if TYPE_CHECKING:
     from gpusetup.compat.stack import Stack
@@ -111,7 +111,6 @@ def doctor(folder: str | None, as_json: bool) -> None:
     """Show what this machine has, or one tree or environment, and what is wrong with it."""
     from gpusetup.doctor import examine
 
-    require_linux()
     report = examine(folder, [(one.target, one.kind) for one in visible_state().receipts.values()])
     if not as_json:
         _show(report)

@@ -14,6 +14,7 @@ from gpusetup.model.change import Change
 from gpusetup.model.operation import Operation, Outcome, Verb
 from gpusetup.model.package import OWN_DOWNLOADS
 from gpusetup.model.receipt import Receipt
+from gpusetup.system.files import is_program
 
 _SIGNS = {
     "download": ("<", "cyan"),
@@ -180,7 +181,7 @@ def _is_licence(key: str) -> bool:
 
 def _how_to_run(receipt: Receipt) -> list[str]:
     commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
-    programs = [path for path in receipt.links if os.path.isfile(path) and os.access(path, os.X_OK)]
+    programs = [path for path in receipt.links if is_program(path)]
     if not programs:
         inside = f"{own_command()} exec {_handle(receipt)} --"
         runs = [f"Run:      {inside} {os.path.basename(command)} --version" for command in commands[:1]]

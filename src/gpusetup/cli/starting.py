@@ -7,6 +7,7 @@ from gpusetup.cli import common
 from gpusetup.cli.knowing import described_machine, driver_option, gpu_option
 from gpusetup.cli.terminal import own_command, pasteable, say, show_table
 from gpusetup.errors import RefusedError
+from gpusetup.system import disk
 
 
 def _example_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -53,7 +54,7 @@ def init(
         text = starters.example(example or "cuda-cudnn")
     if output != "-":
         try:
-            with open(output, "x", encoding="utf-8") as file:
+            with disk.create_text_file(output) as file:
                 file.write(text)
         except FileExistsError:
             raise RefusedError(

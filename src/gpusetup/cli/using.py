@@ -1,7 +1,6 @@
 """The commands that give an install's environment."""
 
 import os
-import signal
 import sys
 
 import click
@@ -14,6 +13,7 @@ from gpusetup.engine.select import select_in_use
 from gpusetup.environment import applied, environment_of
 from gpusetup.errors import Finding
 from gpusetup.kinds.kind import Environment
+from gpusetup.system.programs import become
 
 
 def _environment(what: str, vars: dict[str, str]) -> Environment:
@@ -48,10 +48,8 @@ def env(what: str, shell: str, vars: dict[str, str], as_json: bool) -> None:
 def exec_command(what: str, command: tuple[str, ...], vars: dict[str, str]) -> None:
     """Run one command in the environment of an install, or of a plan. The exit status is the command's."""
     variables = applied(_environment(what, vars), os.environ)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(command[0] or "''", command, variables)
+        become(command, variables)
     except OSError as error:
         fix = f"`gpusetup env {what}` shows what is added to PATH."
         show_findings([Finding("error", f"cannot run {command[0]}: {error.strerror}", fix)], err=True)

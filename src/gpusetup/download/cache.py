@@ -1,6 +1,5 @@
 """Verified files, each at downloads/<sha256>/<name>, and unfinished ones under partial/."""
 
-import fcntl
 import os
 from contextlib import suppress
 
@@ -8,6 +7,8 @@ from msgspec import Struct
 
 from gpusetup.model.package import Artifact
 from gpusetup.system import disk
+from gpusetup.system.files import GONE
+from gpusetup.system.locks import try_lock
 
 
 class Cache(Struct, frozen=True):
@@ -43,8 +44,8 @@ def partial_path(cache: Cache, artifact: Artifact) -> str:
 def admit(folder: str, verified: str, artifact: Artifact) -> str:
     """Move a verified file into a cache's folder."""
     home = f"{folder}/downloads/{artifact.sha256}"
-    os.makedirs(home, exist_ok=True)
-    os.replace(verified, f"{home}/{artifact.name}")
+    disk.ensure_folder(home)
+    disk.arrange(verified, f"{home}/{artifact.name}")
     return f"{home}/{artifact.name}"
 
 
@@ -65,18 +66,18 @@ def clean(cache: Cache) -> list[Cached]:
     """Empty the cache, but for downloads that are under way."""
     removed = []
     for cached in contents(cache):
-        with suppress(BlockingIOError, FileNotFoundError), open(cached.path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            os.unlink(cached.path)
-            disk.remove_if_empty(os.path.realpath(os.path.dirname(cached.path)))
-            removed.append(cached)
+        with suppress(FileNotFoundError), open(cached.path, "rb") as file:
+            if try_lock(file, shared=True):
+                disk.discard(cached.path)
+                disk.remove_if_empty(os.path.realpath(os.path.dirname(cached.path)))
+                removed.append(cached)
     for name in ("index", "validators"):
         disk.remove_tree(f"{cache.folder}/{name}")
     return removed
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(*disk.GONE), os.scandir(folder) as entries:
+    with suppress(*GONE), os.scandir(folder) as entries:
         return list(entries)
     return []
 

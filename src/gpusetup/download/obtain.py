@@ -20,6 +20,8 @@ from gpusetup.download.remote import Remote
 from gpusetup.errors import ArchiveError, DownloadError, disk_errors
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import Progress, Reporter
+from gpusetup.system import disk
+from gpusetup.system.identity import cores
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ def obtain_all(
     stop = Event()
     # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
     most = 4 if any(remote.artifact.name.endswith(".conda") for remote in remotes) else 8
-    workers = min(max(len(os.sched_getaffinity(0)), 3), most)
+    workers = min(max(cores(), 3), most)
     with ThreadPoolExecutor(workers) as pool:
         try:
             order = sorted(range(len(remotes)), key=lambda index: -(remotes[index].artifact.size or 0))
@@ -105,7 +107,7 @@ class _Job(Generic[T]):
                 "If an earlier install pinned it, --upgrade takes the new file.",
             )
         self.reporter.warn(f"{path} was damaged in the cache and is discarded")
-        os.unlink(path)
+        disk.discard(path)
         return None
 
     def from_network(self, progress: Progress) -> tuple[Artifact, str, T | None]:

@@ -1,6 +1,5 @@
 """An unfinished download: one thread appends to it while another reads along."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from typing import BinaryIO
 
 from gpusetup.reporter import Reporter
 from gpusetup.system import disk
+from gpusetup.system.locks import try_lock
 
 CHUNK = 1 << 20
 _WRITE_OUT_EVERY = 16 << 20
@@ -30,9 +30,9 @@ class Partial:
         self.ended = Event()  # by the writer when it is done, or by the reader to make it stop
         self.writing = Lock()
         # The server's ETag or date, which tells whether these bytes are of the file that it has now.
-        self._validator = Path(path).parent.parent / "validators" / Path(path).name
+        self._validator = str(Path(path).parent.parent / "validators" / Path(path).name)
 
-    def take_up(self) -> None:
+    def resume(self) -> None:
         """Count in what an earlier run left."""
         while not self.ended.is_set() and (chunk := os.pread(self.file.fileno(), CHUNK, self.size)):
             self.digest.update(chunk)
@@ -40,9 +40,7 @@ class Partial:
 
     def append(self, chunk: bytes) -> None:
         with self._wanted():
-            rest = memoryview(chunk)
-            while rest:
-                rest = rest[self.file.write(rest) :]
+            disk.append(self.file.fileno(), self.path, chunk)
             self.digest.update(chunk)
             self.size += len(chunk)
             if self.size % _WRITE_OUT_EVERY < len(chunk):
@@ -52,15 +50,15 @@ class Partial:
         with self._wanted():
             self.restarted |= self.size > 0
             self.size, self.digest = 0, sha256()
-            self.file.truncate(0)
-            self._validator.unlink(missing_ok=True)
+            disk.truncate(self.file.fileno(), self.path)
+            disk.discard(self._validator)
             if validator:
-                self._validator.parent.mkdir(exist_ok=True)
-                self._validator.write_text(validator)
+                disk.ensure_folder(os.path.dirname(self._validator))
+                disk.write_file(self._validator, [validator.encode()], 0o644)
 
     def validator(self) -> str:
         with suppress(FileNotFoundError):
-            return self._validator.read_text()
+            return Path(self._validator).read_text()
         return ""
 
     def follow(self, stop: Event) -> Iterator[bytes]:
@@ -90,11 +88,11 @@ class Partial:
 def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Iterator[Partial]:
     """Open the unfinished download under a lock, since runs may share a cache."""
     while True:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "a+b", buffering=0) as file:
-            if not _try_lock(file):
+        disk.ensure_folder(os.path.dirname(path))
+        with disk.open_to_append(path) as file:
+            if not try_lock(file):
                 reporter.status(f"Waiting for another download of {name}")
-            while not _try_lock(file):
+            while not try_lock(file):
                 if stop.wait(0.1):
                     raise Abandoned
             if not _still_at(path, file):  # the run that held it moved it into the cache
@@ -106,15 +104,8 @@ def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Itera
                 with partial.writing:
                     partial.ended.set()
                 if _still_at(path, file) and not os.path.getsize(path):
-                    os.unlink(path)
+                    disk.discard(path)
             return
-
-
-def _try_lock(file: BinaryIO) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 def _still_at(path: str, file: BinaryIO) -> bool:

@@ -22,7 +22,7 @@ FIRST_WAIT = 0.25
 
 def transfer(remote: Remote, partial: Partial, progress: Progress) -> None:
     """Complete `partial` from the first address that gives the expected bytes."""
-    partial.take_up()
+    partial.resume()
     problems: list[Finding] = []
     with requests.Session() as session:
         for url in remote.urls:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpusetup.context import Context
 from gpusetup.download.cache import Cache
 from gpusetup.engine import preflight
-from gpusetup.engine.context import Context, begin
+from gpusetup.engine.context import begin
 from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.preview import Preview, preview
 from gpusetup.engine.resolve import resolve, selected

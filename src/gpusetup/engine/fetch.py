@@ -49,7 +49,7 @@ def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> F
     pinned = _lock_of(goals, obtained)
     if not folder:
         return Fetched(cache.folder, pinned, changed)
-    os.makedirs(folder, exist_ok=True)
+    disk.ensure_folder(folder)
     copied = [_copy_into(folder, one) for one in obtained]
     disk.sync_filesystems([folder])  # the lock comes last, and vouches for the files
     return Fetched(folder, pinned, write_lock(f"{folder}/{FETCHED_LOCK}", pinned) or any(copied))
@@ -86,17 +86,16 @@ def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
 
 
 def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:
-    import shutil
-
     from gpusetup.system.files import sha256_of
 
     there = locate(Cache(folder), replace(obtained.artifact, origin=""))
     if there and sha256_of(there) == obtained.artifact.sha256:
         return False
     if there:
-        os.unlink(there)
+        disk.discard(there)
     try:
-        admit(folder, shutil.copyfile(obtained.path, f"{folder}/unfinished"), obtained.artifact)
+        disk.copy_content(obtained.path, f"{folder}/unfinished")
+        admit(folder, f"{folder}/unfinished", obtained.artifact)
     finally:
         disk.remove(f"{folder}/unfinished")
     return True

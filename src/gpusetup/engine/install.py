@@ -4,9 +4,9 @@ from functools import cache as once
 
 from msgspec.structs import replace
 
+from gpusetup.context import Context
 from gpusetup.download.cache import Cache
 from gpusetup.download.obtain import fetch_all
-from gpusetup.engine.context import Context
 from gpusetup.engine.options import Options
 from gpusetup.engine.preview import Preview, preview, revise_goal
 from gpusetup.errors import Finding, GpusetupError, RefusedError, errors_in

@@ -13,7 +13,7 @@ from gpusetup.model.operation import Goal, Operation
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.paths import absolute, is_inside, parents
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import nearest_folder
+from gpusetup.system.files import can_write_in, filesystem_of, free_space, nearest_folder
 from gpusetup.system.home import Home
 
 
@@ -71,7 +71,7 @@ def check_rights(operation: Operation) -> Iterator[Finding]:
     if operation.changed and (operation.new or os.path.isdir(install.target)):
         changed |= {install.target, os.path.dirname(install.copy_path)}
     folders = set(map(nearest_folder, changed))
-    closed = {folder for folder in folders if not os.access(folder, os.W_OK | os.X_OK)}
+    closed = {folder for folder in folders if not can_write_in(folder)}
     for folder in sorted(closed):
         if closed.isdisjoint(parents(folder)):
             fix = "Run as a user who may write there, such as root"
@@ -81,7 +81,7 @@ def check_rights(operation: Operation) -> Iterator[Finding]:
 
 def check_home(home: Home, downloads: bool) -> Iterator[Finding]:
     for folder in (home.state, home.cache) if downloads else (home.state,):
-        if not os.access(nearest_folder(folder), os.W_OK | os.X_OK):
+        if not can_write_in(nearest_folder(folder)):
             yield Finding(
                 "error", f"no right to write in {folder}", "Set GPUSETUP_HOME to a folder of your own."
             )
@@ -92,13 +92,12 @@ def check_room(needs: Sequence[tuple[str, int]]) -> Iterator[Finding]:
     total: Counter[int] = Counter()
     users: dict[int, list[str]] = {}
     for folder, size in needs:
-        device = os.stat(nearest_folder(folder)).st_dev
+        device = filesystem_of(nearest_folder(folder))
         total[device] += size
         users.setdefault(device, []).append(folder)
     for device, size in total.items():
-        status = os.statvfs(nearest_folder(users[device][0]))
-        free = (status.f_bfree if os.geteuid() == 0 else status.f_bavail) * status.f_frsize
-        if status.f_blocks and size > free:
+        free = free_space(nearest_folder(users[device][0]))
+        if free is not None and size > free:
             places = " and ".join(dict.fromkeys(users[device]))
             amounts = f"at least {words.size(size)} needed, {words.size(free)} free"
             message = f"not enough disk space for {places}: {amounts}"

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from gpusetup.context import Context
 from gpusetup.engine import preflight
-from gpusetup.engine.context import Context, begin
+from gpusetup.engine.context import begin
 from gpusetup.engine.options import Options
 from gpusetup.engine.select import ambiguous, refuse_if_roots, select
 from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_errors, errors_in

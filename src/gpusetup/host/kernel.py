@@ -1,17 +1,17 @@
 """The kernel and what surrounds it, as far as a driver cares."""
 
-import os
 import re
 from contextlib import suppress
 
 from gpusetup import versions
 from gpusetup.host import sysroot
+from gpusetup.system.identity import kernel_release
 
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
 def release() -> str:
-    return sysroot.read("/proc/sys/kernel/osrelease").strip() or os.uname().release
+    return sysroot.read("/proc/sys/kernel/osrelease").strip() or kernel_release()
 
 
 def installed_releases() -> list[str]:

@@ -3,6 +3,7 @@
 import os
 
 from gpusetup.kinds import content
+from gpusetup.system.files import is_program
 
 _SYSTEM = (
     "proc",
@@ -71,6 +72,7 @@ def programs_named(name: str, also: tuple[str, ...] = ()) -> list[str]:
     """Every copy on PATH, the winner first."""
     found: dict[str, str] = {}
     for folder in (*search_path("PATH"), *map(at, also)):
-        if os.path.isfile(program := real(f"{folder}/{name}")) and os.access(program, os.X_OK):
+        program = real(f"{folder}/{name}")
+        if is_program(program):
             found.setdefault(program, f"{folder}/{name}")
     return list(found.values())

@@ -12,6 +12,7 @@ from gpusetup.errors import Finding, Level
 from gpusetup.kinds import cuda_layout, cuda_parts
 from gpusetup.kinds.content import find, load_libraries, macros, text_of
 from gpusetup.kinds.kind import Build, Environment, Kind, NotTheProduct, Reading
+from gpusetup.system.programs import is_on_path
 
 _TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt")
 _OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")  # these need system libraries
@@ -89,11 +90,9 @@ def _exercise(target: str, build: Build) -> Iterator[Finding]:
 
 
 def _compile_a_kernel(nvcc: str) -> Iterator[Finding]:
-    import shutil
-
     from gpusetup.system.programs import probe
 
-    if not shutil.which("g++"):
+    if not is_on_path("g++"):
         yield Finding(
             "warning", "no kernel was compiled, since there is no g++ on PATH", "Install g++ to use nvcc."
         )

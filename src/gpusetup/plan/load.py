@@ -18,12 +18,12 @@ from gpusetup.plan.order import in_dependency_order
 from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
 from gpusetup.secrets import secrets_among
-from gpusetup.system.identity import is_root, require_linux
+from gpusetup.system.identity import is_root, require_supported
 
 
 def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = None) -> Plan:
     """Read and check a plan. `vars` overrides its variables, as `--set` does."""
-    require_linux()
+    require_supported()
     problems = Problems(os.fspath(path))
     document = read_document(problems)
     if not isinstance(document.value, dict):

@@ -14,7 +14,7 @@ from gpusetup.model.plan import Component, Download
 from gpusetup.model.tree import text_file
 from gpusetup.secrets import is_signed, without_secrets
 from gpusetup.sources.base import Query
-from gpusetup.system.files import sha256_of
+from gpusetup.system.files import changed_at, sha256_of
 
 
 def suits_version(release: Package, query: Query) -> bool:
@@ -65,7 +65,7 @@ def remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) ->
     path = download.path
     if path and path != artifact.origin:
         return [Finding("note", f"{path} is not there; the installed {artifact.name} stands for it")]
-    touched = not download.sha256 and os.path.isfile(path) and os.stat(path).st_ctime_ns > pinned_at
+    touched = not download.sha256 and os.path.isfile(path) and changed_at(os.path.realpath(path)) > pinned_at
     if touched and sha256_of(path) != artifact.sha256:
         return [Finding("warning", f"{path} is no longer the file that was pinned", fix)]
     return []

@@ -5,11 +5,10 @@ import stat
 from contextlib import suppress
 
 from gpusetup.model.receipt import InstallId, Receipt
-from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, link
+from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
 from gpusetup.paths import key_for
 from gpusetup.state.receipts import State, read_state
-from gpusetup.system import disk
-from gpusetup.system.files import sha256_of
+from gpusetup.system.files import GONE, changed_at, sha256_of, status_of
 
 _USUAL_MODES = (0o644, 0o755)
 
@@ -47,26 +46,21 @@ class Machine:
             return self._assumed[path]
         if not self.is_folder(path.rpartition("/")[0]):
             return None
-        try:
-            status = os.lstat(path)
-        except disk.GONE:
+        status = status_of(path)
+        if status is None:
             return None
-        if stat.S_ISDIR(status.st_mode):
-            return FOLDER
-        if stat.S_ISLNK(status.st_mode):
-            return link(os.readlink(path))
-        if not stat.S_ISREG(status.st_mode):
-            return Entry("special")
-        mode = stat.S_IMODE(status.st_mode)
+        if status.type != "file":
+            return Entry(status.type, to=status.to)
         if recorded is None:
-            return Entry(size=status.st_size, mode=mode)
+            return Entry(size=status.size, mode=status.mode)
+        mode = status.mode
         # Who may read or write an ordinary file is its administrator's choice; whether it runs is not.
         if recorded.mode in _USUAL_MODES:
-            mode = _USUAL_MODES[bool(mode & stat.S_IXUSR)]
-        untouched = (status.st_size, status.st_mtime_ns) == (recorded.size, recorded.mtime)
-        if untouched and status.st_ctime_ns <= since and mode == recorded.mode:
+            mode = 0o755 if mode & stat.S_IXUSR else 0o644
+        untouched = status.size == recorded.size and status.mtime == recorded.mtime
+        if untouched and status.changed_at <= since and mode == recorded.mode:
             return recorded
-        return Entry("file", sha256_of(path), status.st_size, mode, status.st_mtime_ns)
+        return Entry("file", sha256_of(path), status.size, mode, status.mtime)
 
     def is_folder(self, path: str) -> bool:
         if path not in self._folders:
@@ -75,7 +69,7 @@ class Machine:
 
     def children(self, folder: str) -> list[str]:
         names: list[str] = []
-        with suppress(*disk.GONE):
+        with suppress(*GONE):
             names = [name for name in os.listdir(folder) if not name.startswith(f"{OWN_FOLDER}-")]
         return sorted(path for name in names if self._assumed.get(path := f"{folder}/{name}", FOLDER))
 
@@ -93,6 +87,4 @@ def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:
 
 def written_at(receipt: Receipt) -> int:
     """When the receipt's copy took its place, which is after every file that it lists."""
-    with suppress(OSError):
-        return os.lstat(receipt.copy_path).st_ctime_ns
-    return 0
+    return changed_at(receipt.copy_path)

@@ -1,7 +1,6 @@
 """The stored record of one install. This is a file format: add fields with defaults, change none."""
 
 import os
-import stat
 from contextlib import suppress
 from glob import escape, glob
 
@@ -12,6 +11,7 @@ from gpusetup.errors import Finding, RefusedError, StateError
 from gpusetup.kinds import KINDS
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.system.files import is_mine
 from gpusetup.system.home import Home
 
 FORMAT = 1
@@ -105,7 +105,7 @@ def read_visible(home: Home) -> State:
 def _trusted_copy(path: str) -> Receipt | None:
     """A receipt tells what to delete and run, so one that another user could have written is not read."""
     with suppress(OSError):
-        if all(_is_mine(os.lstat(place)) for place in (path, os.path.dirname(path))):
+        if is_mine(path) and is_mine(os.path.dirname(path)):
             try:
                 return read(path)
             except NewerFormat:
@@ -113,7 +113,3 @@ def _trusted_copy(path: str) -> Receipt | None:
             except StateError:
                 return None
     return None
-
-
-def _is_mine(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH

@@ -1,22 +1,31 @@
-"""Every change to a target, a link or the state goes through here.
+"""Every change to the disk goes through here.
 
 Paths are real paths. Whatever moves or removes something reaches it folder by folder, following no
 link, so a folder that someone swaps for a symlink cannot lead a change elsewhere.
+
+Each system call that changes something is announced first, as the audit event `gpusetup.disk`.
+The crash tests listen to it, and strike there.
 """
 
 import errno
 import os
+import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from gpusetup.paths import parents
-from gpusetup.system.files import is_folder
+from gpusetup.system.files import GONE, filesystem_of, is_folder
 
 _LARGE = 1 << 20
 _SYNC_FILE_RANGE_WRITE = 2
-GONE = (FileNotFoundError, NotADirectoryError)  # the second is also what a swapped folder gives
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+def _announce(change: str, path: str) -> None:
+    sys.audit("gpusetup.disk", change, path)
 
 
 @contextmanager
@@ -37,6 +46,18 @@ def _reach(path: str) -> Iterator[tuple[int, str]]:
         os.close(handle)
 
 
+@contextmanager
+def _closing(handle: int) -> Iterator[int]:
+    try:
+        yield handle
+    finally:
+        os.close(handle)
+
+
+def _open_folder(name: str, above: int) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+
+
 def exists(path: str) -> bool:
     with suppress(*GONE), _reach(path) as (folder, name):
         return bool(os.lstat(name, dir_fd=folder))
@@ -45,13 +66,12 @@ def exists(path: str) -> bool:
 
 def make_folder(path: str, mode: int = 0o755) -> None:
     with _reach(path) as (folder, name):
+        _announce("mkdir", path)
         os.mkdir(name, mode, dir_fd=folder)
-        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-        try:
+        with _closing(_open_folder(name, folder)) as made:
             if os.fstat(made).st_mode & 0o777 != mode:  # the umask took some away
+                _announce("chmod", path)
                 os.fchmod(made, mode)
-        finally:
-            os.close(made)
 
 
 def make_folders(path: str) -> None:
@@ -63,6 +83,7 @@ def make_folders(path: str) -> None:
 
 def rename(source: str, destination: str) -> None:
     with _reach(destination) as (to, new), _reach(source) as (at, old):
+        _announce("rename", destination)
         os.rename(old, new, src_dir_fd=at, dst_dir_fd=to)
 
 
@@ -70,6 +91,7 @@ def keep_as(path: str, spare: str) -> None:
     """Give a file a second name, so that its first never goes missing while it is replaced."""
     try:
         with _reach(spare) as (to, new), _reach(path) as (at, old):
+            _announce("link", spare)
             os.link(old, new, src_dir_fd=at, dst_dir_fd=to, follow_symlinks=False)
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOTSUP):
@@ -79,12 +101,14 @@ def keep_as(path: str, spare: str) -> None:
 
 def remove(path: str) -> None:
     with suppress(*GONE), _reach(path) as (folder, name):
+        _announce("unlink", path)
         os.unlink(name, dir_fd=folder)
 
 
 def remove_if_empty(path: str) -> None:
     try:
         with suppress(*GONE), _reach(path) as (folder, name):
+            _announce("rmdir", path)
             os.rmdir(name, dir_fd=folder)
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY):
@@ -92,81 +116,43 @@ def remove_if_empty(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    with suppress(*GONE), _reach(path) as (folder, name):
-        _remove_tree_at(folder, name)
+    with suppress(*GONE), _reach(path) as (folder, _):
+        _remove_tree_at(folder, path)
 
 
-def _remove_tree_at(above: int, name: str) -> None:
+def _remove_tree_at(above: int, path: str) -> None:
     # shutil.rmtree takes a folder's handle only from Python 3.11.
-    try:
+    name = os.path.basename(path)
+    with suppress(IsADirectoryError):
+        _announce("unlink", path)
         os.unlink(name, dir_fd=above)
-    except IsADirectoryError:
-        folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
-        try:
-            if not os.fstat(folder).st_mode & 0o200:
-                os.fchmod(folder, 0o700)
-            for child in os.listdir(folder):
-                _remove_tree_at(folder, child)
-        finally:
-            os.close(folder)
-        os.rmdir(name, dir_fd=above)
+        return
+    with _closing(_open_folder(name, above)) as folder:
+        if not os.fstat(folder).st_mode & 0o200:
+            _announce("chmod", path)
+            os.fchmod(folder, 0o700)
+        for child in os.listdir(folder):
+            _remove_tree_at(folder, f"{path}/{child}")
+    _announce("rmdir", path)
+    os.rmdir(name, dir_fd=above)
 
 
-# The next three fill a private work folder, where plain paths are safe, and faster.
-
-
-def write_file(path: str, chunks: Iterable[bytes | memoryview], mode: int, *, sync: bool = False) -> int:
-    """Write a new file and return its modification time."""
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        for chunk in chunks:
-            rest = memoryview(chunk)
-            while rest:
-                rest = rest[os.write(file, rest) :]
-        os.fchmod(file, mode)
-        status = os.fstat(file)
-        if sync:
-            os.fsync(file)
-        elif status.st_size > _LARGE:
-            start_writing_out(file)
-        return status.st_mtime_ns
-    finally:
-        os.close(file)
-
-
-def start_writing_out(file: int) -> None:
-    """Without waiting for it, so that the one sync at the end has little left to do."""
-    _libc().sync_file_range(file, 0, 0, _SYNC_FILE_RANGE_WRITE)
-
-
-def make_link(path: str, to: str) -> None:
-    os.symlink(to, path)
-
-
-def arrange(blob: str, path: str) -> None:
-    os.rename(blob, path)
-
-
-def copy(source: str, destination: str) -> None:
-    """Copy a file, link or tree with its modes, times and, for root, its owners."""
-    import shutil
-
-    status = os.lstat(source)
-    if is_folder(source):
-        os.mkdir(destination, 0o700)
-        for name in os.listdir(source):
-            copy(f"{source}/{name}", f"{destination}/{name}")
-    else:
-        shutil.copyfile(source, destination, follow_symlinks=False)
-    with suppress(PermissionError):
-        os.lchown(destination, status.st_uid, status.st_gid)
-    shutil.copystat(source, destination, follow_symlinks=False)
+def unfinished_name(path: str) -> str:
+    """Where `write_durably` writes first, and so what a kill may leave."""
+    return f"{path}.new"
 
 
 def write_durably(path: str, data: bytes) -> None:
-    remove(f"{path}.new")
-    write_file(f"{path}.new", [data], 0o644, sync=True)
-    rename_durably(f"{path}.new", path)
+    """Replace a file in one step, and return once that is on the disk."""
+    unfinished = unfinished_name(path)
+    remove(unfinished)
+    with _reach(unfinished) as (folder, name):
+        _announce("create", unfinished)
+        with _closing(os.open(name, _NEW_FILE, 0o600, dir_fd=folder)) as file:
+            _fill(file, unfinished, [data], 0o644)
+            _announce("fsync", unfinished)
+            os.fsync(file)
+    rename_durably(unfinished, path)
 
 
 def rename_durably(source: str, destination: str) -> None:
@@ -175,32 +161,123 @@ def rename_durably(source: str, destination: str) -> None:
 
 
 def sync_folder(path: str) -> None:
-    with _opened(path) as folder:
+    with _closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+        _announce("fsync", path)
         os.fsync(folder)
 
 
 def sync_filesystems(folders: Iterable[str]) -> None:
-    import ctypes
-
-    for path in {os.stat(folder).st_dev: folder for folder in folders}.values():
-        with _opened(path) as folder:
-            if _libc().syncfs(folder):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+    for path in {filesystem_of(folder): folder for folder in folders}.values():
+        with _closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+            _announce("syncfs", path)
+            _libc().syncfs(folder)
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[int]:
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield folder
-    finally:
-        os.close(folder)
+# The rest is for gpusetup's own work folders, cache and logs, where plain paths are safe, and faster.
+
+
+def write_file(path: str, chunks: Iterable[bytes | memoryview], mode: int) -> int:
+    """Write a new file and return its modification time."""
+    _announce("create", path)
+    with _closing(os.open(path, _NEW_FILE, 0o600)) as file:
+        _fill(file, path, chunks, mode)
+        status = os.fstat(file)
+        if status.st_size > _LARGE:
+            start_writing_out(file)
+        return status.st_mtime_ns
+
+
+def _fill(file: int, path: str, chunks: Iterable[bytes | memoryview], mode: int) -> None:
+    for chunk in chunks:
+        append(file, path, chunk)
+    _announce("chmod", path)
+    os.fchmod(file, mode)
+
+
+def append(file: int, path: str, chunk: bytes | memoryview) -> None:
+    rest = memoryview(chunk)
+    while rest:
+        _announce("write", path)
+        rest = rest[os.write(file, rest) :]
+
+
+def truncate(file: int, path: str) -> None:
+    _announce("truncate", path)
+    os.ftruncate(file, 0)
+
+
+def start_writing_out(file: int) -> None:
+    """Without waiting for it, so that the one sync at the end has little left to do."""
+    _libc().sync_file_range(file, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+def open_to_append(path: str, mode: int = 0o666) -> BinaryIO:
+    """Unbuffered, and readable too. The file is made if it is not there."""
+    _announce("create", path)
+    return open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, mode), "a+b", buffering=0)
+
+
+def create_text_file(path: str) -> TextIO:
+    """Raises FileExistsError rather than overwrite."""
+    _announce("create", path)
+    return open(path, "x", encoding="utf-8")
+
+
+def ensure_folder(path: str) -> None:
+    """With the modes that the umask gives, since a group may share a cache."""
+    _announce("mkdir", path)
+    os.makedirs(path, exist_ok=True)
+
+
+def make_link(path: str, to: str) -> None:
+    _announce("symlink", path)
+    os.symlink(to, path)
+
+
+def arrange(file: str, path: str) -> None:
+    _announce("rename", path)
+    os.replace(file, path)
+
+
+def discard(path: str) -> None:
+    with suppress(FileNotFoundError):
+        _announce("unlink", path)
+        os.unlink(path)
+
+
+def copy_content(source: str, destination: str) -> None:
+    _announce("copy", destination)
+    shutil.copyfile(source, destination)
+
+
+def copy(source: str, destination: str) -> None:
+    """Copy a file, link or tree with its modes, times and, for root, its owners."""
+    status = os.lstat(source)
+    if is_folder(source):
+        _announce("mkdir", destination)
+        os.mkdir(destination, 0o700)
+        for name in os.listdir(source):
+            copy(f"{source}/{name}", f"{destination}/{name}")
+    elif os.path.islink(source):
+        make_link(destination, os.readlink(source))
+    else:
+        copy_content(source, destination)
+    with suppress(PermissionError):
+        _announce("chown", destination)
+        os.lchown(destination, status.st_uid, status.st_gid)
+    _announce("copystat", destination)
+    shutil.copystat(source, destination, follow_symlinks=False)
 
 
 @cache
 def _libc() -> Any:
     import ctypes
 
+    def raise_on_failure(result: Any, *call: Any) -> Any:
+        if result:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
     libc = ctypes.CDLL(None, use_errno=True)
     libc.sync_file_range.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
+    libc.syncfs.errcheck = raise_on_failure
     return libc

@@ -1,8 +1,48 @@
 """Questions to the disk. Nothing here changes it."""
 
 import os
+import stat
+from contextlib import suppress
+from hashlib import sha256
+from typing import Literal
+
+from msgspec import Struct
 
 from gpusetup.paths import parents
+from gpusetup.system.identity import is_root
+
+GONE = (FileNotFoundError, NotADirectoryError)  # the second is also what a swapped folder gives
+
+
+class Status(Struct, frozen=True, gc=False):
+    type: Literal["file", "link", "folder", "special"]
+    size: int = 0
+    mode: int = 0
+    mtime: int = 0  # nanoseconds
+    changed_at: int = 0  # as `changed_at` gives it
+    to: str = ""
+
+
+def status_of(path: str) -> Status | None:
+    """Of the path itself, not of what a link there leads to."""
+    try:
+        found = os.lstat(path)
+    except GONE:
+        return None
+    if stat.S_ISREG(found.st_mode):
+        return Status(
+            "file", found.st_size, stat.S_IMODE(found.st_mode), found.st_mtime_ns, found.st_ctime_ns
+        )
+    if stat.S_ISLNK(found.st_mode):
+        return Status("link", to=os.readlink(path))
+    return Status("folder" if stat.S_ISDIR(found.st_mode) else "special")
+
+
+def changed_at(path: str) -> int:
+    """When anything about a path last changed, or 0. Unlike the modification time, it cannot be set back."""
+    with suppress(OSError):
+        return os.lstat(path).st_ctime_ns
+    return 0
 
 
 def real_parent(path: str) -> str:
@@ -23,10 +63,37 @@ def nearest_folder(path: str) -> str:
 
 
 def sha256_of(path: str) -> str:
-    from hashlib import sha256
-
     digest = sha256()
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def can_write_in(folder: str) -> bool:
+    return os.access(folder, os.W_OK | os.X_OK)
+
+
+def can_run_from(folder: str) -> bool:
+    return not os.statvfs(folder).f_flag & os.ST_NOEXEC
+
+
+def is_mine(path: str) -> bool:
+    """Whether the caller owns it, and not everyone may write to it."""
+    found = os.lstat(path)
+    return found.st_uid == os.geteuid() and not found.st_mode & stat.S_IWOTH
+
+
+def filesystem_of(path: str) -> int:
+    return os.stat(path).st_dev
+
+
+def free_space(folder: str) -> int | None:
+    """The bytes that the caller may still write, or None where the filesystem states no size."""
+    room = os.statvfs(folder)
+    blocks = room.f_bfree if is_root() else room.f_bavail
+    return blocks * room.f_frsize if room.f_blocks else None

@@ -3,6 +3,9 @@
 import os
 
 from msgspec import Struct
+from platformdirs import user_cache_dir, user_state_dir
+
+from gpusetup.system.identity import is_root, require_supported
 
 _SYSTEM_STATE = "/var/lib/gpusetup"
 _SYSTEM_CACHE = "/var/cache/gpusetup"
@@ -15,12 +18,11 @@ class Home(Struct, frozen=True):
 
 
 def find_home() -> Home:
+    require_supported()
     real = os.path.realpath
     if chosen := os.environ.get("GPUSETUP_HOME"):
         chosen = os.path.expanduser(chosen)
         return Home(real(f"{chosen}/state"), real(f"{chosen}/cache"))
-    if os.geteuid() == 0:
+    if is_root():
         return Home(real(_SYSTEM_STATE), real(_SYSTEM_CACHE))
-    from platformdirs import user_cache_dir, user_state_dir
-
     return Home(real(user_state_dir("gpusetup")), real(user_cache_dir("gpusetup")), _SYSTEM_STATE)

@@ -6,7 +6,7 @@ import sys
 from gpusetup.errors import RefusedError
 
 
-def require_linux() -> None:
+def require_supported() -> None:
     if sys.platform != "linux":
         raise RefusedError(
             f"gpusetup installs on Linux only, and this is {sys.platform}",
@@ -16,8 +16,18 @@ def require_linux() -> None:
 
 def platform() -> str:
     """This machine as NVIDIA names it."""
+    require_supported()
     machine = os.uname().machine
     return "linux-sbsa" if machine == "aarch64" else f"linux-{machine}"
+
+
+def kernel_release() -> str:
+    return os.uname().release
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0))
 
 
 def is_root() -> bool:

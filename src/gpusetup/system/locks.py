@@ -1,37 +1,46 @@
-"""One writing command at a time. The kernel holds the lock, so it is never stale."""
+"""Locks on open files. The kernel holds them, so none is ever stale."""
 
-import fcntl
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
-from gpusetup.reporter import Reporter
 from gpusetup.system import disk
+
+if sys.platform != "win32":  # where gpusetup must still load, to say that it does not run there
+    import fcntl
+
+
+def try_lock(file: BinaryIO, *, shared: bool = False) -> bool:
+    """The lock ends when the file is closed."""
+    with suppress(BlockingIOError):
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 @contextmanager
-def hold_lock(state_folder: str, reporter: Reporter) -> Iterator[int]:
-    """Yields the lock's descriptor. A program that inherits it keeps the lock if gpusetup is killed."""
-    disk.make_folders(state_folder)
-    lock = os.open(f"{state_folder}/lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+def hold_lock(path: str, waiting: Callable[[int | None], None]) -> Iterator[int]:
+    """Yields the lock's descriptor. A program that inherits it keeps the lock if gpusetup is killed.
+
+    If another process has the lock, `waiting` is called first, with its id where that can be told.
+    """
+    with disk.open_to_append(path, 0o600) as file:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            reporter.status(f"Waiting for {_holder(lock)}, which holds {state_folder}/lock")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield lock
-    finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)  # also for a daemon that a step left running
-        os.close(lock)
+            if not try_lock(file):
+                waiting(_holder(file))
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file.fileno()
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # also for a daemon that a step left running
 
 
-def _holder(lock: int) -> str:
+def _holder(file: BinaryIO) -> int | None:
+    inode = os.fstat(file.fileno()).st_ino
     with suppress(OSError), open("/proc/locks") as locks:
-        held = re.search(
-            rf"(?m)^\d+: FLOCK +\w+ +WRITE ([1-9]\d*) \w+:\w+:{os.fstat(lock).st_ino} ", locks.read()
-        )
+        held = re.search(rf"(?m)^\d+: FLOCK +\w+ +WRITE ([1-9]\d*) \w+:\w+:{inode} ", locks.read())
         if held and os.path.exists(f"/proc/{held[1]}"):
-            return f"another gpusetup (process {held[1]})"
-    return "another gpusetup, or a program that one started"
+            return int(held[1])
+    return None

@@ -2,14 +2,15 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
@@ -40,9 +41,37 @@ def base_environment() -> dict[str, str]:
     return {"PATH": os.environ.get("PATH") or SYSTEM_PATH, "LC_ALL": "C"}
 
 
+def shell_command(script: str) -> list[str]:
+    return ["sh", "-c", script]
+
+
+def is_on_path(name: str) -> bool:
+    return shutil.which(name) is not None
+
+
+def scratch_folder() -> AbstractContextManager[str]:
+    return tempfile.TemporaryDirectory(prefix="gpusetup-", ignore_cleanup_errors=True)
+
+
+def interrupt_on_termination() -> None:
+    """Make a request to end, and a closed terminal, act as Ctrl-C does."""
+    for ending in signal.Signals:
+        if (
+            ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) != signal.SIG_IGN
+        ):  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+
+
+def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Replace this process with a program. Raises OSError if that cannot start."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvpe(argv[0] or "''", list(argv), env)
+
+
 def probe(argv: Sequence[str], env: Mapping[str, str] | None = None, timeout: float = 60) -> Ran:
     """Ask a program something, in a home and a working folder that are thrown away."""
-    with tempfile.TemporaryDirectory(prefix="gpusetup-") as scratch:
+    with scratch_folder() as scratch:
         built = {**base_environment(), **(env or {}), "HOME": scratch, "TMPDIR": scratch}
         return run(argv, env=built, cwd=scratch, timeout=timeout)
 

@@ -17,6 +17,7 @@ from gpusetup.kinds.driver import NOUVEAU_FILE, PROFILING_FILE, installer_flags
 from gpusetup.model.change import Change
 from gpusetup.model.plan import Driver
 from gpusetup.model.receipt import DriverRecord, Receipt
+from gpusetup.system.files import can_run_from, free_space
 
 _INITRAMFS_COMMANDS = (("update-initramfs", "-u"), ("dracut", "--force"), ("mkinitcpio", "-P"))
 _ROOM_TO_UNPACK = 3  # times the runfile's size
@@ -151,11 +152,8 @@ def verify_driver(receipt: Receipt) -> Iterator[Finding]:
 
 
 def _can_unpack_in(folder: str, size: int) -> bool:
-    status = os.statvfs(folder) if os.path.isdir(folder) else None
-    return bool(
-        status
-        and not status.f_flag & os.ST_NOEXEC
-        and status.f_bavail * status.f_frsize > size * _ROOM_TO_UNPACK
+    return (
+        os.path.isdir(folder) and can_run_from(folder) and (free_space(folder) or 0) > size * _ROOM_TO_UNPACK
     )
 
 

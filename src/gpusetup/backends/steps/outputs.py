@@ -11,6 +11,7 @@ from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, key_for, parents
 from gpusetup.reconcile.files import unrecorded
 from gpusetup.state.machine import Machine, owner_of
+from gpusetup.system.files import changed_at
 
 
 def theirs(receipt: Receipt, machine: Machine, since: int) -> set[str]:
@@ -21,7 +22,7 @@ def theirs(receipt: Receipt, machine: Machine, since: int) -> set[str]:
     for root in {step.creates for step in receipt.steps if step.creates}:
         for path in _walk(root, machine):
             if root in cut_off:  # an interrupted run left no list, so only the time can tell
-                ours = machine.is_folder(path) or os.lstat(path).st_ctime_ns <= last_at_work
+                ours = machine.is_folder(path) or changed_at(path) <= last_at_work
             else:
                 recorded = receipt.files.get(key_for(receipt.target, path))
                 now = recorded and machine.look(path, recorded, since)

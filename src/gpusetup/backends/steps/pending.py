@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -21,6 +20,7 @@ from gpusetup.paths import is_inside, key_for
 from gpusetup.secrets import concealed, unsigned
 from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_parent
+from gpusetup.system.programs import is_on_path, shell_command
 
 
 class Pending(Struct, frozen=True):
@@ -157,7 +157,7 @@ def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:
     if not could_come and component.kind == "custom" and "PATH" not in step.env | component.env:
         names += [name for name in step.run[:1] if not isinstance(step.run, str) and "/" not in name]
     for name in dict.fromkeys(names):
-        if not shutil.which(name):
+        if not is_on_path(name):
             yield Finding(
                 "error",
                 f"{component.name}: its steps need {name}, which is not on PATH",
@@ -166,7 +166,7 @@ def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:
 
 
 def argv_of(command: Command) -> list[str]:
-    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+    return shell_command(command) if isinstance(command, str) else list(command)
 
 
 def shown(command: Command) -> str:
