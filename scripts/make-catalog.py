@@ -17,8 +17,8 @@ from pathlib import Path
 import requests
 from msgspec.structs import replace
 
-from gpusetup import sources
-from gpusetup.sources import catalog
+from gpusetup.kinds import KINDS
+from gpusetup.sources import SOURCES, catalog
 from gpusetup.sources.catalog import Offer
 from gpusetup.versions import fields, in_order
 
@@ -118,7 +118,7 @@ def main() -> None:
     found = [*from_known(arguments.known)] if arguments.known else []
     found += from_site(arguments.site) if arguments.site else []
     arguments.output.mkdir(parents=True, exist_ok=True)
-    for kind in sources.KINDS["nvidia"]:
+    for kind in filter(SOURCES["nvidia"].has, KINDS):
         present = catalog.offers(kind) if (CATALOG / f"{kind}.csv").exists() else []
         write_kind(
             arguments.output / f"{kind}.csv", present + [offer for offer in found if offer.kind == kind]

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from gpusetup.errors import RefusedError
-from gpusetup.kinds import KINDS, build_of
+from gpusetup.kinds import build_of, kind_of
 from gpusetup.kinds.kind import Environment
 from gpusetup.model.receipt import InstallId, Receipt
+from gpusetup.ordering import needs_first
 from gpusetup.reporter import Reporter
 from gpusetup.secrets import revealed, unavailable
 
@@ -25,8 +26,8 @@ def environment_of(
 ) -> Environment:
     """An install's own settings win over those of what it needs."""
     combined = Environment({}, {})
-    for receipt in _with_needs(chosen, known, set()):
-        own = KINDS[receipt.kind].environment(receipt.target, build_of(receipt))
+    for receipt in _with_dependencies(chosen, known):
+        own = kind_of(receipt).environment(receipt.target, build_of(receipt))
         for name, folders in own.paths.items():
             if any(":" in folder for folder in folders):
                 message = f"{receipt.target} cannot go on {name}, since it has a colon in its name"
@@ -67,17 +68,13 @@ def _joined(front: list[str], back: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, front + back)))
 
 
-def _with_needs(
-    chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt], seen: set[InstallId]
-) -> list[Receipt]:
-    ordered = []
-    for receipt in chosen:
-        if receipt.id not in seen:
-            seen.add(receipt.id)
-            needs = [
-                known[need]
-                for need in (*receipt.needs, *[(receipt.target, "cuda")] * receipt.guest)
-                if need in known
-            ]
-            ordered += [*_with_needs(needs, known, seen), receipt]
-    return ordered
+def _with_dependencies(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]) -> list[Receipt]:
+    involved: dict[InstallId, Receipt] = {}
+    ahead = list(chosen)
+    while ahead:
+        receipt = ahead.pop(0)
+        if receipt.id not in involved:
+            involved[receipt.id] = receipt
+            ahead[:0] = [known[need] for need in receipt.dependencies if need in known]
+    ordered, in_a_circle = needs_first({install: one.dependencies for install, one in involved.items()})
+    return [involved[install] for install in (*ordered, *in_a_circle)]

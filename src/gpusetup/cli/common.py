@@ -54,9 +54,9 @@ set_option = click.option(
 def source_options(command: F) -> F:
     click.option("--offline", is_flag=True, help="Use no network.")(command)
     click.option("--mirror", metavar="URL", help="Put this before the path of a source's addresses.")(command)
-    return click.option("--source", type=click.Choice(SOURCES), help="Use this source for all that it has.")(
-        command
-    )
+    return click.option(
+        "--source", type=click.Choice(list(SOURCES)), help="Use this source for all that it has."
+    )(command)
 
 
 def options_from(flags: dict[str, Any]) -> Options:

@@ -37,7 +37,7 @@ def list_installs(as_json: bool) -> None:
     if as_json:
         rows = [
             {"name": one.name, "kind": one.kind, "version": one.version, "target": one.target}
-            | {"source": one.release.source, "links": held(one), "plans": list(one.plans)}
+            | {"source": one.package.source, "links": held(one), "plans": list(one.plans)}
             for one in receipts
         ]
         common.print_json({"installs": rows})

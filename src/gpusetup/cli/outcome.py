@@ -80,7 +80,7 @@ def _shown(operation: Operation, verbose: bool) -> list[Change]:
 
 def _show_revision(operation: Operation, dry_run: bool, verbose: bool) -> None:
     install, verb = operation.install, operation.verb
-    source = install.release.source
+    source = install.package.source
     origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
     doing = "up to date" if verb == "unchanged" else verb if dry_run else _PAST[verb]
     if operation.unfinished and not dry_run:
@@ -156,8 +156,8 @@ def _show_next_steps(receipt: Receipt) -> None:
     say(f"\n{title} is {'installed' if receipt.kind == 'driver' else f'in {short(receipt.target)}'}")
     texts = [key for key, entry in receipt.files.items() if entry.type == "file" and _is_licence(key)]
     text = f"{receipt.target}/{min(texts, key=len)}" if texts else ""
-    if receipt.release.licence or text or receipt.kind != "custom":
-        licence = receipt.release.licence or (
+    if receipt.package.licence or text or receipt.kind != "custom":
+        licence = receipt.package.licence or (
             "its own" if receipt.kind == "custom" else "NVIDIA's, for this product"
         )
         say(f"  Licence:  {licence}{f' ({short(text)})' if text else ''}")

@@ -27,7 +27,9 @@ def versions(kind: str, as_json: bool, **flags: Any) -> None:
     """List the versions that a source offers for this machine's processor."""
     options = common.options_from(flags)
     query = Query(kind, "", options.source or "nvidia", platform())
-    offered = sources.available(query, access_for(find_home().cache, options))
+    sources.require(sources.SOURCES[query.source], kind)
+    found = sources.SOURCES[query.source].offered(query, access_for(find_home().cache, options))
+    offered = [(one.version, one.cuda, one.remark) for one in found]
     rows = []
     for version in in_order(version for version, _, _ in offered):
         builds = [(cuda, remark) for same, cuda, remark in offered if same == version]
@@ -80,9 +82,9 @@ def _show(fetched: "Fetched", as_json: bool, ending: str) -> None:
         common.print_json({"changed": fetched.changed, "path": fetched.path, "downloads": fetched.artifacts})
         return
     rows = []
-    for name, pinned in fetched.lock.components.items():
-        files = pinned.release.artifacts
+    for name, pinned in fetched.lock.items():
+        files = pinned.package.artifacts
         size = words.size(sum(file.size or 0 for file in files)) if all(file.size for file in files) else ""
-        rows.append((name, pinned.release.version, words.count(len(files), "file"), size))
+        rows.append((name, pinned.package.version, words.count(len(files), "file"), size))
     show_table(rows)
     say(ending)

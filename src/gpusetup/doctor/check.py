@@ -46,7 +46,7 @@ def _stacks(
     toolkits = {}
     for toolkit in (component for component in components if component.kind == "cuda"):
         goal = resolved.get(toolkit.name)
-        compiles = goal and "compiler" in goal.receipt.release.parts
+        compiles = goal and "compiler" in goal.receipt.package.parts
         toolkits[toolkit.name] = replace(
             base, cuda=toolkit.version, gcc=hardware.gcc_version() if compiles else ""
         )

@@ -20,7 +20,6 @@ from gpusetup.model.receipt import Claim, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree
 from gpusetup.paths import is_inside
 from gpusetup.reporter import Reporter
-from gpusetup.state import receipts
 from gpusetup.state.commit import schedule
 from gpusetup.state.machine import Machine, owner_of
 from gpusetup.state.transaction import transaction
@@ -53,14 +52,13 @@ def adopt(folder: str, reporter: Reporter, *, dry_run: bool) -> Outcome:
             for part, mark in (("compiler", "bin/nvcc"), ("runtime", "lib64/libcudart*"))
             if find(target, mark)
         )
-        release = Package(product.version, ADOPTED, platform(), parts=parts + _libraries_in(target))
+        package = Package(product.version, ADOPTED, platform(), parts=parts + _libraries_in(target))
         name = product.kind
         receipt = Receipt(
-            format=receipts.FORMAT,
             name=name,
             kind=name,
             target=target,
-            release=release,
+            package=package,
             files=files,
             links=links,
         )

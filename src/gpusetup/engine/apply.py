@@ -123,7 +123,7 @@ def _room_needed(previews: list[Preview], cache: Cache) -> Iterator[tuple[str, i
     for artifact in Outcome(tuple(one.operation for one in previews)).downloads:
         yield cache.folder, artifact.size or 0
     for receipt in (one.goal.receipt for one in previews if one.unpacks):
-        packed = sum(artifact.size or 0 for artifact in receipt.release.artifacts if not artifact.var)
+        packed = sum(artifact.size or 0 for artifact in receipt.package.artifacts if not artifact.var)
         yield receipt.target, int(packed * KINDS[receipt.kind].least_growth(build_of(receipt)))
 
 

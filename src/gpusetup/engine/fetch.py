@@ -12,11 +12,11 @@ from gpusetup.engine.options import Options, access_for
 from gpusetup.engine.resolve import resolve
 from gpusetup.errors import RefusedError
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import Artifact
+from gpusetup.model.package import Artifact, Lock, Pin
 from gpusetup.model.plan import Plan
 from gpusetup.reporter import Reporter, report
 from gpusetup.sources import remotes
-from gpusetup.state.lockfile import FETCHED_LOCK, FORMAT, Lock, Pinned, lock_path, write_lock
+from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, write_lock
 from gpusetup.state.receipts import read_state
 from gpusetup.system import disk
 from gpusetup.system.home import find_home
@@ -29,7 +29,7 @@ class Fetched(Struct, frozen=True):
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return [artifact for one in self.lock.components.values() for artifact in one.release.artifacts]
+        return [artifact for one in self.lock.values() for artifact in one.package.artifacts]
 
 
 def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
@@ -75,14 +75,12 @@ def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
         # A lock travels, and a local file's path would not.
         return replace(artifact, origin="") if artifact.is_local else artifact
 
-    releases = {goal.component.name: goal.receipt for goal in goals}
-    return Lock(
-        FORMAT,
-        {
-            name: Pinned(one.kind, replace(one.release, artifacts=tuple(map(pinned, one.release.artifacts))))
-            for name, one in releases.items()
-        },
-    )
+    lock = {}
+    for goal in goals:
+        package = goal.receipt.package
+        artifacts = tuple(map(pinned, package.artifacts))
+        lock[goal.component.name] = Pin(goal.component.kind, replace(package, artifacts=artifacts))
+    return lock
 
 
 def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:

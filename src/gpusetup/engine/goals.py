@@ -8,16 +8,15 @@ from gpusetup.kinds import KINDS
 from gpusetup.model.operation import Goal
 from gpusetup.model.package import Package
 from gpusetup.model.plan import Component, Plan
-from gpusetup.model.receipt import Claim, InstallId, Receipt
+from gpusetup.model.receipt import Claim, InstallId, Receipt, Share
 from gpusetup.model.tree import text_file
 from gpusetup.paths import key_for
 from gpusetup.secrets import concealed
-from gpusetup.state.receipts import FORMAT
 from gpusetup.system.files import real_parent
 
 
 def make_goal(
-    plan: Plan, bound: Component, release: Package, old: Receipt | None, needs: tuple[InstallId, ...]
+    plan: Plan, bound: Component, package: Package, old: Receipt | None, needs: tuple[InstallId, ...]
 ) -> Goal:
     target, stand_ins = bound.target, KINDS[bound.kind].stand_ins
     links = {
@@ -31,13 +30,12 @@ def make_goal(
     }
     env = {name: concealed(value, plan.secrets) for name, value in bound.env.items()}
     receipt = Receipt(
-        format=FORMAT,
         name=bound.name,
         kind=bound.kind,
         target=target,
-        release=_with_sizes(release, old.release) if old else release,
+        package=_with_sizes(package, old.package) if old else package,
         into=bound.into,
-        plans={plan.name: (*links, *files, *env)},
+        plans={plan.name: Share((*links, *files), tuple(env))},
         needs=needs,
         env=env,
         links=links,
@@ -46,29 +44,29 @@ def make_goal(
     return Goal(bound, _sharing(receipt, old, plan.name) if old else receipt, plan, texts)
 
 
-def _with_sizes(release: Package, installed: Package) -> Package:
+def _with_sizes(package: Package, installed: Package) -> Package:
     """A lock or the catalog may not know a size that the install has learnt. That is no difference."""
     sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
     return replace(
-        release,
-        artifacts=tuple(replace(one, size=one.size or sizes.get(one.sha256)) for one in release.artifacts),
+        package,
+        artifacts=tuple(replace(one, size=one.size or sizes.get(one.sha256)) for one in package.artifacts),
     )
 
 
 def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:
     """Keep what other plans ask of the same install, and the links that were adopted with it."""
-    dropped = set(old.plans.get(plan, ())) - old.asked_by_others(plan)
-    links = {path: claim for path, claim in old.links.items() if path not in dropped} | mine.links
+    dropped = old.asked_only_by(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped.paths} | mine.links
     if old.plans.keys() <= {plan}:
         return replace(mine, links=links)
-    theirs = {key_for(old.target, path) for path in old.asked_by_others(plan) if path.startswith("/")}
+    theirs = {key_for(old.target, path) for path in old.asked_by_others(plan).paths}
     return replace(
         mine,
         name=old.name,
         into=mine.into and (old.into or mine.into),
         plans=old.plans | mine.plans,
         needs=tuple(dict.fromkeys((*old.needs, *mine.needs))),
-        env={name: value for name, value in old.env.items() if name not in dropped} | mine.env,
+        env={name: value for name, value in old.env.items() if name not in dropped.variables} | mine.env,
         links=links,
         files={key: old.files[key] for key in theirs & old.files.keys()} | mine.files,
     )

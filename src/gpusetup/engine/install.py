@@ -27,9 +27,9 @@ def install(goal: Goal, context: Context, options: Options, cache: Cache) -> Ope
     paths: dict[str, str] = {}
     if foreseen.fetches and not foreseen.unpacks:
         goal, paths = _fetch_programs(goal, cache, context.reporter)
-        _warn_of_first_use(foreseen, goal.receipt.release.artifacts, context.reporter)
+        _warn_of_first_use(foreseen, goal.receipt.package.artifacts, context.reporter)
     operation = _commit_files(goal, foreseen, context, options, cache)
-    pinned = {artifact.origin: artifact for artifact in operation.install.release.artifacts}
+    pinned = {artifact.origin: artifact for artifact in operation.install.package.artifacts}
     operation = replace(
         operation, downloads=tuple(pinned[one.origin] for one in foreseen.operation.downloads)
     )
@@ -37,7 +37,7 @@ def install(goal: Goal, context: Context, options: Options, cache: Cache) -> Ope
     if not goal.component.steps and not foreseen.driver:
         return operation
     return _run_programs(
-        _pinned(goal, operation.install.release.artifacts), foreseen, operation, paths, context, cache
+        _pinned(goal, operation.install.package.artifacts), foreseen, operation, paths, context, cache
     )
 
 
@@ -97,7 +97,7 @@ def _fetch_programs(goal: Goal, cache: Cache, reporter: Reporter) -> tuple[Goal,
     """The downloads that are handed to programs, verified; and the goal with their checksums."""
     obtained = fetch_all([request for request in remotes(goal) if request.artifact.var], cache, reporter)
     fetched = {one.artifact.var: one for one in obtained}
-    artifacts = (fetched[one.var].artifact if one.var else one for one in goal.receipt.release.artifacts)
+    artifacts = (fetched[one.var].artifact if one.var else one for one in goal.receipt.package.artifacts)
     if goal.receipt.kind == "driver" and obtained:
         from gpusetup.backends.runfile_driver.installer import runfile_version
 
@@ -106,8 +106,8 @@ def _fetch_programs(goal: Goal, cache: Cache, reporter: Reporter) -> tuple[Goal,
 
 
 def _pinned(goal: Goal, artifacts: tuple[Artifact, ...]) -> Goal:
-    release = replace(goal.receipt.release, artifacts=artifacts)
-    return replace(goal, receipt=replace(goal.receipt, release=release))
+    package = replace(goal.receipt.package, artifacts=artifacts)
+    return replace(goal, receipt=replace(goal.receipt, package=package))
 
 
 def _refuse_conflicts(operation: Operation) -> None:
@@ -118,9 +118,9 @@ def _refuse_conflicts(operation: Operation) -> None:
 
 def _warn_of_first_use(foreseen: Preview, artifacts: tuple[Artifact, ...], reporter: Reporter) -> None:
     goal, old = foreseen.goal, foreseen.operation.old
-    known = {artifact.sha256 for artifact in old.release.artifacts} if old else set()
+    known = {artifact.sha256 for artifact in old.package.artifacts} if old else set()
     known |= {download.sha256 for download in goal.component.downloads}
-    for before, artifact in zip(goal.receipt.release.artifacts, artifacts, strict=True):
+    for before, artifact in zip(goal.receipt.package.artifacts, artifacts, strict=True):
         if (not before.sha256 or before.is_local) and artifact.sha256 not in known:
             fix = f"To pin it, run `gpusetup lock`, or add to its download: sha256: {artifact.sha256}"
             reporter.warn(f"{artifact.name} has no checksum in the plan, and is trusted on first use", fix)

@@ -43,7 +43,7 @@ class Preview(Struct, frozen=True):
 def preview(goal: Goal, machine: Machine, options: Options, cache: Cache, reporter: Reporter) -> Preview:
     """Leaves `survey` as if the revision had been made."""
     old = machine.state.receipts.get(goal.receipt.id)
-    missing = [artifact for artifact in goal.receipt.release.artifacts if not locate(cache, artifact)]
+    missing = [artifact for artifact in goal.receipt.package.artifacts if not locate(cache, artifact)]
     goal = replace(goal, receipt=_with_records(goal, old))
     foreseen = _preview_files(
         goal, machine, options, replace(cache, offline=True) if not missing else None, reporter
@@ -89,7 +89,7 @@ def _preview_files(
 ) -> Preview:
     wanted = goal.receipt
     old = machine.state.receipts.get(wanted.id)
-    has_archives = any(not artifact.var for artifact in wanted.release.artifacts)
+    has_archives = any(not artifact.var for artifact in wanted.package.artifacts)
     unpacks = has_archives and not _same_tree(old, wanted)
     certain = not unpacks
     tree = (
@@ -119,7 +119,7 @@ def _preview_programs(foreseen: Preview, machine: Machine, options: Options) -> 
     goal, operation = foreseen.goal, foreseen.operation
     receipt = operation.install
     changes, findings = foresee_steps(goal, receipt, machine, files_known=not foreseen.unpacks)
-    unpinned = not all(artifact.sha256 for artifact in receipt.release.artifacts)
+    unpinned = not all(artifact.sha256 for artifact in receipt.package.artifacts)
     fetches, work = any(unpinned or change.action == "run" for change in changes), None
     if receipt.kind == "driver":
         from gpusetup.backends.runfile_driver.status import foresee_driver
@@ -140,14 +140,14 @@ def _preview_programs(foreseen: Preview, machine: Machine, options: Options) -> 
 def _same_tree(old: Receipt | None, wanted: Receipt) -> bool:
     """Whether the receipt already tells what the archives hold."""
 
-    def recipe(release: Package) -> object:
+    def recipe(package: Package) -> object:
         return (
-            release.version,
-            release.parts,
-            [(one.sha256, one.strip) for one in release.artifacts if not one.var],
+            package.version,
+            package.parts,
+            [(one.sha256, one.strip) for one in package.artifacts if not one.var],
         )
 
-    if not old or recipe(old.release) != recipe(wanted.release):
+    if not old or recipe(old.package) != recipe(wanted.package):
         return False
     # A file or link that the plan no longer has may have covered one from an archive.
     written = (key for key, entry in old.files.items() if entry.origin == "plan" and entry.type == "file")

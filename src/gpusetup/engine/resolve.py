@@ -9,19 +9,19 @@ from gpusetup import sources, versions
 from gpusetup.engine import targets
 from gpusetup.engine.goals import make_goal
 from gpusetup.engine.options import Options
-from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, UsageError, about, did_you_mean
+from gpusetup.errors import Finding, GpusetupError, PlanError, UsageError, about, did_you_mean
 from gpusetup.kinds import KINDS
-from gpusetup.kinds.libraries import cuda_in_name, suits
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Artifact, Package
+from gpusetup.model.package import PRESENT, Lock, Package
 from gpusetup.model.plan import Component, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import requirements, toolkit_followed
 from gpusetup.sources import explicit
 from gpusetup.sources.base import Access, Query
-from gpusetup.state.lockfile import FETCHED_LOCK, Lock, lock_path, read_lock
+from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, read_lock
 from gpusetup.state.machine import written_at
 from gpusetup.state.receipts import State
+from gpusetup.system.home import find_home
 from gpusetup.system.identity import platform
 
 
@@ -44,7 +44,7 @@ def resolve(
     followed = {toolkit_followed(component, plan.components) for component in chosen} - {""}
     goals: dict[str, Goal] = {}
     findings = list(explicit.check_distinct(chosen))
-    misfits = list(lock.components.keys() - {one.name for one in plan.components}) if lock else []
+    misfits = list(lock.keys() - {one.name for one in plan.components}) if lock else []
     for component in selected(plan, (*followed, *(one.name for one in chosen))):
         if not goals.keys() >= {*requirements(component), toolkit_followed(component, plan.components)} - {
             ""
@@ -55,7 +55,7 @@ def resolve(
                 plan, component, state, options, access, goals, installing=purpose == "install"
             )
             locked = lock and resolver.locked(lock, os.stat(path).st_mtime_ns)
-            if lock and not locked and not relock:
+            if lock is not None and not locked and not relock:
                 misfits.append(component.name)
             else:
                 goals[component.name] = resolver.goal(locked or resolver.unlocked())
@@ -99,7 +99,6 @@ class _Resolver:
         self.access = access
         self.installing = installing  # and not pinning files for another day or machine
         self.findings: list[Finding] = []
-        self.downloads = bind(component, "", component.version).downloads
         targets.take_up_targets(plan, component, state)
 
         followed = toolkit_followed(component, plan.components)
@@ -113,74 +112,57 @@ class _Resolver:
             toolkit = done[followed].receipt
             self.host, cuda = toolkit.target if component.into else "", toolkit.version
 
-        source = (
-            options.source if sources.has(options.source, component.kind) else component.source or plan.source
-        )
+        self.source = sources.source_for(component, plan.source, options.source)
         self.query = Query(
             component.kind,
             component.version,
-            OWN_DOWNLOADS if component.downloads or component.kind == "custom" else source,
+            self.source.name,
             platform(),
             parts=KINDS[component.kind].choose_parts(component.parts),
             named=component.parts,
             cuda=versions.first(2, cuda),
+            installer=self.source.installer_for(component.kind),
+            downloads=bind(component, "", component.version).downloads,
+            skip_checks=options.skip_checks,
         )
 
-    def target(self, release: Package) -> str:
-        return self.host or targets.own_target(self.plan, self.component, release)
+    def target(self, package: Package) -> str:
+        return self.host or targets.own_target(self.plan, self.component, package, find_home())
 
-    def goal(self, release: Package) -> Goal:
-        bound = bind(self.component, self.target(release), release.version)
+    def goal(self, package: Package) -> Goal:
+        bound = bind(self.component, self.target(package), package.version)
         old = self.state.receipts.get((bound.target, slot(bound.kind, bound.name)))
-        if release.lacking and (not old or old.release != release):
-            self.findings.append(_lacking(bound.name, release))
-        goal = make_goal(self.plan, bound, release, old, self.needs)
+        if package.lacking and (not old or old.package != package):
+            self.findings.append(_lacking(bound.name, package))
+        goal = make_goal(self.plan, bound, package, old, self.needs)
         return replace(goal, cuda=self.query.cuda, mirror=self.access.mirror, findings=tuple(self.findings))
 
     def locked(self, lock: Lock, locked_at: int) -> Package | None:
-        pinned = lock.components.get(self.component.name)
-        if not pinned or pinned.kind != self.query.kind:
-            return None
-        release = pinned.release
-        if not explicit.suits_version(release, self.query) or not explicit.suits_parts(release, self.query):
-            return None
-        if release.source != OWN_DOWNLOADS:
-            return release
-        artifacts = explicit.as_locked(self.downloads, release.artifacts)
-        for download, artifact in zip(self.downloads, artifacts or (), strict=False):
-            self.findings += explicit.remarks(
-                download, artifact, locked_at, "`gpusetup lock --upgrade` takes it."
+        pin = lock.get(self.component.name)
+        package = (
+            self.source.as_locked(pin.package, self.query) if pin and pin.kind == self.query.kind else None
+        )
+        if package:
+            self.findings += self.source.remarks(
+                package, self.query, locked_at, "`gpusetup lock --upgrade` takes it."
             )
-        return None if artifacts is None else replace(release, artifacts=artifacts)
+        return package
 
     def unlocked(self) -> Package:
         earlier = None if self.options.upgrade else self.installed()
-        if self.query.kind == "driver":
-            return self.driver(earlier)
-        return self.own(earlier) if self.query.source == OWN_DOWNLOADS else self.offered(earlier)
+        if self.query.installer and self.installing and not self.options.upgrade:
+            from gpusetup.backends.runfile_driver.status import whole_version
 
-    def driver(self, earlier: Receipt | None) -> Package:
-        """A driver that is there and matches is left alone, whoever installed it."""
-        from gpusetup.backends.runfile_driver.status import whole_version
-
-        query, present = self.query, whole_version(self.component.driver)
-        settled = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
-        if (
-            present
-            and versions.matches(query.version, present)
-            and not settled
-            and not self.options.upgrade
-            and self.installing
-        ):
-            return Package(present, PRESENT, query.platform)
-        return self.own(earlier) if query.source == OWN_DOWNLOADS else self.offered(earlier)
-
-    def offered(self, earlier: Receipt | None) -> Package:
-        if earlier and explicit.suits_parts(earlier.release, self.query):
-            return earlier.release
-        return sources.resolve(
-            replace(self.query, version=earlier.version) if earlier else self.query, self.access
-        )
+            present = whole_version(self.component.driver)
+            settled = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
+            if present and versions.matches(self.query.version, present) and not settled:
+                return self.query.answer(present, source=PRESENT)
+        sources.require(self.source, self.query.kind)
+        if not earlier:
+            return self.source.resolve(self.query, self.access)
+        package = self.source.as_installed(earlier.package, self.query, self.access)
+        self.findings += self.source.remarks(package, self.query, written_at(earlier), "--upgrade takes it.")
+        return package
 
     def installed(self) -> Receipt | None:
         """The install that pins this component: its own plan's before another's, then the newest."""
@@ -188,54 +170,16 @@ class _Resolver:
         fitting = (
             receipt
             for receipt in self.state.receipts.values()
-            if explicit.suits_version(receipt.release, self.query)
-            and receipt.id == (self.target(receipt.release), own_slot)
+            if self.source.suits(receipt.package, self.query)
+            and receipt.id == (self.target(receipt.package), own_slot)
         )
         return max(
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None
         )
 
-    def own(self, earlier: Receipt | None) -> Package:
-        artifacts: list[Artifact] = []
-        problems: list[Finding] = []
-        for download in self.downloads:
-            try:
-                artifacts.append(
-                    explicit.own_artifact(download, earlier.release.artifacts if earlier else ())
-                )
-            except GpusetupError as error:
-                problems += error.findings
-            else:
-                if earlier:
-                    self.findings += explicit.remarks(
-                        download, artifacts[-1], written_at(earlier), "--upgrade takes it."
-                    )
-        if problems:
-            raise GpusetupError(problems)
-        query = self.query
-        return Package(
-            query.version,
-            query.source,
-            query.platform,
-            tuple(artifacts),
-            query.parts,
-            cuda=self.built_for(artifacts),
-        )
 
-    def built_for(self, artifacts: list[Artifact]) -> str:
-        if not KINDS[self.query.kind].library:
-            return ""
-        for artifact in artifacts:
-            if built := cuda_in_name(artifact.name):
-                if not suits(built, self.query.cuda) and not self.options.skip_checks:
-                    message = f"{artifact.name} is built for CUDA {built}, not {self.query.cuda}"
-                    raise RefusedError(message, f"Download the build for CUDA {self.query.cuda}.")
-                return built
-        return self.query.cuda
-
-
-def _lacking(name: str, release: Package) -> Finding:
-    what = f"lacks these parts of CUDA {release.version}: {', '.join(release.lacking)}"
-    if "compiler" in release.lacking:
-        what = f"has only the runtime libraries of CUDA {release.version}: no nvcc and no headers"
-    return Finding("warning", f"{name}: {release.source} {what}", "The source nvidia has the whole toolkit.")
+def _lacking(name: str, package: Package) -> Finding:
+    what = f"lacks these parts of CUDA {package.version}: {', '.join(package.lacking)}"
+    if "compiler" in package.lacking:
+        what = f"has only the runtime libraries of CUDA {package.version}: no nvcc and no headers"
+    return Finding("warning", f"{name}: {package.source} {what}", "The source nvidia has the whole toolkit.")

@@ -5,27 +5,25 @@ from glob import escape, glob
 
 from gpusetup import versions
 from gpusetup.errors import RefusedError
-from gpusetup.kinds import cuda
+from gpusetup.kinds import folder_name, toolkit_version
 from gpusetup.model.package import Package
 from gpusetup.model.plan import VERSION, Component, Plan, fill
 from gpusetup.state.receipts import State
-from gpusetup.system.home import find_home
+from gpusetup.system.home import Home
 
 
-def own_target(plan: Plan, component: Component, release: Package) -> str:
-    if component.kind == "driver":  # a machine has one, and only its receipt needs a folder
-        return f"{find_home().state}/driver"
+def own_target(plan: Plan, component: Component, package: Package, home: Home) -> str:
+    if package.installer:  # which knows its own places; only the receipt needs a folder
+        return f"{home.state}/{component.kind}"
     if component.target:
-        return os.path.realpath(fill(component.target, "", release.version))
-    if component.kind == "custom":
-        return os.path.realpath(f"{plan.prefix}/{component.name}")
-    build = f"-cuda{versions.first(1, release.cuda)}" if release.cuda else ""
-    return os.path.realpath(f"{plan.prefix}/{component.kind}-{versions.first(2, release.version)}{build}")
+        return os.path.realpath(fill(component.target, "", package.version))
+    name = folder_name(component, versions.first(2, package.version), package.cuda)
+    return os.path.realpath(f"{plan.prefix}/{name}")
 
 
 def take_up_targets(plan: Plan, component: Component, state: State) -> None:
     """Look for receipts that the state has lost, wherever a version of this component could be."""
-    name = component.name if component.kind == "custom" else f"{component.kind}-{VERSION}"
+    name = folder_name(component, VERSION)
     place = component.into if "/" in component.into else component.target or f"{plan.prefix}/{name}"
     for folder in glob(escape(place).replace(VERSION, "*")):
         state.take_up(os.path.realpath(folder))
@@ -42,7 +40,8 @@ def named_toolkit(plan: Plan, component: Component, state: State) -> tuple[str, 
         if (receipt.kind, receipt.into) == (component.kind, component.into) and plan.name in receipt.plans
     )
     path = next(filter(os.path.isdir, earlier), os.path.realpath(component.into))
-    if not (reading := cuda.read_version(path)):
+    version = toolkit_version(path)
+    if not version:
         fix = "Give the folder that holds its bin and include, or the name of a component of this plan."
         raise RefusedError(f"`into` names {component.into}, which is not a CUDA toolkit", fix)
-    return path, reading.version
+    return path, version

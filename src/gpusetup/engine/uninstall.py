@@ -11,6 +11,7 @@ from gpusetup.errors import Finding, GpusetupError, RefusedError, about, disk_er
 from gpusetup.model.change import Change
 from gpusetup.model.operation import Operation, Outcome, UnfinishedError
 from gpusetup.model.receipt import Receipt
+from gpusetup.ordering import needs_first
 from gpusetup.paths import is_inside
 from gpusetup.reconcile.revise import assume, revise_removal, revise_withdrawal
 from gpusetup.reporter import Reporter, report
@@ -132,15 +133,16 @@ def _let_go(receipt: Receipt, plan: str, machine: Machine, force: bool) -> Opera
 
 
 def _dependants_first(receipts: list[Receipt]) -> list[Receipt]:
-    def goes_before(one: Receipt, other: Receipt) -> bool:
-        within = is_inside(one.target, other.target) and (
-            one.target != other.target or one.guest > other.guest
-        )
-        return other.id in one.needs or within
+    by_id = {receipt.id: receipt for receipt in receipts}
+    ordered, in_a_circle = needs_first(
+        {receipt.id: [one.id for one in receipts if _rests_on(one, receipt)] for receipt in receipts}
+    )
+    return [by_id[install] for install in (*ordered, *in_a_circle)]
 
-    waiting, ordered = list(receipts), []
-    while waiting:
-        free = (receipt for receipt in waiting if not any(goes_before(one, receipt) for one in waiting))
-        ordered.append(next(free, waiting[0]))
-        waiting.remove(ordered[-1])
-    return ordered
+
+def _rests_on(one: Receipt, other: Receipt) -> bool:
+    if other.id in one.needs:
+        return True
+    if one.target == other.target:
+        return one.guest and not other.guest
+    return is_inside(one.target, other.target)

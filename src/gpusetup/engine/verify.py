@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpusetup import versions
 from gpusetup.errors import Finding, errors_in
-from gpusetup.kinds import KINDS, build_of
+from gpusetup.kinds import build_of, kind_of
 from gpusetup.kinds.kind import NotTheProduct
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import link, same_content
@@ -76,7 +76,7 @@ def _links(receipt: Receipt, everyone: list[Receipt], machine: Machine) -> Itera
 
 
 def _probes(receipt: Receipt, everyone: list[Receipt]) -> Iterator[Finding]:
-    kind = KINDS[receipt.kind]
+    kind = kind_of(receipt)
     try:
         found = kind.identify(receipt.target, build_of(receipt)) if kind.identify else receipt.version
     except NotTheProduct as error:

@@ -1,12 +1,14 @@
 """One description for each kind of component."""
 
-from gpusetup.kinds.cuda import CUDA
+from gpusetup import versions
+from gpusetup.kinds.cuda import CUDA, read_version
 from gpusetup.kinds.custom import CUSTOM
 from gpusetup.kinds.driver import DRIVER
-from gpusetup.kinds.kind import Build
+from gpusetup.kinds.kind import Build, Kind
 from gpusetup.kinds.libraries import LIBRARIES, toolkit_folders
 from gpusetup.kinds.nsight_compute import NSIGHT_COMPUTE
 from gpusetup.kinds.nsight_systems import NSIGHT_SYSTEMS
+from gpusetup.model.plan import Component
 from gpusetup.model.receipt import Receipt
 
 KINDS = {
@@ -15,6 +17,26 @@ KINDS = {
 }
 
 
+def kind_of(receipt: Receipt) -> Kind:
+    """A kind that this release does not know is still listed, verified and removed, by its receipt."""
+    return KINDS.get(receipt.kind) or Kind(name=receipt.kind, title=receipt.kind)
+
+
 def build_of(receipt: Receipt) -> Build:
+    package = receipt.package
     folders = toolkit_folders(receipt.target) if receipt.guest else ("include", "lib")
-    return Build(receipt.version, receipt.release.parts, receipt.release.platform, *folders, receipt.guest)
+    return Build(package.version, package.parts, package.platform, *folders, receipt.guest)
+
+
+def folder_name(component: Component, version: str, cuda: str = "") -> str:
+    """The name of a component's target under the prefix, where the plan gives none."""
+    if component.kind == CUSTOM.name:
+        return component.name
+    build = f"-cuda{versions.first(1, cuda)}" if cuda else ""
+    return f"{component.kind}-{version}{build}"
+
+
+def toolkit_version(folder: str) -> str:
+    """Empty if no toolkit is there."""
+    reading = read_version(folder)
+    return reading.version if reading else ""

@@ -12,6 +12,7 @@ from gpusetup.errors import Finding, Level
 from gpusetup.kinds import cuda_layout, cuda_parts
 from gpusetup.kinds.content import find, load_libraries, macros, text_of
 from gpusetup.kinds.kind import Build, Environment, Kind, NotTheProduct, Reading
+from gpusetup.model.receipt import TOOLKIT
 from gpusetup.system.programs import is_on_path
 
 _TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt")
@@ -119,8 +120,9 @@ def _environment(target: str, build: Build) -> Environment:
 
 
 CUDA = Kind(
-    name="cuda",
+    name=TOOLKIT,
     title="CUDA",
+    sources=("nvidia", "runfile", "conda-forge"),
     marks=("bin/nvcc", "lib*/libcudart.so*", "include/cuda.h"),
     own_paths=_OWN_PATHS,
     parts=(*cuda_parts.PARTS, *cuda_parts.GROUPS),

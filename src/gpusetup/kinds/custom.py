@@ -10,10 +10,8 @@ def _layout(archive: Archive, build: Build) -> Place:
 
 
 def _environment(target: str, build: Build) -> Environment:
-    def present(*names: str) -> list[str]:
-        return [f"{target}/{name}" for name in names if os.path.isdir(f"{target}/{name}")]
-
-    return Environment(paths={"PATH": present("bin")})
+    programs = f"{target}/bin"
+    return Environment(paths={"PATH": [programs] if os.path.isdir(programs) else []})
 
 
 CUSTOM = Kind(name="custom", title="custom", layout=_layout, environment=_environment)

@@ -2,7 +2,8 @@
 
 import re
 
-from gpusetup.kinds.kind import Environment, Kind
+from gpusetup.kinds.kind import Kind
+from gpusetup.model.package import RUNFILE_DRIVER
 from gpusetup.model.plan import Driver
 from gpusetup.versions import is_older
 
@@ -63,9 +64,4 @@ def version_in_header(head: bytes) -> str:
     return found[1].decode() if found else ""
 
 
-DRIVER = Kind(
-    name="driver",
-    title="NVIDIA driver",
-    layout=lambda archive, build: lambda path: None,
-    environment=lambda target, build: Environment(),
-)
+DRIVER = Kind(name="driver", title="NVIDIA driver", sources=("nvidia", "runfile"), installer=RUNFILE_DRIVER)

@@ -46,12 +46,18 @@ class NotTheProduct(Exception):
 class Kind(Struct, frozen=True, kw_only=True):
     name: str
     title: str
+    # The sources that have it by version. With none, a plan names its files.
+    sources: tuple[str, ...] = ()
+    # The backend that puts its downloads in place, if they are not unpacked at a target.
+    installer: str = ""
     # Globs inside a folder, any of which shows that the product is there.
     marks: tuple[str, ...] = ()
     # Matches the start of every path that can be the product's own, for `adopt`.
     own_paths: str = ""
     # Built for one CUDA, and able to go into a toolkit.
     library: bool = False
+    # From a library's version to the parts of a toolkit that it loads when it runs.
+    toolkit_parts: Callable[[str], tuple[str, ...]] = lambda version: ()
 
     parts: tuple[str, ...] = ()
     # From the parts that a plan names, if any, to all that they stand for.
@@ -63,7 +69,7 @@ class Kind(Struct, frozen=True, kw_only=True):
     may_want: Callable[[str, Build], bool] = lambda path, build: True
     is_nested_archive: Callable[[str], bool] = lambda path: False
     # Asked once each archive has been seen whole, and then once they all have.
-    layout: Callable[[Archive, Build], Place]
+    layout: Callable[[Archive, Build], Place] = lambda archive, build: lambda path: None
     additions: Callable[[Tree, Build], dict[str, Entry | bytes]] = lambda tree, build: {}
     # What a plan's link leads to in place of a file that does not work through a link.
     stand_ins: dict[str, str] = {}
@@ -72,7 +78,7 @@ class Kind(Struct, frozen=True, kw_only=True):
     identify: Callable[[str, Build], str] | None = None
     # What `verify` tries beyond that.
     exercise: Callable[[str, Build], Iterable[Finding]] = lambda target, build: ()
-    environment: Callable[[str, Build], Environment]
+    environment: Callable[[str, Build], Environment] = lambda target, build: Environment()
     # The first of these that a tree has is the one to suggest, with `--version`.
     commands: tuple[str, ...] = ()
 

@@ -29,6 +29,12 @@ class Library(Struct, frozen=True):
     stem: str  # of its main shared library
     headers: str  # a glob for those that may hold the version
     macros: tuple[str, ...]
+    sources: tuple[str, ...] = ("nvidia", "conda-forge")
+    loads: tuple[str, ...] = ()  # parts of the toolkit that it needs when it runs
+    loads_since: str = "0"
+
+    def toolkit_parts(self, version: str) -> tuple[str, ...]:
+        return () if versions.is_older(version, self.loads_since) else self.loads
 
     def read_version(self, include: str, lib: str) -> Reading | None:
         for header in find(include, self.headers):
@@ -97,7 +103,9 @@ class Library(Struct, frozen=True):
             title=self.title,
             marks=(f"include/{self.headers}", f"lib*/{self.stem}*"),
             own_paths=r"(?i)(include|lib|lib64|bin|python|targets|samples|data|docs?|(licen|nvidia_sla)[^/]*)(/|$)",
+            sources=self.sources,
             library=True,
+            toolkit_parts=self.toolkit_parts,
             layout=self.layout,
             additions=self.additions,
             identify=self.identify,
@@ -142,7 +150,15 @@ def _cudnn_built_for(library: str) -> str:
 
 
 LIBRARIES = (
-    Library("cudnn", "cuDNN", "libcudnn", "cudnn*.h", ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")),
+    Library(
+        "cudnn",
+        "cuDNN",
+        "libcudnn",
+        "cudnn*.h",
+        ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
+        loads=("cublas", "nvrtc"),
+        loads_since="8",
+    ),
     Library("nccl", "NCCL", "libnccl", "nccl*.h", ("NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH")),
     Library(
         "tensorrt",
@@ -150,5 +166,6 @@ LIBRARIES = (
         "libnvinfer",
         "NvInfer*.h",
         ("NV_TENSORRT_MAJOR", "NV_TENSORRT_MINOR", "NV_TENSORRT_PATCH"),
+        sources=("nvidia",),
     ),
 )

@@ -45,6 +45,7 @@ def _additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
 NSIGHT_COMPUTE = Kind(
     name="nsight-compute",
     title="Nsight Compute",
+    sources=("nvidia", "runfile", "conda-forge"),
     marks=("ncu", "nv-nsight-cu-cli"),
     own_paths=nsight.OWN_PATHS,
     parts=nsight.PARTS,

@@ -33,6 +33,7 @@ def _additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
 NSIGHT_SYSTEMS = Kind(
     name="nsight-systems",
     title="Nsight Systems",
+    sources=("nvidia", "runfile"),
     marks=("target-linux-*/nsys",),
     own_paths=nsight.OWN_PATHS,
     parts=nsight.PARTS,

@@ -45,7 +45,7 @@ class Operation(Struct, frozen=True):
         target = self.install.target
         own = [
             f"{target}/{OWN_FOLDER}",
-            *((target, *parents(target)) if self.install.kind == "driver" else ()),
+            *((target, *parents(target)) if self.install.package.installer else ()),
         ]
         return [change for change in self.changes if change.path not in own or not change.edit]
 
@@ -57,7 +57,7 @@ class Operation(Struct, frozen=True):
 
     @property
     def verb(self) -> Verb:
-        if not self.old and self.install.release.source == ADOPTED:
+        if not self.old and self.install.package.source == ADOPTED:
             return "adopt"
         if not self.old or not self.new:
             return "install" if self.new else "remove"

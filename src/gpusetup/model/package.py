@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 
-class Artifact(Struct, frozen=True, omit_defaults=True):
-    """Receipts and lock files store these, so they hold no secret and their fields never change."""
+class Artifact(Struct, frozen=True):
+    """One file. It holds no secret."""
 
     name: str
     origin: str = ""  # an address without password or query, or a local file's absolute path
@@ -21,11 +21,10 @@ class Artifact(Struct, frozen=True, omit_defaults=True):
 OWN_DOWNLOADS = "downloads"  # stands for the source when a plan names its own files
 ADOPTED = "adopted"  # and this, when the files were there already
 PRESENT = "this machine"  # and this, for a driver that is there and stays as it is
+RUNFILE_DRIVER = "runfile-driver"  # an `installer`
 
 
-class Package(Struct, frozen=True, omit_defaults=True):
-    """Receipts and lock files store these, so their fields never change."""
-
+class Package(Struct, frozen=True):
     version: str
     source: str
     platform: str
@@ -34,3 +33,20 @@ class Package(Struct, frozen=True, omit_defaults=True):
     lacking: tuple[str, ...] = ()  # default parts that the source does not have
     cuda: str = ""  # what a library was built for
     licence: str = ""
+    # The backend that puts it in place, if it is not a tree of files. Its target then holds only the receipt.
+    installer: str = ""
+
+    @property
+    def archives(self) -> list[Artifact]:
+        """Those that are unpacked. The others are handed to programs."""
+        return [artifact for artifact in self.artifacts if not artifact.var]
+
+
+class Pin(Struct, frozen=True):
+    """What a lock file says of one component."""
+
+    kind: str
+    package: Package
+
+
+Lock = dict[str, Pin]  # by the component's name

@@ -1,6 +1,6 @@
 """The record of one install."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -8,9 +8,18 @@ from gpusetup.model.package import Package
 from gpusetup.model.tree import OWN_FOLDER, Tree
 
 InstallId = tuple[str, str]  # the target, and the slot in it
+Request = dict[str, Any]  # a plan of one component, as `parse_plan` reads it
+TOOLKIT = "cuda"  # the kind that libraries are built for, and can go into
 
 
-class Claim(Struct, frozen=True, omit_defaults=True):
+class Share(Struct, frozen=True):
+    """What one plan asks of an install beyond its package. It goes when no plan asks for it."""
+
+    paths: tuple[str, ...] = ()  # of links and files
+    variables: tuple[str, ...] = ()
+
+
+class Claim(Struct, frozen=True):
     """An install's wish for a link. Of the claims on one link, the highest rank holds it."""
 
     to: str
@@ -18,7 +27,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     before: str = ""  # the foreign link that the first claim replaced
 
 
-class StepRecord(Struct, frozen=True, omit_defaults=True):
+class StepRecord(Struct, frozen=True):
     """A step that was run. It holds no secret."""
 
     id: str
@@ -34,7 +43,7 @@ class StepRecord(Struct, frozen=True, omit_defaults=True):
     timeout: int = 3600
 
 
-class DriverRecord(Struct, frozen=True, omit_defaults=True):
+class DriverRecord(Struct, frozen=True):
     tried: tuple[str, ...] = ()  # the versions that gpusetup ran an installer for
     unfinished: bool = False
     kernel_modules: bool = True
@@ -42,16 +51,14 @@ class DriverRecord(Struct, frozen=True, omit_defaults=True):
     leftovers: tuple[str, ...] = ()  # paths that the installer may make, and that were not there
 
 
-class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    format: int
+class Receipt(Struct, frozen=True, kw_only=True):
     name: str
     kind: str
     target: str
-    release: Package
+    package: Package
     into: str = ""  # as the plan wrote it; the target is then a toolkit
-    plans: dict[
-        str, tuple[str, ...]
-    ] = {}  # those that claim it, each with the links, files and env it asks for
+    plans: dict[str, Share] = {}  # those that claim it
+    requests: dict[str, Request] = {}  # what each of them asked when it last changed the install
     needs: tuple[InstallId, ...] = ()
     env: dict[str, str] = {}
     links: dict[str, Claim] = {}
@@ -60,8 +67,15 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     driver: DriverRecord = DriverRecord()
     files: Tree = {}
 
-    def asked_by_others(self, plan: str) -> set[str]:
-        return {asked for other, wishes in self.plans.items() if other != plan for asked in wishes}
+    def asked_by_others(self, plan: str) -> Share:
+        theirs = [share for other, share in self.plans.items() if other != plan]
+        paths = tuple(path for share in theirs for path in share.paths)
+        return Share(paths, tuple(name for share in theirs for name in share.variables))
+
+    def asked_only_by(self, plan: str) -> Share:
+        mine, theirs = self.plans.get(plan, Share()), self.asked_by_others(plan)
+        paths = tuple(path for path in mine.paths if path not in theirs.paths)
+        return Share(paths, tuple(name for name in mine.variables if name not in theirs.variables))
 
     @property
     def id(self) -> InstallId:
@@ -69,7 +83,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def version(self) -> str:
-        return self.release.version
+        return self.package.version
 
     @property
     def label(self) -> str:
@@ -82,6 +96,15 @@ class Receipt(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def guest(self) -> bool:
         return bool(self.into)
+
+    @property
+    def host(self) -> InstallId | None:
+        """The toolkit that it is in."""
+        return (self.target, TOOLKIT) if self.guest else None
+
+    @property
+    def dependencies(self) -> tuple[InstallId, ...]:
+        return (*self.needs, self.host) if self.host else self.needs
 
 
 def slot(kind: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """The description of a file tree that archives, receipts and the disk all share."""
 
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
@@ -7,8 +8,8 @@ from msgspec import Struct
 OWN_FOLDER = ".gpusetup"  # in each target; also how the folders of unfinished work begin
 
 
-class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What stands at one path. Receipts store these, so a field's name and default never change."""
+class Entry(Struct, frozen=True, gc=False):
+    """What stands at one path."""
 
     type: Literal["file", "link", "folder", "special"] = "file"
     sha256: str = ""
@@ -30,8 +31,6 @@ def link(to: str) -> Entry:
 
 
 def text_file(content: bytes, mode: int = 0o644) -> Entry:
-    from hashlib import sha256
-
     return Entry(sha256=sha256(content).hexdigest(), size=len(content), mode=mode)
 
 

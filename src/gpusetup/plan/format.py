@@ -12,7 +12,7 @@ _ANYTHING = Text(pattern=r"[\s\S]*", late=_LATE)
 _PATH = Text("a path", _NOT_AN_ADDRESS, path=True)
 _LATE_PATH = Text("a path", _NOT_AN_ADDRESS, path=True, late=_LATE)
 _VERSION = Text("a version such as 12.9", r"[0-9]{1,9}(\.[0-9]{1,9}){0,4}")
-_SOURCE = Text(choices=SOURCES)
+_SOURCE = Text(choices=tuple(SOURCES))
 _FLAG = Text(
     "true or false",
     "true|True|TRUE|yes|Yes|on|false|False|FALSE|no|No|off",

@@ -18,6 +18,7 @@ from gpusetup.plan.order import in_dependency_order
 from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
 from gpusetup.secrets import secrets_among
+from gpusetup.sources import DEFAULT_SOURCE
 from gpusetup.system.identity import is_root, require_supported
 
 
@@ -55,7 +56,7 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
         prefix=fields.get("prefix", "/usr/local" if is_root() else os.path.expanduser("~/.local/opt")),
         components=ordered,
         vars=values,
-        source=fields.get("source", "nvidia"),
+        source=fields.get("source", DEFAULT_SOURCE),
         framework=fields.get("for", ""),
         secrets=_secrets(ordered, values | variables.from_environment),
     )

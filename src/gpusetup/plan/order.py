@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from gpusetup.kinds import KINDS
 from gpusetup.model.plan import Component
+from gpusetup.model.receipt import TOOLKIT
+from gpusetup.ordering import needs_first
 from gpusetup.plan.document import Node, Problems
 
 
@@ -19,7 +21,7 @@ def toolkit_followed(component: Component, components: Iterable[Component]) -> s
         return "" if "/" in component.into else component.into
     if component.cuda or not KINDS[component.kind].library:
         return ""
-    toolkits = [other.name for other in components if other.kind == "cuda"]
+    toolkits = [other.name for other in components if other.kind == TOOLKIT]
     return toolkits[0] if len(toolkits) == 1 else ""
 
 
@@ -30,18 +32,12 @@ def in_dependency_order(
     waiting: dict[str, set[str]] = {}
     for name, component in components.items():
         host = components.get(component.into)
-        if host and host.kind != "cuda":
+        if host and host.kind != TOOLKIT:
             message = f"`{name}` goes into `{host.name}`, which is not a CUDA toolkit"
             problems.add(nodes[name].line, message, "Name a `cuda` component, or a toolkit's path.")
-        before = {*requirements(component), toolkit_followed(component, components.values())}
-        waiting[name] = before & components.keys()
-    ordered: dict[str, Component] = {}
-    while waiting:
-        ready = next((name for name, before in waiting.items() if before <= ordered.keys()), None)
-        if ready is None:
-            message = f"components need one another in a circle, among: {', '.join(waiting)}"
-            problems.add(nodes[next(iter(waiting))].line, message, "Remove one of their `needs`.")
-            break
-        ordered[ready] = components[ready]
-        del waiting[ready]
-    return tuple(ordered.values())
+        waiting[name] = {*requirements(component), toolkit_followed(component, components.values())}
+    ordered, stuck = needs_first(waiting)
+    if stuck:
+        message = f"components need one another in a circle, among: {', '.join(stuck)}"
+        problems.add(nodes[stuck[0]].line, message, "Remove one of their `needs`.")
+    return tuple(components[name] for name in ordered)

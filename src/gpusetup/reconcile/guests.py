@@ -40,11 +40,11 @@ def check_guests(operations: Sequence[Operation], after: Machine) -> Iterator[Fi
             yield Finding("error", message, "Give the library a `target` of its own.")
         if not toolkit or changing.isdisjoint((library.id, toolkit.id)):
             continue
-        if library.guest and not suits(library.release.cuda, toolkit.version):
-            built = f"{library.label} in {toolkit.target}, which is built for CUDA {library.release.cuda}"
+        if library.guest and not suits(library.package.cuda, toolkit.version):
+            built = f"{library.label} in {toolkit.target}, which is built for CUDA {library.package.cuda}"
             fix = f"Uninstall {library.name} first, or put the new toolkit at another target."
             yield Finding("error", f"{toolkit.label} would break {built}", fix)
-        absent = " and ".join(part for part in ("cublas", "nvrtc") if part not in toolkit.release.parts)
+        absent = " and ".join(part for part in ("cublas", "nvrtc") if part not in toolkit.package.parts)
         if absent and library.kind == "cudnn" and versions.fields(library.version) >= (8,):
             message = f"{library.label} loads {absent} when it runs, which {toolkit.label} is without"
             yield Finding("warning", message, f"Add that to the `parts` of {toolkit.name}.")

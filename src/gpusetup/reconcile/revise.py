@@ -39,7 +39,7 @@ def revise(
     new = replace(wanted, files=files, links=links, displaced=draft.displaced)
 
     summary = []
-    if old and old.release != new.release:
+    if old and old.package != new.package:
         summary.append(Change(new.name, "replace", new.target, _difference(old, new)))
     if not certain and machine.is_folder(new.target):
         summary.append(
@@ -50,7 +50,7 @@ def revise(
     return Operation(
         old,
         new,
-        (*summary, *_listed(draft, whole=not old or old.release != new.release)),
+        (*summary, *_listed(draft, whole=not old or old.package != new.package)),
         draft.findings(),
         rewrite,
     )
@@ -68,14 +68,14 @@ def revise_removal(old: Receipt, machine: Machine, *, force: bool = False) -> Op
 
 def revise_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bool) -> Operation:
     """A plan lets go of an install that others still claim. What it alone asked for goes."""
-    draft, dropped = Draft(old, old, machine, force), set(old.plans[plan]) - old.asked_by_others(plan)
-    links = {path: claim for path, claim in old.links.items() if path not in dropped}
+    draft, dropped = Draft(old, old, machine, force), old.asked_only_by(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped.paths}
     withdraw_links(draft, old.links.keys() - links.keys())
-    files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped}
+    files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped.paths}
     drop_files(draft, old.files.keys() - files.keys(), since=0)
     _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
     plans = {other: wishes for other, wishes in old.plans.items() if other != plan}
-    env = {name: value for name, value in old.env.items() if name not in dropped}
+    env = {name: value for name, value in old.env.items() if name not in dropped.variables}
     draft.add("keep", old.target, f"still claimed by {', '.join(plans)}")
     new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
     return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
@@ -161,7 +161,7 @@ def _put_back(draft: Draft, paths: list[str]) -> None:
 
 def _difference(old: Receipt, new: Receipt) -> str:
     for what in ("version", "source", "parts"):
-        before, after = (getattr(receipt.release, what) for receipt in (old, new))
+        before, after = (getattr(receipt.package, what) for receipt in (old, new))
         if before != after:
             return f"{what} was {' '.join(before) if what == 'parts' else before or 'not given'}"
     return "its downloads differ"

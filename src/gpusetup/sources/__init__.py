@@ -1,59 +1,35 @@
-"""From a version to pinned downloads. Each source is imported only when it is asked."""
+"""Where files come from. `base.Source` is the interface; a new source is one more entry here."""
 
 from gpusetup.download.remote import Remote
 from gpusetup.errors import RefusedError
+from gpusetup.kinds import KINDS
 from gpusetup.model.operation import Goal
-from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
-from gpusetup.sources.base import Access, Query
+from gpusetup.model.plan import Component
+from gpusetup.sources.base import Source
+from gpusetup.sources.conda_forge import CondaForge
+from gpusetup.sources.explicit import Explicit
+from gpusetup.sources.nvidia import Nvidia
 
-CONDA_FORGE = "conda-forge"
-KINDS = {
-    "nvidia": ("driver", "cuda", "cudnn", "nccl", "tensorrt", "nsight-compute", "nsight-systems"),
-    "runfile": ("driver", "cuda", "nsight-compute", "nsight-systems"),
-    CONDA_FORGE: ("cuda", "cudnn", "nccl", "nsight-compute"),
-}
-SOURCES = tuple(KINDS)
-
-
-def has(source: str, kind: str) -> bool:
-    return kind in KINDS.get(source, ())
+_EXPLICIT = Explicit()
+SOURCES = {source.name: source for source in (Nvidia(), Nvidia("runfile", only="runfile"), CondaForge())}
+DEFAULT_SOURCE = "nvidia"
 
 
-def resolve(query: Query, access: Access) -> Package:
-    from gpusetup.sources import conda_forge, nvidia
-
-    _require(query)
-    return (conda_forge.resolve if query.source == CONDA_FORGE else nvidia.resolve)(query, access)
-
-
-def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
-    """Each version, the CUDA that a build of it is for, and a remark."""
-    from gpusetup.sources import conda_forge, nvidia
-
-    _require(query)
-    if query.source == CONDA_FORGE:
-        return conda_forge.available(query, access)
-    return [(offer.release, offer.cuda, offer.remark) for offer in nvidia.available(query)]
+def source_for(component: Component, usual: str, preferred: str) -> Source:
+    """`usual` is the plan's source. `preferred` is that of --source, and wins wherever it has the kind."""
+    if component.downloads or not KINDS[component.kind].sources:
+        return _EXPLICIT
+    if preferred and SOURCES[preferred].has(component.kind):
+        return SOURCES[preferred]
+    return SOURCES[component.source or usual]
 
 
-def remote_for(artifact: Artifact, mirror: str) -> Remote:
-    """Where to get what a source resolved."""
-    from gpusetup.sources import conda_index, nvidia
-
-    is_conda = artifact.origin.startswith(conda_index.SCHEME)
-    return (conda_index.remote_for if is_conda else nvidia.remote_for)(artifact, mirror)
-
-
-def _require(query: Query) -> None:
-    if not has(query.source, query.kind):
-        others = " or ".join(source for source in SOURCES if has(source, query.kind))
+def require(source: Source, kind: str) -> None:
+    if not source.has(kind):
+        others = " or ".join(KINDS[kind].sources)
         fix = f"Give the component `source: {others}`, or name the file under `downloads`."
-        raise RefusedError(f"the source {query.source} has no {query.kind}", fix)
+        raise RefusedError(f"the source {source.name} has no {kind}", fix)
 
 
 def remotes(goal: Goal) -> list[Remote]:
-    release = goal.receipt.release
-    if release.source != OWN_DOWNLOADS:
-        return [remote_for(artifact, goal.mirror) for artifact in release.artifacts]
-    pairs = zip(release.artifacts, goal.component.downloads, strict=True)
-    return [Remote(artifact, download.urls) for artifact, download in pairs]
+    return SOURCES.get(goal.receipt.package.source, _EXPLICIT).remotes(goal)

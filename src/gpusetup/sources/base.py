@@ -1,14 +1,21 @@
-"""What is asked of a source, and what it answers."""
+"""The interface of a source: from a version to pinned files, and from those to addresses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup import versions
 from gpusetup.download.cache import Cache
-from gpusetup.errors import RefusedError
+from gpusetup.download.remote import Remote
+from gpusetup.errors import Finding, RefusedError
+from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import suits
+from gpusetup.model.operation import Goal
+from gpusetup.model.package import Artifact, Package
+from gpusetup.model.plan import Download
 
 T = TypeVar("T")
 
@@ -21,11 +28,76 @@ class Query(Struct, frozen=True):
     parts: tuple[str, ...] = ()
     named: tuple[str, ...] = ()  # the plan's own `parts`; with none, what the source lacks is left out
     cuda: str = ""  # what a library's build must suit
+    installer: str = ""
+    downloads: tuple[Download, ...] = ()  # the plan's own
+    skip_checks: bool = False
+
+    def answer(self, version: str, artifacts: Iterable[Artifact] = (), **more: Any) -> Package:
+        package = Package(version, self.source, self.platform, tuple(artifacts), self.parts)
+        return replace(package, installer=self.installer, **more)
 
 
 class Access(Struct, frozen=True):
     cache: Cache
     mirror: str = ""
+
+
+class Offered(Struct, frozen=True):
+    """One build that a source has."""
+
+    version: str
+    cuda: str = ""
+    remark: str = ""
+
+
+class Source(ABC):
+    name: str
+
+    @abstractmethod
+    def offered(self, query: Query, access: Access) -> list[Offered]:
+        """Every build of the query's kind for its platform."""
+
+    @abstractmethod
+    def resolve(self, query: Query, access: Access) -> Package:
+        """The best answer, with no regard to earlier ones."""
+
+    @abstractmethod
+    def remotes(self, goal: Goal) -> list[Remote]:
+        """Where to get each file of a package that it resolved, in their order."""
+
+    def has(self, kind: str) -> bool:
+        return self.name in KINDS[kind].sources
+
+    def installer_for(self, kind: str) -> str:
+        return KINDS[kind].installer
+
+    def suits(self, earlier: Package, query: Query) -> bool:
+        """Whether the version of an earlier answer may stay."""
+        same_origin = (earlier.source, earlier.platform) == (query.source, query.platform)
+        return (
+            same_origin
+            and versions.matches(query.version, earlier.version)
+            and suits(earlier.cuda, query.cuda)
+        )
+
+    def as_installed(self, installed: Package, query: Query, access: Access) -> Package:
+        """The answer that keeps most of an install that `suits`."""
+        if has_parts(installed, query):
+            return installed
+        return self.resolve(replace(query, version=installed.version), access)
+
+    def as_locked(self, locked: Package, query: Query) -> Package | None:
+        """The answer that a lock gives, or None if it no longer fits."""
+        return locked if self.suits(locked, query) and has_parts(locked, query) else None
+
+    def remarks(self, kept: Package, query: Query, pinned_at: int, fix: str) -> list[Finding]:
+        """What has happened to an earlier answer's files since it was given."""
+        return []
+
+
+def has_parts(package: Package, query: Query) -> bool:
+    excused = () if query.named else package.lacking
+    return set(query.parts) == {*package.parts, *excused}
 
 
 def unknown_version(query: Query, known: Iterable[str]) -> RefusedError:
@@ -68,7 +140,8 @@ def best_build(
     def merit(candidate: T) -> tuple[object, ...]:
         version, built = map(versions.fields, describe(candidate))
         older = len(wanted) < 2 or built <= wanted  # needs nothing that the toolkit lacks
-        return preferred(candidate), version, older, built if older else tuple(-field for field in built)
+        closeness = built if older else tuple(-field for field in built)
+        return preferred(candidate), version, older, closeness
 
     best = max(reversed(fitting), key=merit)
     version, built = describe(best)

@@ -10,7 +10,7 @@ from gpusetup import versions
 from gpusetup.kinds.cuda_parts import GROUPS, PART_OF_COMPONENT, PARTS
 from gpusetup.model.package import Package
 from gpusetup.sources import catalog
-from gpusetup.sources.base import Access, Query, lacking_parts, unknown_version
+from gpusetup.sources.base import Access, Offered, Query, lacking_parts, unknown_version
 from gpusetup.sources.conda_index import Listing, listings, subdir
 
 _METAPACKAGES = (
@@ -36,10 +36,13 @@ _PACKAGES = {
 _Index = dict[tuple[str, str], Listing]  # the latest build of each name and version
 
 
-def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
+def offered(query: Query, access: Access) -> list[Offered]:
     index = _index(query, access)
     usable = _usable(query, index, _releases(query, index))
-    return [(version, "", "runtime only" if (_RUNTIME_ONLY, version) in index else "") for version in usable]
+    return [
+        Offered(version, "", "runtime only" if (_RUNTIME_ONLY, version) in index else "")
+        for version in usable
+    ]
 
 
 def resolve(query: Query, access: Access) -> Package:
@@ -54,11 +57,9 @@ def resolve(query: Query, access: Access) -> Package:
             break
     else:
         raise lacking_parts(query, matching[-1], _packages_of(query, matching[-1], index, releases)[1])
-    return Package(
+    return query.answer(
         version,
-        query.source,
-        query.platform,
-        artifacts=tuple(package.artifact for package in chosen),
+        (package.artifact for package in chosen),
         parts=tuple(part for part in query.parts if part not in lacking),
         lacking=tuple(lacking),
         licence=chosen[0].licence,

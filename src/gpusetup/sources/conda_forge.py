@@ -3,30 +3,38 @@
 import re
 
 from gpusetup import versions
+from gpusetup.download.remote import Remote
+from gpusetup.kinds import KINDS
+from gpusetup.model.operation import Goal
 from gpusetup.model.package import Package
-from gpusetup.sources import conda_cuda
-from gpusetup.sources.base import Access, Query, best_build, unknown_version
+from gpusetup.sources import conda_cuda, conda_index
+from gpusetup.sources.base import Access, Offered, Query, Source, best_build, unknown_version
 from gpusetup.sources.conda_index import Listing, listings
 
-
-def available(query: Query, access: Access) -> list[tuple[str, str, str]]:
-    if query.kind == "cuda":
-        return conda_cuda.available(query, access)
-    return [(*_describe(query, files[0]), "") for files in _builds(query, access)]
+_CUDA_BOUND = r"(?m)^(?:cuda-version|cudatoolkit) [>=]*([0-9]+(?:\.[0-9]+)?)"
 
 
-def resolve(query: Query, access: Access) -> Package:
-    if query.kind == "cuda":
-        return conda_cuda.resolve(query, access)
-    builds = _builds(query, access)
-    if not (matching := [files for files in builds if versions.matches(query.version, files[0].version)]):
-        raise unknown_version(query, (files[0].version for files in builds))
-    best = best_build(query, matching, lambda files: _describe(query, files[0]))
-    version, cuda = _describe(query, best[0])
-    artifacts = tuple(package.artifact for package in best)
-    return Package(
-        version, query.source, query.platform, artifacts, query.parts, cuda=cuda, licence=best[0].licence
-    )
+class CondaForge(Source):
+    name = conda_index.CHANNEL
+
+    def offered(self, query: Query, access: Access) -> list[Offered]:
+        if query.kind == "cuda":
+            return conda_cuda.offered(query, access)
+        return [Offered(*_describe(query, files[0])) for files in _builds(query, access)]
+
+    def resolve(self, query: Query, access: Access) -> Package:
+        if query.kind == "cuda":
+            return conda_cuda.resolve(query, access)
+        builds = _builds(query, access)
+        matching = [files for files in builds if versions.matches(query.version, files[0].version)]
+        if not matching:
+            raise unknown_version(query, (files[0].version for files in builds))
+        best = best_build(query, matching, lambda files: _describe(query, files[0]))
+        version, cuda = _describe(query, best[0])
+        return query.answer(version, (one.artifact for one in best), cuda=cuda, licence=best[0].licence)
+
+    def remotes(self, goal: Goal) -> list[Remote]:
+        return [conda_index.remote_for(artifact, goal.mirror) for artifact in goal.receipt.package.artifacts]
 
 
 def _builds(query: Query, access: Access) -> list[list[Listing]]:
@@ -42,11 +50,9 @@ def _builds(query: Query, access: Access) -> list[list[Listing]]:
     return builds
 
 
-def _describe(query: Query, package: Listing) -> tuple[str, str]:
-    """Only its dependencies tell which CUDA a library was built for."""
-    bounds = re.findall(
-        r"(?m)^(?:cuda-version|cudatoolkit) [>=]*([0-9]+(?:\.[0-9]+)?)", "\n".join(package.depends)
-    )
-    return package.version, "" if query.kind == "nsight-compute" else max(
-        bounds, key=versions.fields, default=""
-    )
+def _describe(query: Query, listing: Listing) -> tuple[str, str]:
+    """Its version and, for a library, the CUDA that it was built for. Only its dependencies tell that."""
+    if not KINDS[query.kind].library:
+        return listing.version, ""
+    bounds = re.findall(_CUDA_BOUND, "\n".join(listing.depends))
+    return listing.version, max(bounds, key=versions.fields, default="")

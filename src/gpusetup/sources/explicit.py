@@ -1,46 +1,100 @@
-"""Whether an earlier choice of files still fits a component, and the files that a plan names itself."""
+"""The files that a plan names itself, under `downloads`."""
 
 import os
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 
 from msgspec.structs import replace
 
-from gpusetup import versions
-from gpusetup.download.remote import file_name, is_private
-from gpusetup.errors import Finding, RefusedError, disk_errors
-from gpusetup.kinds.libraries import suits
+from gpusetup.download.remote import Remote, file_name, is_private
+from gpusetup.errors import Finding, GpusetupError, RefusedError, disk_errors
+from gpusetup.kinds import KINDS
+from gpusetup.kinds.libraries import cuda_in_name, suits
+from gpusetup.model.operation import Goal
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.model.plan import Component, Download
-from gpusetup.model.tree import text_file
 from gpusetup.secrets import is_signed, without_secrets
-from gpusetup.sources.base import Query
+from gpusetup.sources.base import Access, Offered, Query, Source
 from gpusetup.system.files import changed_at, sha256_of
 
 
-def suits_version(release: Package, query: Query) -> bool:
-    if (release.source, release.platform) != (query.source, query.platform):
-        return False
-    if query.source == OWN_DOWNLOADS:
-        return release.version == query.version
-    return versions.matches(query.version, release.version) and suits(release.cuda, query.cuda)
+class Explicit(Source):
+    name = OWN_DOWNLOADS
+
+    def has(self, kind: str) -> bool:
+        return True
+
+    def offered(self, query: Query, access: Access) -> list[Offered]:
+        return []
+
+    def resolve(self, query: Query, access: Access) -> Package:
+        return _package(query, ())
+
+    def remotes(self, goal: Goal) -> list[Remote]:
+        artifacts = goal.receipt.package.artifacts
+        return [
+            Remote(one, download.urls)
+            for one, download in zip(artifacts, goal.component.downloads, strict=False)
+        ]
+
+    def suits(self, earlier: Package, query: Query) -> bool:
+        same_origin = (earlier.source, earlier.platform) == (query.source, query.platform)
+        return same_origin and earlier.version == query.version
+
+    def as_installed(self, installed: Package, query: Query, access: Access) -> Package:
+        return _package(query, installed.artifacts)
+
+    def as_locked(self, locked: Package, query: Query) -> Package | None:
+        if not super().as_locked(locked, query) or len(query.downloads) != len(locked.artifacts):
+            return None
+        pairs = list(zip(map(_as_written, query.downloads), locked.artifacts, strict=True))
+        if not all(_is_pinned_by(written, pin) for written, pin in pairs):
+            return None
+        artifacts = tuple(replace(written, sha256=pin.sha256, size=pin.size) for written, pin in pairs)
+        return replace(locked, artifacts=artifacts)
+
+    def remarks(self, kept: Package, query: Query, pinned_at: int, fix: str) -> list[Finding]:
+        pairs = zip(query.downloads, kept.artifacts, strict=True)
+        return [one for download, artifact in pairs for one in _remarks(download, artifact, pinned_at, fix)]
 
 
-def suits_parts(release: Package, query: Query) -> bool:
-    return set(query.parts) == {*release.parts, *(() if query.named else release.lacking)}
+def _package(query: Query, earlier: tuple[Artifact, ...]) -> Package:
+    artifacts: list[Artifact] = []
+    problems: list[Finding] = []
+    for download in query.downloads:
+        try:
+            artifacts.append(_artifact(download, earlier))
+        except GpusetupError as error:
+            problems += error.findings
+    if problems:
+        raise GpusetupError(problems)
+    cuda = _built_for(query, artifacts) if KINDS[query.kind].library else ""
+    return query.answer(query.version, artifacts, cuda=cuda)
 
 
-def as_written(download: Download) -> Artifact:
+def _built_for(query: Query, artifacts: list[Artifact]) -> str:
+    for artifact in artifacts:
+        built = cuda_in_name(artifact.name)
+        if not suits(built, query.cuda) and not query.skip_checks:
+            message = f"{artifact.name} is built for CUDA {built}, not {query.cuda}"
+            raise RefusedError(message, f"Download the build for CUDA {query.cuda}.")
+        if built:
+            return built
+    return query.cuda
+
+
+def _as_written(download: Download) -> Artifact:
     origin = download.path or without_secrets(download.urls[0].partition("?")[0])
     name, query = file_name(origin), download.urls[0].partition("?")[2] if download.urls else ""
     if query and "." not in name and not is_signed(download.urls[0]):
         # As in /download?id=7, the query chooses the file. It still may not be stored.
-        origin += f"#{text_file(os.fsencode(query)).sha256[:12]}"
+        origin += f"#{sha256(os.fsencode(query)).hexdigest()[:12]}"
     return Artifact(name, origin, download.sha256, strip=download.strip, var=download.var)
 
 
-def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
+def _artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
     """The plan's checksum, else the one pinned earlier, else that of the local file, else none yet."""
-    artifact = as_written(download)
+    artifact = _as_written(download)
     absent = artifact.is_local and not os.path.isfile(download.path)
     for pin in earlier:
         if absent and pin.name == artifact.name and artifact.sha256 in ("", pin.sha256):
@@ -60,7 +114,7 @@ def own_artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
     return artifact
 
 
-def remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -> list[Finding]:
+def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -> list[Finding]:
     """Tell when a local file is not the one that was pinned."""
     path = download.path
     if path and path != artifact.origin:
@@ -77,18 +131,14 @@ def check_distinct(components: Iterable[Component]) -> Iterator[Finding]:
     for download in (
         one for component in components for one in component.downloads if one.urls and not one.sha256
     ):
-        if seen.setdefault(origin := as_written(download).origin, download.urls[0]) != download.urls[0]:
+        origin = _as_written(download).origin
+        if seen.setdefault(origin, download.urls[0]) != download.urls[0]:
             message = f"two downloads from {origin} differ only in their query, and have no checksum"
             yield Finding("error", message, "Give each its `sha256`.")
 
 
-def as_locked(downloads: tuple[Download, ...], locked: tuple[Artifact, ...]) -> tuple[Artifact, ...] | None:
-    """The plan's downloads with the lock's checksums, or None if they are not the same files."""
-    if len(downloads) != len(locked):
-        return None
-    pairs = list(zip(map(as_written, downloads), locked, strict=True))
-    for written, pin in pairs:
-        same_place = written.name == pin.name and ("" if written.is_local else written.origin) == pin.origin
-        if not (written.sha256 == pin.sha256 if written.sha256 else same_place):
-            return None
-    return tuple(replace(written, sha256=pin.sha256, size=pin.size) for written, pin in pairs)
+def _is_pinned_by(written: Artifact, pin: Artifact) -> bool:
+    if written.sha256:
+        return written.sha256 == pin.sha256
+    origin = "" if written.is_local else written.origin  # a lock holds no local path
+    return written.name == pin.name and origin == pin.origin

@@ -6,31 +6,51 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gpusetup import versions
+from gpusetup.download.obtain import fetch_all
 from gpusetup.download.remote import Remote, file_name
 from gpusetup.errors import DownloadError, RefusedError
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
+from gpusetup.model.operation import Goal
 from gpusetup.model.package import Artifact, Package
 from gpusetup.reporter import SILENT
 from gpusetup.sources import catalog
-from gpusetup.sources.base import Access, Query, best_build, lacking_parts, unknown_version
+from gpusetup.sources.base import Access, Offered, Query, Source, best_build, lacking_parts, unknown_version
 from gpusetup.sources.catalog import Offer
 from gpusetup.tables import table
 
 _WAYS_OUT = "Other ways: --mirror URL, --source conda-forge, `gpusetup fetch` elsewhere, or `downloads`."
 
 
-def available(query: Query) -> list[Offer]:
-    mine = (offer for offer in catalog.offers(query.kind) if offer.platform == query.platform)
-    return [offer for offer in mine if query.source != "runfile" or offer.form == "runfile"]
+class Nvidia(Source):
+    def __init__(self, name: str = "nvidia", only: str = "") -> None:
+        self.name = name
+        self.only = only  # the one form of file that it takes, if not all
+
+    def offered(self, query: Query, access: Access) -> list[Offered]:
+        return [Offered(offer.release, offer.cuda, offer.remark) for offer in self._known(query)]
+
+    def resolve(self, query: Query, access: Access) -> Package:
+        known = self._known(query)
+        matching = [offer for offer in known if versions.matches(query.version, offer.release)]
+        matching = [offer for offer in matching if not offer.beta or offer.release == query.version]
+        if not matching and not self.only:
+            matching = _look_up(query, known, access)
+        if not matching:
+            raise unknown_version(query, (offer.release for offer in known if not offer.beta))
+        best = _best_offer(query, matching)
+        in_components = query.kind == "cuda" and best.form == "archive"
+        chosen = _components(query, best, matching) if in_components else [best]
+        return query.answer(best.release, (offer.artifact for offer in chosen), cuda=best.cuda)
+
+    def remotes(self, goal: Goal) -> list[Remote]:
+        return [_remote(artifact, goal.mirror) for artifact in goal.receipt.package.artifacts]
+
+    def _known(self, query: Query) -> list[Offer]:
+        mine = (offer for offer in catalog.offers(query.kind) if offer.platform == query.platform)
+        return [offer for offer in mine if self.only in ("", offer.form)]
 
 
-def resolve(query: Query, access: Access) -> Package:
-    known = available(query)
-    matching = [offer for offer in known if versions.matches(query.version, offer.release)]
-    matching = [offer for offer in matching if not offer.beta or offer.release == query.version]
-    matching = matching or _look_up(query, known, access)
-    if not matching:
-        raise unknown_version(query, (offer.release for offer in known if not offer.beta))
+def _best_offer(query: Query, matching: list[Offer]) -> Offer:
     # A file that needs a login is the last resort; an archive comes before a runfile.
     ordered = sorted(
         matching, key=lambda offer: (offer.is_public, bool(offer.sha256), offer.form == "archive")
@@ -45,36 +65,35 @@ def resolve(query: Query, access: Access) -> Package:
             f"Log in at developer.nvidia.com, download {best.location}, and add to the component:\n"
             f"downloads: [{{path: {best.location}{checksum}}}]",
         )
-    chosen = [best]
-    if query.kind == "cuda" and best.form == "archive":
-        release = [offer for offer in matching if (offer.release, offer.form) == (best.release, "archive")]
-        chosen = [offer for offer in release if PART_OF_COMPONENT[offer.component] in query.parts]
-        if absent := set(query.named) & set(query.parts) - {
-            PART_OF_COMPONENT[offer.component] for offer in chosen
-        }:
-            raise lacking_parts(query, best.release, absent)
-    artifacts = tuple(offer.artifact for offer in chosen)
-    return Package(best.release, query.source, query.platform, artifacts, query.parts, cuda=best.cuda)
+    return best
 
 
-def remote_for(artifact: Artifact, mirror: str) -> Remote:
-    return Remote(
-        artifact, (mirror + urlsplit(artifact.origin).path if mirror else artifact.origin,), _WAYS_OUT
-    )
+def _components(query: Query, best: Offer, matching: list[Offer]) -> list[Offer]:
+    """The archives of one toolkit release that hold the chosen parts."""
+    release = [offer for offer in matching if (offer.release, offer.form) == (best.release, best.form)]
+    chosen = [offer for offer in release if PART_OF_COMPONENT[offer.component] in query.parts]
+    insisted_on = set(query.named) & set(query.parts)
+    absent = insisted_on - {PART_OF_COMPONENT[offer.component] for offer in chosen}
+    if absent:
+        raise lacking_parts(query, best.release, absent)
+    return chosen
+
+
+def _remote(artifact: Artifact, mirror: str) -> Remote:
+    url = mirror + urlsplit(artifact.origin).path if mirror else artifact.origin
+    return Remote(artifact, (url,), _WAYS_OUT)
 
 
 def _look_up(query: Query, known: list[Offer], access: Access) -> list[Offer]:
     """Ask NVIDIA for the manifest of an exact release that the catalog is too old for."""
     label = versions.first(3, query.version)
-    if query.source != "nvidia" or query.kind not in ("cuda", "cudnn") or label.count(".") < 2:
+    if query.kind not in ("cuda", "cudnn") or label.count(".") < 2:
         return []
     pins = {row["label"]: row["sha256"] for row in table("catalog/manifests") if row["product"] == query.kind}
     if label not in pins and any(versions.fields(offer.release) >= versions.fields(label) for offer in known):
         return []
-    from gpusetup.download.obtain import fetch_all
-
     address = catalog.manifest_address(query.kind, label)
-    remote = remote_for(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
+    remote = _remote(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
     try:
         (manifest,) = fetch_all([remote], access.cache, SILENT)
         listed = list(catalog.read_manifest(query.kind, label, Path(manifest.path).read_bytes()))

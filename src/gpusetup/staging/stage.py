@@ -73,7 +73,7 @@ def _check_expected(goal: Goal, layout: Layout) -> None:
     receipt = goal.receipt
     if receipt.kind == "custom":
         given = {index for index, _ in layout.origins.values()}
-        for index, artifact in enumerate(receipt.release.artifacts):
+        for index, artifact in enumerate(receipt.package.artifacts):
             if artifact.strip and index not in given:
                 message = f"`strip: {artifact.strip}` leaves nothing of {artifact.name}"
                 raise ArchiveError(message, "Lower `strip`, or remove it.")
@@ -86,7 +86,7 @@ def check_links(goal: Goal, tree: Tree) -> None:
         inside = key_for(receipt.target, claim.to)
         real = follow(inside, tree) or inside
         there = real == "." or real in tree
-        if not there and path in receipt.plans[goal.plan.name] and not os.path.lexists(claim.to):
+        if not there and path in receipt.plans[goal.plan.name].paths and not os.path.lexists(claim.to):
             top = sorted({key.partition("/")[0] for key in tree if key[0] not in "./"})
             fix = f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}."
             raise ArchiveError(
@@ -98,7 +98,7 @@ def _check_product(goal: Goal, root: str, build: Build) -> None:
     receipt, kind = goal.receipt, KINDS[goal.receipt.kind]
     if not kind.identify:
         return
-    files = words.some([artifact.name for artifact in receipt.release.artifacts], 2)
+    files = words.some([artifact.name for artifact in receipt.package.artifacts], 2)
     try:
         found = kind.identify(root, build)
     except NotTheProduct as error:

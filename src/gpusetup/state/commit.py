@@ -7,9 +7,9 @@ from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import is_inside, key_for, parents
-from gpusetup.state import receipts
+from gpusetup.state.format import Move, encode_receipt
 from gpusetup.state.receipts import receipt_path
-from gpusetup.state.transaction import Move, Transaction
+from gpusetup.state.transaction import Transaction
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, nearest_folder
 
@@ -31,7 +31,7 @@ def schedule(
     """`root` holds the archives' files, if any are needed; `texts` has the plan's, by path."""
     install = operation.install
     edits = {change.path: change.edit for change in operation.changes if change.edit}
-    receipt = receipts.encode(operation.new) if operation.new else b""
+    receipt = encode_receipt(operation.new) if operation.new else b""
     in_state = receipt_path(state_folder, install.id)
     disk.make_folders(os.path.dirname(in_state))
     texts = {**texts, install.copy_path: receipt, in_state: receipt}

@@ -1,64 +1,27 @@
-"""The stored record of one install. This is a file format: add fields with defaults, change none."""
+"""Where receipts are kept: one in the state folder, and a copy in the target."""
 
 import os
 from contextlib import suppress
 from glob import escape, glob
+from hashlib import sha256
 
-import msgspec
 from msgspec import Struct
 
-from gpusetup.errors import Finding, RefusedError, StateError
-from gpusetup.kinds import KINDS
+from gpusetup.errors import Finding, StateError
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.state.format import NewerFormat, decode_receipt
 from gpusetup.system.files import is_mine
 from gpusetup.system.home import Home
-
-FORMAT = 1
-
-
-class NewerFormat(StateError):
-    pass
-
-
-class _Versioned(Struct):
-    format: int
-
-
-def encode(receipt: Receipt) -> bytes:
-    try:
-        return msgspec.json.encode(receipt) + b"\n"
-    except UnicodeEncodeError as error:
-        raise RefusedError(f"{error.object!r} is not UTF-8, so it cannot be recorded", "Rename it.") from None
-
-
-def check_format(data: bytes, path: str, known: int) -> None:
-    if (found := msgspec.json.decode(data, type=_Versioned).format) > known:
-        message = f"{path} has format {found}, from a newer gpusetup; this one reads up to {known}"
-        raise NewerFormat(message, "Upgrade gpusetup.")
 
 
 def read(path: str) -> Receipt:
     try:
         with open(path, "rb") as file:
-            data = file.read()
-        check_format(data, path, FORMAT)
-        receipt = msgspec.json.decode(data, type=Receipt)
-        _check(receipt)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+            return decode_receipt(file.read(), path)
+    except (OSError, ValueError) as error:
         fix = "`gpusetup apply` with its plan, or `gpusetup uninstall TARGET`, uses the copy in the target."
         raise StateError(f"the receipt {path} is damaged: {error}", fix) from None
-    return receipt
-
-
-def _check(receipt: Receipt) -> None:
-    if receipt.kind not in KINDS or "/" in receipt.name:
-        raise ValueError("it names an unknown kind")
-    if not all(map(os.path.isabs, [receipt.target, *receipt.links, *receipt.displaced])):
-        raise ValueError("a path in it is not absolute")
-    for path in [receipt.target, *receipt.links, *receipt.displaced, *receipt.files]:
-        if not path or "\0" in path or "/../" in f"/{path}/":
-            raise ValueError(f"it holds the path {path!r}")
 
 
 class State(Struct):
@@ -76,8 +39,6 @@ class State(Struct):
 
 
 def receipt_path(state_folder: str, install: InstallId) -> str:
-    from hashlib import sha256
-
     return f"{state_folder}/installs/{install[1]}-{sha256(os.fsencode(install[0])).hexdigest()[:16]}.json"
 
 

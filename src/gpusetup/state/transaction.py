@@ -16,33 +16,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-import msgspec
-from msgspec import Struct
-
 from gpusetup.errors import StateError
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.reporter import Reporter
-from gpusetup.state.receipts import check_format
+from gpusetup.state.format import FORMAT, Journal, Move, decode_journal, encode_journal
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, nearest_folder
 
-FORMAT = 1
 _PHASES = ("open", "undone", "committed")
-
-
-class Move(Struct, frozen=True, omit_defaults=True):
-    """With neither `staged` nor `spare`, an empty folder is made."""
-
-    path: str
-    staged: str = ""  # what is to stand at the path
-    spare: str = ""  # where what stands there goes
-
-
-class Journal(Struct):
-    format: int
-    work: list[str] = []
-    moves: list[Move] = []
-    emptied: list[str] = []  # folders to remove in the end, if nothing is left in them
 
 
 class Transaction:
@@ -76,7 +57,7 @@ class Transaction:
         disk.rename_durably(_journal_path(self._state, "open"), _journal_path(self._state, "committed"))
 
     def _save(self) -> None:
-        disk.write_durably(_journal_path(self._state, "open"), msgspec.json.encode(self._journal))
+        disk.write_durably(_journal_path(self._state, "open"), encode_journal(self._journal))
 
 
 @contextmanager
@@ -165,8 +146,7 @@ def _journal_path(state_folder: str, phase: str) -> str:
 def _read(path: str) -> Journal:
     with open(path, "rb") as file:
         data = file.read()
-    with suppress(msgspec.DecodeError):
-        check_format(data, path, FORMAT)
-        return msgspec.json.decode(data, type=Journal)
+    with suppress(ValueError):
+        return decode_journal(data, path)
     fix = f"Remove it and the {OWN_FOLDER}-* folders beside the last targets, then run `gpusetup verify`."
     raise StateError(f"the journal {path} is damaged", fix)

@@ -26,7 +26,7 @@ def runfile_version(path: str, receipt: Receipt) -> str:
     """Refuses a file that is not the driver that the plan names."""
     with open(path, "rb") as file:
         head = file.read(1 << 16)
-    name, found = receipt.release.artifacts[0].name, version_in_header(head)
+    name, found = receipt.package.artifacts[0].name, version_in_header(head)
     if not head.startswith(b"#!") or b"nvidia-installer" not in head:
         raise ArchiveError(f"{name} is not a driver's runfile", "Give an NVIDIA-Linux-*.run.")
     if not versions.agree(found, receipt.version):

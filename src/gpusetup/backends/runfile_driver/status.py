@@ -35,7 +35,7 @@ class DriverWork(Struct, frozen=True):
         commands = [self.initramfs] if self.initramfs else []
         if self.installs:
             commands.append(
-                installer_command(receipt.release.artifacts[0].name, self.settings, receipt, receipt.version)
+                installer_command(receipt.package.artifacts[0].name, self.settings, receipt, receipt.version)
             )
         return [running(receipt, command) for command in commands]
 
@@ -131,7 +131,7 @@ def initramfs_command() -> tuple[str, ...]:
 
 def installer_command(runfile: str, settings: Driver, receipt: Receipt, version: str) -> tuple[str, ...]:
     """Through sh, since the file may be read-only, or lie where nothing may be executed."""
-    size = receipt.release.artifacts[0].size or 0
+    size = receipt.package.artifacts[0].size or 0
     folder = next(filter(lambda one: _can_unpack_in(one, size), ("/tmp", "/var/tmp", "/var/lib")), "/tmp")
     return (
         "sh",

@@ -44,7 +44,7 @@ def steps_of(goal: Goal) -> list[Pending]:
     variables = {name: fill(value, receipt.target, receipt.version) for name, value in goal.plan.vars.items()}
     variables = {name: os.path.expanduser(value) for name, value in variables.items()}
     variables |= {"target": receipt.target, "version": receipt.version}
-    files = [artifact.sha256 for artifact in receipt.release.artifacts]
+    files = [artifact.sha256 for artifact in receipt.package.artifacts]
 
     def stored(command: Command) -> Command:
         if isinstance(command, str):

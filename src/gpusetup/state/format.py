@@ -1,0 +1,247 @@
+"""Every file that gpusetup stores, as JSON: receipts, journals and lock files.
+
+What a release wrote must open in every later one. So these structs only ever gain fields with defaults,
+and the program's own classes are converted at the edge, where they are free to change. A change that
+an older release would misread needs a higher format, which that release then refuses.
+"""
+
+import os
+import re
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
+
+from gpusetup.errors import RefusedError, StateError
+from gpusetup.model.package import RUNFILE_DRIVER, Artifact, Lock, Package, Pin
+from gpusetup.model.receipt import Claim, DriverRecord, Receipt, Share, StepRecord
+from gpusetup.model.tree import Entry
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class NewerFormat(StateError):
+    pass
+
+
+class _Stored(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class _Versioned(_Stored, frozen=True):
+    format: int
+
+
+class _Artifact(_Stored, frozen=True):
+    name: str
+    origin: str = ""
+    sha256: str = ""
+    size: int | None = None
+    strip: int = 0
+    var: str = ""
+
+
+class _Release(_Stored, frozen=True):
+    version: str
+    source: str
+    platform: str
+    artifacts: tuple[_Artifact, ...] = ()
+    parts: tuple[str, ...] = ()
+    lacking: tuple[str, ...] = ()
+    cuda: str = ""
+    licence: str = ""
+
+
+class _Entry(_Stored, frozen=True, gc=False):
+    type: Literal["file", "link", "folder", "special"] = "file"
+    sha256: str = ""
+    size: int = 0
+    mode: int = 0o644
+    mtime: int = 0
+    to: str = ""
+    origin: Literal["archive", "plan", "step"] = "archive"
+    patched: str = ""
+    borrowed: bool = False
+
+
+class _Claim(_Stored, frozen=True):
+    to: str
+    rank: int = 0
+    before: str = ""
+
+
+class _Step(_Stored, frozen=True):
+    id: str
+    summary: str
+    plan: str
+    seen_at: int = 0
+    state: Literal["started", "done", "retired"] = "started"
+    creates: str = ""
+    folders: tuple[str, ...] = ()
+    undo: str | tuple[str, ...] = ""
+    env: dict[str, str] = {}
+    cwd: str = ""
+    timeout: int = 3600
+
+
+class _Driver(_Stored, frozen=True):
+    tried: tuple[str, ...] = ()
+    unfinished: bool = False
+    kernel_modules: bool = True
+    nouveau_off_at: str = ""
+    leftovers: tuple[str, ...] = ()
+
+
+class _Receipt(_Stored, frozen=True):
+    format: int
+    name: str
+    kind: str
+    target: str
+    release: _Release
+    into: str = ""
+    plans: dict[str, tuple[str, ...]] = {}  # paths, which begin with /, and the names of variables
+    requests: dict[str, dict[str, Any]] = {}
+    needs: tuple[tuple[str, str], ...] = ()
+    env: dict[str, str] = {}
+    links: dict[str, _Claim] = {}
+    displaced: dict[str, str] = {}
+    steps: tuple[_Step, ...] = ()
+    driver: _Driver = _Driver()
+    files: dict[str, _Entry] = {}
+
+
+class _Pin(_Stored, frozen=True):
+    kind: str
+    release: _Release
+
+
+class _Lock(_Stored, frozen=True):
+    format: int
+    components: dict[str, _Pin]
+
+
+class Move(_Stored, frozen=True):
+    """With neither `staged` nor `spare`, an empty folder is made."""
+
+    path: str
+    staged: str = ""  # what is to stand at the path
+    spare: str = ""  # where what stands there goes
+
+
+class Journal(Struct):
+    format: int
+    work: list[str] = []  # private folders, to be cleared away in the end
+    moves: list[Move] = []
+    emptied: list[str] = []  # folders to remove in the end, if nothing is left in them
+
+
+# Each decoder raises ValueError for a damaged file.
+
+
+def decode_receipt(data: bytes, path: str) -> Receipt:
+    stored = _decode(data, path, _Receipt)
+    _check_paths(stored)
+    return Receipt(
+        name=stored.name,
+        kind=stored.kind,
+        target=stored.target,
+        package=_package(stored.release, stored.kind),
+        into=stored.into,
+        plans={plan: _share(asked) for plan, asked in stored.plans.items()},
+        requests=stored.requests,
+        needs=stored.needs,
+        env=stored.env,
+        links={at: Claim(**asdict(claim)) for at, claim in stored.links.items()},
+        displaced=stored.displaced,
+        steps=tuple(StepRecord(**asdict(step)) for step in stored.steps),
+        driver=DriverRecord(**asdict(stored.driver)),
+        files={key: Entry(*astuple(entry)) for key, entry in stored.files.items()},  # by position, for speed
+    )
+
+
+def encode_receipt(receipt: Receipt) -> bytes:
+    stored = _Receipt(
+        format=FORMAT,
+        name=receipt.name,
+        kind=receipt.kind,
+        target=receipt.target,
+        release=_release(receipt.package),
+        into=receipt.into,
+        plans={plan: (*share.paths, *share.variables) for plan, share in receipt.plans.items()},
+        requests=receipt.requests,
+        needs=receipt.needs,
+        env=receipt.env,
+        links={at: _Claim(**asdict(claim)) for at, claim in receipt.links.items()},
+        displaced=receipt.displaced,
+        steps=tuple(_Step(**asdict(step)) for step in receipt.steps),
+        driver=_Driver(**asdict(receipt.driver)),
+        files={key: _Entry(*astuple(entry)) for key, entry in receipt.files.items()},
+    )
+    return _encode(stored) + b"\n"
+
+
+def decode_lock(data: bytes, path: str) -> Lock:
+    stored = _decode(data, path, _Lock)
+    return {name: Pin(pin.kind, _package(pin.release, pin.kind)) for name, pin in stored.components.items()}
+
+
+def encode_lock(lock: Lock) -> bytes:
+    pins = {name: _Pin(pin.kind, _release(pin.package)) for name, pin in lock.items()}
+    return msgspec.json.format(_encode(_Lock(FORMAT, pins))) + b"\n"
+
+
+def decode_journal(data: bytes, path: str) -> Journal:
+    return _decode(data, path, Journal)
+
+
+def encode_journal(journal: Journal) -> bytes:
+    return _encode(journal)
+
+
+def _decode(data: bytes, path: str, shape: type[T]) -> T:
+    try:
+        found = msgspec.json.decode(data, type=_Versioned).format
+        if found > FORMAT:
+            message = f"{path} has format {found}, from a newer gpusetup; this one reads up to {FORMAT}"
+            raise NewerFormat(message, "Upgrade gpusetup.")
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.DecodeError as error:
+        raise ValueError(error) from None
+
+
+def _encode(stored: Struct) -> bytes:
+    try:
+        return msgspec.json.encode(stored)
+    except UnicodeEncodeError as error:
+        raise RefusedError(f"{error.object!r} is not UTF-8, so it cannot be recorded", "Rename it.") from None
+
+
+def _check_paths(receipt: _Receipt) -> None:
+    if not re.fullmatch(r"[\w-]+", receipt.kind) or "/" in receipt.name:  # its file is named after them
+        raise ValueError("its kind or name is not a word")
+    if not all(map(os.path.isabs, [receipt.target, *receipt.links, *receipt.displaced])):
+        raise ValueError("a path in it is not absolute")
+    for path in [receipt.target, *receipt.links, *receipt.displaced, *receipt.files]:
+        if not path or "\0" in path or "/../" in f"/{path}/":
+            raise ValueError(f"it holds the path {path!r}")
+
+
+def _share(asked: tuple[str, ...]) -> Share:
+    paths = tuple(word for word in asked if word.startswith("/"))
+    return Share(paths, tuple(word for word in asked if not word.startswith("/")))
+
+
+def _package(release: _Release, kind: str) -> Package:
+    fields = asdict(release)
+    fields["artifacts"] = tuple(Artifact(**asdict(artifact)) for artifact in release.artifacts)
+    # Format 1 has one installer, and tells it by the kind.
+    return Package(**fields, installer=RUNFILE_DRIVER if kind == "driver" else "")
+
+
+def _release(package: Package) -> _Release:
+    fields = asdict(package)
+    fields["artifacts"] = tuple(_Artifact(**asdict(artifact)) for artifact in package.artifacts)
+    del fields["installer"]
+    return _Release(**fields)
