@@ -11,8 +11,8 @@ FILES = {path: path.read_text() for path in SOURCE.rglob("*.py")}
 # Each may import only those after it.
 LAYERS = """
     __main__ cli __init__ api starters engine doctor backends context environment staging reconcile state
-    plan host compat sources kinds unpack download system model paths ordering tables reporter versions
-    words secrets errors
+    plan host compat sources kinds unpack download system wording model paths ordering tables
+    reporter versions words secrets errors
 """.split()  # noqa: SIM905
 
 

@@ -14,6 +14,7 @@ class Finding(Struct, frozen=True):
     level: Level
     message: str
     fix: str = ""
+    component: str = ""  # the one that it is about, if any; the message then begins with its name
 
 
 class GpusetupError(Exception):
@@ -62,9 +63,12 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.level == "error"]
 
 
-def about(name: str, error: GpusetupError) -> list[Finding]:
-    """The error's findings, each said of one component."""
-    return [Finding(one.level, f"{name}: {one.message}", one.fix) for one in error.findings]
+def about(component: str, findings: Iterable[Finding]) -> list[Finding]:
+    """The findings, said of one component. Those that already name theirs stay as they are."""
+    return [
+        one if one.component else Finding(one.level, f"{component}: {one.message}", one.fix, component)
+        for one in findings
+    ]
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from io import TextIOWrapper
 
 from gpusetup.context import Context
-from gpusetup.errors import GpusetupError
+from gpusetup.errors import Finding, GpusetupError, about
 from gpusetup.model.change import Change
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
@@ -17,6 +17,7 @@ from gpusetup.state.machine import Machine
 from gpusetup.state.transaction import transaction
 from gpusetup.system import disk, programs
 from gpusetup.system.programs import Ran
+from gpusetup.wording import command_line
 
 
 class ProgramError(GpusetupError):
@@ -49,8 +50,9 @@ class Recorder:
         self, change: Change, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> Ran:
         """Run a program that changes the machine. It inherits the lock, in case it outlives gpusetup."""
+        assert change.program
         self.changes.append(change)
-        self.context.reporter.status(f"{change.component}: running {change.note.partition(';')[0]}")
+        self.context.reporter.status(f"{change.component}: running {command_line(change.program)}")
         disk.make_folders(os.path.dirname(self.log))
         with (
             TextIOWrapper(
@@ -69,6 +71,9 @@ class Recorder:
                 argv, env={"TMPDIR": scratch, **env}, cwd=cwd, timeout=timeout, log=note, pass_fds=held
             )
         return Ran(ran.status, concealed(ran.output, self.secrets))
+
+    def warn(self, message: str, fix: str = "") -> None:
+        self.context.reporter.finding(*about(self.receipt.name, [Finding("warning", message, fix)]))
 
     def failure(self, what: str, fix: str) -> ProgramError:
         return ProgramError(what, f"The whole output is in {self.log}. {fix}")

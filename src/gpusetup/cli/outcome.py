@@ -10,11 +10,12 @@ from gpusetup import words
 from gpusetup.api import installs
 from gpusetup.cli.terminal import own_command, pasteable, say, short
 from gpusetup.kinds import KINDS
-from gpusetup.model.change import Change
+from gpusetup.model.change import Change, Why
 from gpusetup.model.operation import Operation, Outcome, Verb
 from gpusetup.model.package import OWN_DOWNLOADS
 from gpusetup.model.receipt import Receipt
 from gpusetup.system.files import is_program
+from gpusetup.wording import caveat, command_line, note_on
 
 _SIGNS = {
     "download": ("<", "cyan"),
@@ -43,7 +44,12 @@ def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
         "dry_run": outcome.dry_run,
         "reboot_required": outcome.reboot_required,
         "changes": [
-            {"component": change.component, "action": change.action, "path": change.path, "note": change.note}
+            {
+                "component": change.component,
+                "action": change.action,
+                "path": change.path,
+                "note": note_on(change),
+            }
             for operation in outcome.revisions
             for change in _shown(operation, verbose)
         ],
@@ -98,14 +104,7 @@ def _show_revision(operation: Operation, dry_run: bool, verbose: bool) -> None:
     minor = Counter(change.action for change in operation.visible_changes if change.minor)
     listed = [change for change in operation.visible_changes if verbose or not change.minor]
     for change in listed if verbose else listed[:_MOST_LINES]:
-        wanted = change.edit.wanted if change.edit else None
-        leads = f" -> {wanted.to}" if wanted and wanted.type == "link" else ""
-        note = change.note or ("was nothing" if change.action == "create" and not change.minor else "")
-        if change.action == "run" or (change.action == "unknown" and note.startswith("step ")):
-            command, _, remark = note.rpartition("; ") if not note.startswith("undo: ") else (note, "", "")
-            _line(change.action, command, remark if dry_run else "")
-            continue
-        _line(change.action, change.path + leads, _now(note) if dry_run else note.removeprefix("was nothing"))
+        _show_change(change, dry_run)
     if not verbose and len(listed) > _MOST_LINES:
         say(f"    and {len(listed) - _MOST_LINES:,} more; -v lists them")
     if minor and not verbose:
@@ -119,8 +118,23 @@ def _show_revision(operation: Operation, dry_run: bool, verbose: bool) -> None:
         say()
 
 
-def _now(note: str) -> str:
-    return f"now {note[4:]}" if note.startswith(("was nothing", "was a ")) else note
+def _show_change(change: Change, dry_run: bool) -> None:
+    if change.program:
+        _line(change.action, command_line(change.program), caveat(change) if dry_run else "")
+        return
+    wanted = change.edit.wanted if change.edit else None
+    leads = f" -> {wanted.to}" if wanted and wanted.type == "link" else ""
+    if _fills_an_empty_place(change):
+        note = "now nothing" if dry_run else ""
+    else:
+        note = note_on(change, ahead=dry_run)
+    _line(change.action, change.path + leads, note)
+
+
+def _fills_an_empty_place(change: Change) -> bool:
+    if change.why is Why.REPOINTED:
+        return change.found is None
+    return change.action == "create" and change.why is Why.PLAIN and not change.minor
 
 
 def _line(action: str, what: str, note: str) -> None:

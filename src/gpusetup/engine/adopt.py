@@ -13,11 +13,11 @@ from gpusetup.host import packages, products, sysroot
 from gpusetup.host.products import Product
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.content import find
-from gpusetup.model.change import Change, Edit
+from gpusetup.model.change import Change, Edit, Why
 from gpusetup.model.operation import Operation, Outcome
 from gpusetup.model.package import ADOPTED, Package
 from gpusetup.model.receipt import Claim, Receipt
-from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree
+from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link
 from gpusetup.paths import is_inside
 from gpusetup.reporter import Reporter
 from gpusetup.state.commit import schedule
@@ -62,11 +62,12 @@ def adopt(folder: str, reporter: Reporter, *, dry_run: bool) -> Outcome:
             files=files,
             links=links,
         )
-        changes = [Change(name, "create", target, f"a receipt for {len(files) - 2:,} paths; none is changed")]
+        changes = [Change(name, "create", target, why=Why.ADOPTED, count=len(files) - 2)]
         changes += [
-            Change(name, "link", path, f"to {claim.to}; goes at uninstall") for path, claim in links.items()
+            Change(name, "link", path, why=Why.ADOPTED_LINK, found=link(claim.to))
+            for path, claim in links.items()
         ]
-        changes += [Change(name, "keep", path, f"{why}; left out") for path, why in left_out]
+        changes += [Change(name, "keep", path, why=why, names=(KINDS[name].title,)) for path, why in left_out]
         if not machine.is_folder(own):
             changes.append(Change(name, "create", own, edit=Edit(None, FOLDER), minor=True))
         operation = Operation(None, receipt, tuple(changes), rewrites_receipt=True)
@@ -106,16 +107,16 @@ def _recognise(target: str, state_folder: str) -> Product:
 
 def _take_in(
     target: str, under: str, kind: str, files: Tree, machine: Machine, others: list[Receipt]
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[str, Why]]:
     """Add a folder's entries to `files`, and yield those that are left out, with the reason."""
     for path in machine.children(f"{target}/{under}".rstrip("/")):
         key, entry = under + os.path.basename(path), machine.look(path, Entry())
         if not entry or key == OWN_FOLDER or (entry.type != "folder" and owner_of(path, others)):
             continue
         if re.search(_REPORT, key) and not re.search("(^|/)(extras|samples)/", key):
-            yield path, "a profiling report"
+            yield path, Why.REPORT
         elif not re.match(KINDS[kind].own_paths, key) or entry.type == "special" or not key.isprintable():
-            yield path, f"not part of {KINDS[kind].title}"
+            yield path, Why.NOT_THE_PRODUCTS
         elif not any(other.target == path for other in others):
             files[key] = entry
             if entry.type == "folder":

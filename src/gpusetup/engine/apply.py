@@ -113,7 +113,7 @@ def _preview_each(
             with disk_errors(goal.receipt.target):
                 foreseen = preview(goal, machine, options, cache, reporter)
         except GpusetupError as error:
-            findings += about(goal.receipt.name, error)
+            findings += about(goal.receipt.name, error.findings)
         else:
             findings += [*foreseen.operation.findings, *preflight.check_rights(foreseen.operation)]
             yield foreseen
@@ -170,7 +170,7 @@ def _carry_out(
                 done.append(_install(one, context, options, cache))
             ready |= set() if done[-1].unfinished else {name}
         except GpusetupError as error:
-            failures += about(name, error)
+            failures += about(name, error.findings)
             done += error.outcome.revisions if isinstance(error, UnfinishedError) else ()
     return done, failures
 

@@ -9,7 +9,7 @@ from gpusetup.download.cache import Cache
 from gpusetup.download.obtain import fetch_all
 from gpusetup.engine.options import Options
 from gpusetup.engine.preview import Preview, preview, revise_goal
-from gpusetup.errors import Finding, GpusetupError, RefusedError, errors_in
+from gpusetup.errors import GpusetupError, RefusedError, about, errors_in
 from gpusetup.model.operation import Goal, Operation, Outcome, UnfinishedError
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import Reporter
@@ -112,8 +112,7 @@ def _pinned(goal: Goal, artifacts: tuple[Artifact, ...]) -> Goal:
 
 def _refuse_conflicts(operation: Operation) -> None:
     if conflicts := errors_in(operation.findings):
-        prefix = f"{operation.install.name}: "
-        raise RefusedError([Finding("error", one.message.removeprefix(prefix), one.fix) for one in conflicts])
+        raise RefusedError(about(operation.install.name, conflicts))
 
 
 def _warn_of_first_use(foreseen: Preview, artifacts: tuple[Artifact, ...], reporter: Reporter) -> None:

@@ -162,4 +162,4 @@ def _unavailable(goal: Goal, needed: list[Artifact], cache: Cache) -> list[Findi
     from gpusetup.download.obtain import unavailable
 
     stuck = (one for one in remotes(goal) if one.artifact in needed and (cache.offline or not one.urls))
-    return [finding for remote in stuck for finding in about(goal.receipt.name, unavailable(remote))]
+    return [finding for remote in stuck for finding in about(goal.receipt.name, unavailable(remote).findings)]

@@ -60,7 +60,7 @@ def resolve(
             else:
                 goals[component.name] = resolver.goal(locked or resolver.unlocked())
         except GpusetupError as error:
-            findings += about(component.name, error)
+            findings += about(component.name, error.findings)
     if misfits and not relock:
         again = "gpusetup fetch --to" if access.cache.fetched else "gpusetup lock"
         fix = f"Bring it up to date with `{again}`, or give the same --source and --set as when it was made."

@@ -67,7 +67,7 @@ def remove_all(
             with disk_errors(receipt.target):
                 done.append(_remove(receipt, plan, context, options))
         except GpusetupError as error:
-            failures += about(receipt.name, error)
+            failures += about(receipt.name, error.findings)
     return done, failures
 
 
@@ -99,7 +99,7 @@ def _with_programs(operation: Operation) -> Operation:
         from gpusetup.backends.runfile_driver import installer
         from gpusetup.backends.steps import runner
 
-        changes = [change for _, change in runner.undo_changes(receipt)]
+        changes = [runner.undoing(receipt, record) for record in runner.to_undo(receipt)]
         findings += tuple(runner.check_undo(receipt))
         changes += installer.removal_changes(receipt)
     if receipt.driver.tried and not is_root():

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.errors import Finding, errors_in
+from gpusetup.errors import Finding, about, errors_in
 from gpusetup.kinds import build_of, kind_of
 from gpusetup.kinds.kind import NotTheProduct
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import link, same_content
 from gpusetup.paths import absolute
-from gpusetup.reconcile.draft import describe
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.state.machine import Machine
+from gpusetup.wording import describe
 
 _RESTORE = "`gpusetup apply` with its plan restores it."
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
@@ -27,7 +27,7 @@ def verify(receipt: Receipt, everyone: list[Receipt], machine: Machine) -> list[
     findings += _programs(receipt)
     findings += [] if errors_in(findings) else _probes(receipt, everyone)
     findings += _links(receipt, everyone, machine)
-    return [Finding(one.level, f"{receipt.name}: {one.message}", one.fix) for one in findings]
+    return about(receipt.name, findings)
 
 
 def _files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
-"""One edit of the disk, or one command."""
+"""One edit of the disk, or one command, as data. `wording` puts it into words."""
 
+from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct
@@ -19,10 +20,67 @@ class Edit(Struct, frozen=True):
     whole: bool = False  # a folder goes with all that is in it, not only once it is empty
 
 
+class Why(Enum):
+    """What a reader needs to know of a change, beyond its action and path."""
+
+    PLAIN = auto()
+
+    # What was found at the path
+    MISSING = auto()
+    FOREIGN = auto()
+    EDITED = auto()
+    MODE_EDITED = auto()
+    RELINKED = auto()
+    SWAPPED = auto()  # a folder, for a link
+    ADDED = auto()
+    FILLED = auto()  # a folder that is to become a file has a person's files in it
+    OTHER_COPY = auto()  # `names` the product
+    LEFT_BY_STEP = auto()
+    LEFT_BY_INSTALLER = auto()
+    FROM_BACKUP = auto()
+
+    # Links
+    REPOINTED = auto()
+    DISPLACES_LINK = auto()  # someone else's, which comes back at uninstall
+    LINK_RETURNED = auto()
+    LINK_INHERITED = auto()  # `names` the install that holds it now
+
+    # A whole install; `names` what it had before
+    OTHER_VERSION = auto()
+    OTHER_SOURCE = auto()
+    OTHER_PARTS = auto()
+    OTHER_DOWNLOADS = auto()
+    STILL_CLAIMED = auto()  # `names` the plans
+
+    # Not known before the download
+    FILES_UNKNOWN = auto()
+    MAY_CONFLICT = auto()
+
+    # Adopting
+    ADOPTED = auto()  # with the `count` of its paths
+    ADOPTED_LINK = auto()
+    REPORT = auto()
+    NOT_THE_PRODUCTS = auto()  # `names` the product
+
+
+class Program(Struct, frozen=True):
+    """A command that changes the machine."""
+
+    summary: str  # one line, without secrets
+    step: int = 0  # its number, if it is a step
+    has_undo: bool = False
+    is_undo: bool = False
+
+
 class Change(Struct, frozen=True):
     component: str
     action: Action
     path: str
-    note: str = ""
-    edit: Edit | None = None  # None for a remark on the whole, or on what stays
+    note: str = ""  # all that follows, in words; the API fills it in for its callers
+    edit: Edit | None = None  # None for a program, and for a remark on the whole or on what stays
     minor: bool = False  # implied by the change to its folder, and listed only on request
+    program: Program | None = None
+    why: Why = Why.PLAIN
+    found: Entry | None = None
+    names: tuple[str, ...] = ()
+    count: int = 0

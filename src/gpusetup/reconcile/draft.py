@@ -1,15 +1,16 @@
-"""A revision in the making: what its files and its links both add to."""
+"""An operation in the making: what its files and its links both add to."""
 
 import os
 import time
 
 from gpusetup import words
-from gpusetup.errors import Finding
-from gpusetup.model.change import Action, Change, Edit
+from gpusetup.errors import Finding, about
+from gpusetup.model.change import Action, Change, Edit, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path
+from gpusetup.wording import reason
 
 _FORCE = "Move it away, or use --force, which moves it to a backup."
 _MOST_CONFLICTS = 20
@@ -28,28 +29,34 @@ class Draft:
         self.displaced = dict(old.displaced) if old else {}
         self._backups = ""
 
-    def add(self, action: Action, path: str, note: str = "", edit: Edit | None = None) -> None:
-        self.changes[path] = Change(self.install.name, action, path, note, edit)
+    def add(
+        self,
+        action: Action,
+        path: str,
+        edit: Edit | None = None,
+        why: Why = Why.PLAIN,
+        *,
+        found: Entry | None = None,
+        names: tuple[str, ...] = (),
+    ) -> None:
+        found = edit.found if edit else found
+        self.changes[path] = Change(
+            self.install.name, action, path, edit=edit, why=why, found=found, names=names
+        )
 
     def overrule(
-        self, path: str, found: Entry, wanted: Entry | None, *, foreign: bool, why: str = ""
+        self, path: str, found: Entry, wanted: Entry | None, why: Why, names: tuple[str, ...] = ()
     ) -> None:
         """Something is in the way: a conflict, unless it may go to a backup."""
-        why = why or (
-            f"is {describe(found)} that gpusetup did not install" if foreign else "was changed by hand"
-        )
+        action: Action = "replace" if wanted else "remove"
         if not self.force or found.type == "special":
-            self.conflict(f"{path} {why}", _FORCE if found.type != "special" else "Move it away.")
+            refused = Change(self.install.name, action, path, why=why, found=found, names=names)
+            self.conflict(f"{path} {reason(refused)}", "Move it away." if found.type == "special" else _FORCE)
             return
         backup = self.backups() + path
-        if foreign:
+        if why in (Why.FOREIGN, Why.OTHER_COPY):  # never ours, so it comes back at uninstall
             self.displaced.setdefault(path, backup)
-        self.add(
-            "replace" if wanted else "remove",
-            path,
-            f"{why}; backup: {backup}",
-            Edit(found, wanted, backup, whole=True),
-        )
+        self.add(action, path, Edit(found, wanted, backup, whole=True), why, names=names)
 
     def refuse_owned(self, path: str, owner: Receipt) -> None:
         self.conflict(
@@ -58,7 +65,7 @@ class Draft:
         )
 
     def conflict(self, message: str, fix: str) -> None:
-        self.conflicts.append(Finding("error", f"{self.install.name}: {message}", fix))
+        self.conflicts.append(Finding("error", message, fix))
 
     def goes(self, path: str) -> bool:
         edit = self.changes[path].edit if path in self.changes else None
@@ -75,13 +82,5 @@ class Draft:
     def findings(self) -> tuple[Finding, ...]:
         shown, more = self.conflicts[:_MOST_CONFLICTS], len(self.conflicts) - _MOST_CONFLICTS
         if more > 0:
-            shown.append(
-                Finding("error", f"{self.install.name}: and {words.count(more, 'more conflict')}", _FORCE)
-            )
-        return (*self.remarks, *shown)
-
-
-def describe(entry: Entry | None) -> str:
-    if entry is None:
-        return "nothing"
-    return {"link": f"a link to {entry.to}", "special": "a device or pipe"}.get(entry.type, f"a {entry.type}")
+            shown.append(Finding("error", f"and {words.count(more, 'more conflict')}", _FORCE))
+        return (*self.remarks, *about(self.install.name, shown))

@@ -5,11 +5,11 @@ from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
-from gpusetup.model.change import Edit
+from gpusetup.model.change import Edit, Why
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, is_inside, key_for
-from gpusetup.reconcile.draft import Draft, describe
+from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.state.machine import owner_of, written_at
 
@@ -56,26 +56,32 @@ def _want(
     wanted = replace(wanted, borrowed=False)
     if guessed:
         if verdict in (Verdict.EDITED, Verdict.FOREIGN):
-            draft.add("unknown", path, "changed by hand: a conflict if the new files include it")
+            draft.add("unknown", path, why=Why.MAY_CONFLICT)
         return wanted
 
     owner = owner_of(path, draft.others)
     if owner and (wanted.type != "folder" or verdict not in (Verdict.BORROW, Verdict.CREATE)):
         draft.refuse_owned(path, owner)
+    elif found is None and recorded and same_content(recorded, wanted):
+        draft.add("restore", path, Edit(None, wanted), Why.MISSING)
     elif found is None:
-        missing = recorded and same_content(recorded, wanted)
-        draft.add("restore" if missing else "create", path, "missing" if missing else "", Edit(None, wanted))
+        draft.add("create", path, Edit(None, wanted))
     elif verdict is Verdict.BORROW:
         # A folder that another install made is shared: the last one to leave removes it.
         return replace(wanted, mtime=found.mtime, borrowed=owner is None)
     elif verdict is not Verdict.REPLACE:
-        why = "had its mode changed by hand" if recorded and same_content(found, recorded) else ""
-        draft.overrule(path, found, wanted, foreign=verdict is Verdict.FOREIGN, why=why)
+        draft.overrule(path, found, wanted, _conflict(verdict, recorded, found))
     elif found.type == "folder" and not all(map(draft.goes, draft.machine.children(path))):
-        draft.overrule(path, found, wanted, foreign=False, why="is a folder with added files")
+        draft.overrule(path, found, wanted, Why.FILLED)
     else:
-        draft.add("replace", path, edit=Edit(found, wanted))
+        draft.add("replace", path, Edit(found, wanted))
     return wanted
+
+
+def _conflict(verdict: Verdict, recorded: Entry | None, found: Entry) -> Why:
+    if verdict is Verdict.FOREIGN:
+        return Why.FOREIGN
+    return Why.MODE_EDITED if recorded and same_content(found, recorded) else Why.EDITED
 
 
 def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None:
@@ -84,10 +90,9 @@ def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None
         return
     if verdict is Verdict.KEEP:
         swapped = recorded.type == "folder" and found.type == "link"
-        why = f"is now {describe(found)}, which is not followed" if swapped else "was changed by hand"
-        _leave(draft, path, found, why)
+        _leave(draft, path, found, Why.SWAPPED if swapped else Why.EDITED)
     elif found.type != "folder":
-        draft.add("remove", path, edit=Edit(found, None))
+        draft.add("remove", path, Edit(found, None))
     elif not owner_of(path, draft.others):
         _drop_folder(draft, path, found)
 
@@ -101,22 +106,23 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
     named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
     for path in children if named else ():
         known = path in draft.changes or key_for(install.target, path) in recorded
-        if known or owner_of(path, draft.others) or not (added := draft.machine.look(path)):
+        added = None if known or owner_of(path, draft.others) else draft.machine.look(path)
+        if not added:
             continue
         if "/__pycache__/" in f"{path}/":
-            draft.add("remove", path, edit=Edit(added, None, whole=True))
+            draft.add("remove", path, Edit(added, None, whole=True))
         else:
-            _leave(draft, path, added, "was added after the install")
+            _leave(draft, path, added, Why.ADDED)
     if all(map(draft.goes, children)):
-        draft.add("remove", folder, edit=Edit(found, None))
+        draft.add("remove", folder, Edit(found, None))
 
 
-def _leave(draft: Draft, path: str, found: Entry, why: str) -> None:
+def _leave(draft: Draft, path: str, found: Entry, why: Why) -> None:
     holds_an_install = any(is_inside(other.target, path) for other in draft.others)
     if draft.force and found.type != "special" and not holds_an_install:
-        draft.overrule(path, found, None, foreign=False, why=why)
+        draft.overrule(path, found, None, why)
     else:
-        draft.add("keep", path, why.removeprefix("was "))
+        draft.add("keep", path, why=why, found=found)
 
 
 def without(receipt: Receipt, root: str) -> Tree:

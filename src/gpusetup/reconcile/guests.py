@@ -7,6 +7,7 @@ from gpusetup.errors import Finding
 from gpusetup.kinds import KINDS, build_of
 from gpusetup.kinds.content import find
 from gpusetup.kinds.libraries import suits
+from gpusetup.model.change import Why
 from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Tree
 from gpusetup.paths import key_for
@@ -21,8 +22,7 @@ def clear_other_copy(draft: Draft, wanted: Tree) -> None:
     for path in sorted(set(map(real_parent, find(install.target, *KINDS[install.kind].marks)))):
         found = draft.machine.look(path)
         if found and not owner_of(path, draft.others) and key_for(install.target, path) not in wanted:
-            why = f"is of a {KINDS[install.kind].title} that gpusetup did not install"
-            draft.overrule(path, found, None, foreign=True, why=why)
+            draft.overrule(path, found, None, Why.OTHER_COPY, (KINDS[install.kind].title,))
 
 
 def check_guests(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpusetup.errors import Finding
-from gpusetup.model.change import Edit
+from gpusetup.model.change import Edit, Why
 from gpusetup.model.receipt import Claim, Receipt
-from gpusetup.model.tree import link
-from gpusetup.reconcile.draft import Draft, describe
+from gpusetup.model.tree import Entry, link
+from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.state.machine import owner_of
 
@@ -32,12 +32,9 @@ def withdraw_links(draft: Draft, paths: Iterable[str]) -> None:
 
 
 def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: bool) -> Claim:
-    machine = draft.machine
-    found = machine.look(path)
-    # What lost the state may have reset the link too, so only a link that still agrees is believed.
-    if held and draft.install.id in machine.state.taken_up:
-        fellows = [other.links[path].to for other in draft.others if path in other.links]
-        held = held if found and found.to in (held.to, *fellows) else None
+    found = draft.machine.look(path)
+    if held and not _is_believed(draft, path, held, found):
+        held = None
     rival = top_claimant(path, draft.others)
     theirs = rival.links[path] if rival else None
     top = max(filter(None, (theirs, held)), key=lambda claim: claim.rank, default=None)
@@ -54,24 +51,40 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
             draft.refuse_owned(path, owner)
             return claim
 
-    leader = claim
-    if rival and theirs and top is theirs and theirs.rank >= claim.rank:
-        message = f"{path} is held by {rival.label}, not by {draft.install.label}"
-        draft.remarks.append(Finding("note", message, f"`gpusetup use {draft.install.target}` switches it."))
-        if found:
-            return claim
-        leader = theirs
-
-    new = link(leader.to)
-    recorded = link(top.to) if top else found if found and found.type == "link" else None
-    verdict = reconcile(new, recorded, found)
-    if verdict in (Verdict.CREATE, Verdict.REPLACE):
-        returns = "; put back at uninstall" if found and not top else ""
-        draft.add("link", path, f"was {describe(found)}{returns}", Edit(found, new))
-    elif found and verdict in (Verdict.FOREIGN, Verdict.EDITED):
-        why = f"was changed by hand: it is now {describe(found)}" if top else ""
-        draft.overrule(path, found, new, foreign=not top, why=why)
+    if rival and rival.links[path].rank >= claim.rank:
+        _yield_to(draft, path, rival, found)
+    else:
+        _point(draft, path, claim.to, top, found)
     return claim
+
+
+def _is_believed(draft: Draft, path: str, held: Claim, found: Entry | None) -> bool:
+    """What lost the state may have reset the link too, so a receipt's copy must agree with the link."""
+    if draft.install.id not in draft.machine.state.taken_up:
+        return True
+    fellows = [other.links[path].to for other in draft.others if path in other.links]
+    return found is not None and found.to in (held.to, *fellows)
+
+
+def _yield_to(draft: Draft, path: str, holder: Receipt, found: Entry | None) -> None:
+    """A link that is another's stays as it is, unless it is missing."""
+    message = f"{path} is held by {holder.label}, not by {draft.install.label}"
+    draft.remarks.append(Finding("note", message, f"`gpusetup use {draft.install.target}` switches it."))
+    if not found:
+        _point(draft, path, holder.links[path].to, holder.links[path], found)
+
+
+def _point(draft: Draft, path: str, to: str, top: Claim | None, found: Entry | None) -> None:
+    """`top` is the claim that holds the link so far."""
+    displaces_a_link = not top and found is not None and found.type == "link"
+    recorded = link(top.to) if top else None
+    verdict = reconcile(link(to), found if displaces_a_link else recorded, found)
+    if verdict in (Verdict.CREATE, Verdict.REPLACE):
+        draft.add(
+            "link", path, Edit(found, link(to)), Why.DISPLACES_LINK if displaces_a_link else Why.REPOINTED
+        )
+    elif found and verdict in (Verdict.FOREIGN, Verdict.EDITED):
+        draft.overrule(path, found, link(to), Why.RELINKED if top else Why.FOREIGN)
 
 
 def _withdraw(draft: Draft, path: str, held: Claim) -> None:
@@ -86,10 +99,13 @@ def _withdraw(draft: Draft, path: str, held: Claim) -> None:
     verdict = reconcile(None, link(held.to), found)
     if found is None or found == after:
         return
-    if verdict is Verdict.REMOVE:
-        note = f"falls to {heir.label}" if heir else "as it was before" if after else f"was {describe(found)}"
-        draft.add("restore" if after else "remove", path, note, Edit(found, after))
-    elif draft.force:
-        draft.overrule(path, found, after, foreign=False)
+    if verdict is not Verdict.REMOVE and draft.force:
+        draft.overrule(path, found, after, Why.EDITED)
+    elif verdict is not Verdict.REMOVE:
+        draft.add("keep", path, why=Why.RELINKED, found=found)
+    elif heir:
+        draft.add("restore", path, Edit(found, after), Why.LINK_INHERITED, names=(heir.label,))
+    elif after:
+        draft.add("restore", path, Edit(found, after), Why.LINK_RETURNED)
     else:
-        draft.add("keep", path, f"changed by hand: it is now {describe(found)}")
+        draft.add("remove", path, Edit(found, None), Why.REPOINTED)

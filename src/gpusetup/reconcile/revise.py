@@ -6,7 +6,7 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from gpusetup.errors import Finding
-from gpusetup.model.change import Change, Edit
+from gpusetup.model.change import Change, Edit, Why
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry, Tree
@@ -40,11 +40,9 @@ def revise(
 
     summary = []
     if old and old.package != new.package:
-        summary.append(Change(new.name, "replace", new.target, _difference(old, new)))
+        summary.append(_other_package(old, new))
     if not certain and machine.is_folder(new.target):
-        summary.append(
-            Change(new.name, "unknown", new.target, "which files change here is known once unpacked")
-        )
+        summary.append(Change(new.name, "unknown", new.target, why=Why.FILES_UNKNOWN))
     copy_lost = old is not None and not machine.look(new.copy_path)
     rewrite = new != old or copy_lost or new.id in machine.state.taken_up
     return Operation(
@@ -76,7 +74,7 @@ def revise_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bool)
     _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
     plans = {other: wishes for other, wishes in old.plans.items() if other != plan}
     env = {name: value for name, value in old.env.items() if name not in dropped.variables}
-    draft.add("keep", old.target, f"still claimed by {', '.join(plans)}")
+    draft.add("keep", old.target, why=Why.STILL_CLAIMED, names=tuple(plans))
     new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
     return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
 
@@ -93,14 +91,9 @@ def revise_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
 
 def _save_leftover(draft: Draft, path: str) -> None:
     """After a kill nothing tells a step's files from a person's, so all go to a backup."""
-    if (found := draft.machine.look(path)) and found.type != "special":
-        backup = draft.backups() + path
-        draft.add(
-            "remove",
-            path,
-            f"left by an interrupted step; backup: {backup}",
-            Edit(found, None, backup, whole=True),
-        )
+    found = draft.machine.look(path)
+    if found and found.type != "special":
+        draft.add("remove", path, Edit(found, None, draft.backups() + path, whole=True), Why.LEFT_BY_STEP)
 
 
 def revise_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
@@ -109,7 +102,7 @@ def revise_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
     links = revise_links(draft, old.links, promote=True)
     gone = {folder for path in links for folder in parents(path) if not machine.is_folder(folder)}
     for folder in gone:
-        draft.add("create", folder, edit=Edit(None, _PLANNED_FOLDER))
+        draft.add("create", folder, Edit(None, _PLANNED_FOLDER))
     files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
     new = replace(old, links=links, files=files, displaced=draft.displaced)
     rewrite = new != old or old.id in machine.state.taken_up
@@ -153,18 +146,22 @@ def _put_back(draft: Draft, paths: list[str]) -> None:
         else:
             edit = draft.changes[path].edit if found else None
             draft.add(
-                "restore", path, "from its backup", replace(edit or Edit(None, None), restore_from=backup)
+                "restore", path, replace(edit or Edit(None, None), restore_from=backup), Why.FROM_BACKUP
             )
             for folder in filter(draft.goes, parents(path)):
                 del draft.changes[folder]
 
 
-def _difference(old: Receipt, new: Receipt) -> str:
-    for what in ("version", "source", "parts"):
-        before, after = (getattr(receipt.package, what) for receipt in (old, new))
-        if before != after:
-            return f"{what} was {' '.join(before) if what == 'parts' else before or 'not given'}"
-    return "its downloads differ"
+def _other_package(old: Receipt, new: Receipt) -> Change:
+    before, after = old.package, new.package
+    change = Change(new.name, "replace", new.target, why=Why.OTHER_DOWNLOADS)
+    if before.version != after.version:
+        return replace(change, why=Why.OTHER_VERSION, names=(before.version,))
+    if before.source != after.source:
+        return replace(change, why=Why.OTHER_SOURCE, names=(before.source,))
+    if before.parts != after.parts:
+        return replace(change, why=Why.OTHER_PARTS, names=before.parts)
+    return change
 
 
 def _listed(draft: Draft, *, whole: bool) -> tuple[Change, ...]:

@@ -11,7 +11,7 @@ from gpusetup.backends.runfile_driver import status
 from gpusetup.backends.runfile_driver.status import DriverWork, running
 from gpusetup.errors import ArchiveError
 from gpusetup.kinds.driver import INSTALLER, LEFTOVERS, NOUVEAU_FILE, version_in_header
-from gpusetup.model.change import Change
+from gpusetup.model.change import Change, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.reconcile.revise import revise
 from gpusetup.system import disk, programs
@@ -85,7 +85,7 @@ def remove_driver(recorder: Recorder) -> None:
         [] if status.present_version() else filter(os.path.lexists, map(real_parent, record.leftovers))
     ):
         (disk.remove_if_empty if is_folder(path) else disk.remove)(path)
-        recorder.changes.append(Change(recorder.receipt.name, "remove", path, "left by NVIDIA's installer"))
+        recorder.changes.append(Change(recorder.receipt.name, "remove", path, why=Why.LEFT_BY_INSTALLER))
     if record.nouveau_off_at:
         files = {
             key: entry for key, entry in recorder.receipt.files.items() if key != real_parent(NOUVEAU_FILE)

@@ -11,10 +11,10 @@ from gpusetup import versions
 from gpusetup.backends.runfile_driver import blockers
 from gpusetup.backends.runfile_driver.blockers import system_program
 from gpusetup.compat.facts import flavour_needed
-from gpusetup.errors import Finding
+from gpusetup.errors import Finding, about
 from gpusetup.host import driver, hardware, kernel
 from gpusetup.kinds.driver import NOUVEAU_FILE, PROFILING_FILE, installer_flags
-from gpusetup.model.change import Change
+from gpusetup.model.change import Change, Program
 from gpusetup.model.plan import Driver
 from gpusetup.model.receipt import DriverRecord, Receipt
 from gpusetup.system.files import can_run_from, free_space
@@ -41,7 +41,7 @@ class DriverWork(Struct, frozen=True):
 
 
 def running(receipt: Receipt, argv: tuple[str, ...]) -> Change:
-    return Change(receipt.name, "run", "/", f"{shlex.join(argv)}; not reversible")
+    return Change(receipt.name, "run", "/", program=Program(shlex.join(argv)))
 
 
 def present_version() -> str:
@@ -110,7 +110,7 @@ def foresee_driver(receipt: Receipt, settings: Driver, *, skip_checks: bool) -> 
         installs=due and not waits,
         waits_for_reboot=waits,
         reboot_required=waits or (not due and needs_reboot(receipt)),
-        findings=tuple(replace(one, message=f"{receipt.name}: {one.message}") for one in findings),
+        findings=tuple(about(receipt.name, findings)),
     )
 
 

@@ -10,8 +10,8 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup.errors import Finding
-from gpusetup.model.change import Change
+from gpusetup.errors import Finding, about
+from gpusetup.model.change import Change, Program
 from gpusetup.model.operation import Goal
 from gpusetup.model.plan import Command, Step, fill
 from gpusetup.model.receipt import Receipt, StepRecord
@@ -32,11 +32,10 @@ class Pending(Struct, frozen=True):
     variables: dict[str, str]
 
     def change(self, receipt: Receipt, *, sure: bool) -> Change:
-        summary = f"step {self.number}: {self.record.summary}"
+        program = Program(self.record.summary, self.number, has_undo=bool(self.step.undo))
         if not sure:
-            return Change(receipt.name, "unknown", receipt.target, f"{summary}; runs unless its guard holds")
-        undone = "not reversible" + (", but for its `undo`" if self.step.undo else "")
-        return Change(receipt.name, "run", self.record.creates or receipt.target, f"{summary}; {undone}")
+            return Change(receipt.name, "unknown", receipt.target, program=program)
+        return Change(receipt.name, "run", self.record.creates or receipt.target, program=program)
 
 
 def steps_of(goal: Goal) -> list[Pending]:
@@ -135,11 +134,11 @@ def foresee_steps(
             may_be_unpacked = not files_known and is_inside(creates, receipt.target)
             changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
             findings += _missing_programs(goal, pending)
-    return changes, findings
+    return changes, about(receipt.name, findings)
 
 
 def _why_skipped(pending: Pending, receipt: Receipt) -> Iterator[Finding]:
-    creates, what = pending.record.creates, f"{receipt.name}: step {pending.number}"
+    creates, what = pending.record.creates, f"step {pending.number}"
     entry = receipt.files.get(key_for(receipt.target, creates)) if creates else None
     if entry and entry.origin == "plan" and not entry.borrowed:
         message = f"{what} would never run, since the plan's own `files` or `links` make {creates} first"
@@ -160,7 +159,7 @@ def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:
         if not is_on_path(name):
             yield Finding(
                 "error",
-                f"{component.name}: its steps need {name}, which is not on PATH",
+                f"its steps need {name}, which is not on PATH",
                 "Install that first.",
             )
 

@@ -10,8 +10,8 @@ from gpusetup.backends.recorder import ProgramError, Recorder
 from gpusetup.backends.steps import outputs
 from gpusetup.backends.steps.pending import Pending, argv_of, is_due, steps_of, summary_of
 from gpusetup.environment import applied, environment_of, extended
-from gpusetup.errors import Finding
-from gpusetup.model.change import Change
+from gpusetup.errors import Finding, about
+from gpusetup.model.change import Change, Program
 from gpusetup.model.operation import Goal
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.paths import is_inside
@@ -109,9 +109,7 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
             f"{what} succeeded, but did not create {creates}", "Correct the step or its `creates`."
         )
     if step.unless and not _is_met(goal, pending, recorder):
-        recorder.context.reporter.warn(
-            f"{goal.receipt.name}: the `unless` of {what} still fails, so it will run every time"
-        )
+        recorder.warn(f"the `unless` of {what} still fails, so it will run every time")
 
 
 def _is_met(goal: Goal, pending: Pending, recorder: Recorder) -> bool:
@@ -131,50 +129,47 @@ def _folder_of(goal: Goal, pending: Pending) -> str:
     return cwd
 
 
-def undo_changes(receipt: Receipt) -> list[tuple[StepRecord, Change]]:
+def to_undo(receipt: Receipt) -> list[StepRecord]:
     """In reverse, and each command once, even if several versions of a step had it."""
-    distinct = {
-        ascii((record.undo, record.env, record.cwd)): record for record in receipt.steps if record.undo
-    }
-    return [
-        (
-            record,
-            Change(receipt.name, "run", record.creates or receipt.target, f"undo: {summary_of(record.undo)}"),
-        )
-        for record in reversed(distinct.values())
-    ]
+    distinct = {_undo_key(record): record for record in receipt.steps if record.undo}
+    return list(reversed(distinct.values()))
+
+
+def undoing(receipt: Receipt, record: StepRecord) -> Change:
+    program = Program(summary_of(record.undo), is_undo=True)
+    return Change(receipt.name, "run", record.creates or receipt.target, program=program)
+
+
+def _undo_key(record: StepRecord) -> str:
+    return ascii((record.undo, record.env, record.cwd))
 
 
 def check_undo(receipt: Receipt) -> list[Finding]:
     """A command with a hole where a secret belongs could do anything."""
-    texts = (
-        text for record, _ in undo_changes(receipt) for text in (*argv_of(record.undo), *record.env.values())
-    )
+    texts = (text for record in to_undo(receipt) for text in (*argv_of(record.undo), *record.env.values()))
     if not (names := sorted({name for text in texts for name in unavailable(text)})):
         return []
-    message = f"{receipt.name}: an undo command needs {', '.join(names)}, and secrets are never stored"
-    return [Finding("error", message, "Export that in the environment, or use --skip-undo.")]
+    message = f"an undo command needs {', '.join(names)}, and secrets are never stored"
+    return about(
+        receipt.name, [Finding("error", message, "Export that in the environment, or use --skip-undo.")]
+    )
 
 
 def undo_steps(recorder: Recorder) -> None:
-    for record, change in undo_changes(recorder.receipt):
+    for record in to_undo(recorder.receipt):
         receipt = recorder.receipt
         variables = {"target": receipt.target, "version": receipt.version}
         env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
-        argv, cwd = (
-            list(map(revealed, argv_of(record.undo))),
-            record.cwd if os.path.isdir(record.cwd) else "/",
-        )
-        if not (ran := recorder.execute(change, argv, env, cwd, record.timeout)).ok:
+        argv = [revealed(word) for word in argv_of(record.undo)]
+        cwd = record.cwd if os.path.isdir(record.cwd) else "/"
+        ran = recorder.execute(undoing(receipt, record), argv, env, cwd, record.timeout)
+        if not ran.ok:
             message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"
             if record.state != "started":
                 raise recorder.failure(message, "Mend the cause and uninstall again, or use --skip-undo.")
-            recorder.context.reporter.warn(
-                f"{receipt.name}: {message}", "Its step never finished, so this is passed over."
-            )
-        same = (record.undo, record.env, record.cwd)
+            recorder.warn(message, "Its step never finished, so this is passed over.")
         steps = (
-            replace(one, undo="", state="retired") if (one.undo, one.env, one.cwd) == same else one
+            replace(one, undo="", state="retired") if _undo_key(one) == _undo_key(record) else one
             for one in receipt.steps
         )
         recorder.save(replace(receipt, steps=tuple(steps)))

@@ -1,0 +1,82 @@
+"""Changes in words, for the command line, for the API's `note`, and for the refusal of a conflict."""
+
+from gpusetup.model.change import Change, Program, Why
+from gpusetup.model.tree import Entry
+
+_PHRASES = {
+    Why.PLAIN: "",
+    Why.MISSING: "missing",
+    Why.FOREIGN: "is {found} that gpusetup did not install",
+    Why.EDITED: "was changed by hand",
+    Why.MODE_EDITED: "had its mode changed by hand",
+    Why.RELINKED: "was changed by hand: it is now {found}",
+    Why.SWAPPED: "is now {found}, which is not followed",
+    Why.ADDED: "was added after the install",
+    Why.FILLED: "is a folder with added files",
+    Why.OTHER_COPY: "is of a {names} that gpusetup did not install",
+    Why.LEFT_BY_STEP: "left by an interrupted step",
+    Why.LEFT_BY_INSTALLER: "left by NVIDIA's installer",
+    Why.FROM_BACKUP: "from its backup",
+    Why.REPOINTED: "{tense} {found}",
+    Why.DISPLACES_LINK: "{tense} {found}; put back at uninstall",
+    Why.LINK_RETURNED: "as it was before",
+    Why.LINK_INHERITED: "falls to {names}",
+    Why.OTHER_VERSION: "version was {names}",
+    Why.OTHER_SOURCE: "source was {names}",
+    Why.OTHER_PARTS: "parts was {names}",
+    Why.OTHER_DOWNLOADS: "its downloads differ",
+    Why.STILL_CLAIMED: "still claimed by {names}",
+    Why.FILES_UNKNOWN: "which files change here is known once unpacked",
+    Why.MAY_CONFLICT: "changed by hand: a conflict if the new files include it",
+    Why.ADOPTED: "a receipt for {count:,} paths; none is changed",
+    Why.ADOPTED_LINK: "to {found_to}; goes at uninstall",
+    Why.REPORT: "a profiling report; left out",
+    Why.NOT_THE_PRODUCTS: "not part of {names}; left out",
+}
+_WHEN_KEPT = _PHRASES | {
+    Why.EDITED: "changed by hand",
+    Why.RELINKED: "changed by hand: it is now {found}",
+    Why.ADDED: "added after the install",
+}
+
+
+def note_on(change: Change, *, ahead: bool = False) -> str:
+    """With `ahead`, the change is yet to be made, so what it replaces is there "now"."""
+    if change.program:
+        return "; ".join(filter(None, (command_line(change.program), caveat(change))))
+    backup = change.edit.save_to if change.edit else ""
+    return reason(change, ahead=ahead) + (f"; backup: {backup}" if backup else "")
+
+
+def reason(change: Change, *, ahead: bool = False) -> str:
+    """To follow the change's path in a sentence."""
+    separator = " " if change.why is Why.OTHER_PARTS else ", "
+    phrases = _WHEN_KEPT if change.action == "keep" else _PHRASES
+    return phrases[change.why].format(
+        tense="now" if ahead else "was",
+        found=describe(change.found),
+        found_to=change.found.to if change.found else "",
+        names=separator.join(change.names) or "not given",
+        count=change.count,
+    )
+
+
+def command_line(program: Program) -> str:
+    if program.is_undo:
+        return f"undo: {program.summary}"
+    return f"step {program.step}: {program.summary}" if program.step else program.summary
+
+
+def caveat(change: Change) -> str:
+    """What to know before a change's program runs."""
+    if not change.program or change.program.is_undo:
+        return ""
+    if change.action == "unknown":
+        return "runs unless its guard holds"
+    return "not reversible, but for its `undo`" if change.program.has_undo else "not reversible"
+
+
+def describe(entry: Entry | None) -> str:
+    if entry is None:
+        return "nothing"
+    return {"link": f"a link to {entry.to}", "special": "a device or pipe"}.get(entry.type, f"a {entry.type}")
