@@ -16,9 +16,7 @@ from support.archives import Link, tar
 from support.machine import REPOSITORY, Machine, snapshot, write
 
 import gpusetup
-from gpusetup.engine.use import use
 from gpusetup.errors import ArchiveError
-from gpusetup.reporter import SILENT
 from gpusetup.unpack import makeself
 from gpusetup.unpack.formats import Origin
 from gpusetup.unpack.writer import Selection, unpack
@@ -100,7 +98,7 @@ class Installs(RuleBasedStateMachine):
 
     @rule(name=names)
     def use(self, name):
-        if self.previewed(lambda dry_run: use(name, SILENT, dry_run=dry_run, force=False)):
+        if self.previewed(lambda dry_run: gpusetup.use(name, dry_run=dry_run)):
             self.claims.append(self.claims.pop(self.claims.index(name)))
 
     @rule(name=names, force=maybe)

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Literal
 
 from msgspec import Struct
@@ -51,6 +52,10 @@ class ArchiveError(GpusetupError):
     """A download is damaged, unsafe, or does not hold what the plan says."""
 
 
+class CannotBeDescribed(ArchiveError):
+    """A download must unpack itself, which a dry run does not let it."""
+
+
 class StateError(GpusetupError):
     """What gpusetup stored cannot be read."""
 
@@ -72,8 +77,6 @@ def about(component: str, findings: Iterable[Finding]) -> list[Finding]:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
     choices = list(known)
     if close := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean `{close[0]}`?"

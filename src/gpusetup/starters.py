@@ -9,6 +9,7 @@ from gpusetup import versions
 from gpusetup.compat import advice, facts, frameworks
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import RefusedError, UsageError, did_you_mean, errors_in
+from gpusetup.system import disk
 
 _EXAMPLES = Path(os.path.dirname(__file__), "examples")
 
@@ -69,3 +70,13 @@ def _driver(stack: Stack, cuda: str) -> list[str]:
     last = min((gpu.last_branch for gpu in stack.gpus if gpu.last_branch), default="", key=versions.fields)
     span = f"from {least} to branch {last}" if last else f"of {least} or newer"
     return [f"  # It needs a driver {span}. `gpusetup init driver` writes a plan for one."]
+
+
+def write(path: str, text: str) -> None:
+    try:
+        with disk.create_text_file(path) as file:
+            file.write(text)
+    except FileExistsError:
+        raise RefusedError(
+            f"{path} exists, and init never overwrites", "Name another file with -o."
+        ) from None

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+from rattler import Gateway, VirtualPackage, install, solve
+
 from support.machine import missing, need, write
 
 
@@ -49,7 +51,6 @@ def wheels(folder, *requirements):
 
 def conda_python(folder, spec):
     """An interpreter from conda-forge."""
-    from rattler import Gateway, VirtualPackage, install, solve
 
     async def create():
         gateway = Gateway(cache_dir=folder / "index")

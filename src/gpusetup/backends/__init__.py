@@ -1,1 +1,30 @@
-"""The ways of installing."""
+"""The ways of installing. `base.Backend` is the interface; a new installer is one more entry here."""
+
+from gpusetup.backends.base import Backend
+from gpusetup.backends.runfile_driver.backend import RunfileDriver
+from gpusetup.backends.steps.backend import Steps
+from gpusetup.backends.tree import FileTree
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.model.package import RUNFILE_DRIVER, Package
+
+INSTALLERS: dict[str, Backend] = {RUNFILE_DRIVER: RunfileDriver()}  # by a package's `installer`
+_TREE, _STEPS = FileTree(), Steps()
+
+
+def backends_of(package: Package) -> list[Backend]:
+    """In the order of installing: files, then the installer, then the plan's steps."""
+    if package.installer:
+        return [_TREE, INSTALLERS[package.installer], _STEPS]
+    return [_TREE, _STEPS]
+
+
+def backends_for(operation: Operation, options: Options) -> list[Backend]:
+    """Those that have a part in an operation, in their order."""
+    every = backends_of(operation.install.package)
+    if isinstance(operation.goal, ToInstall):
+        return every
+    if operation.new is None and not options.skip_undo:
+        return every[::-1]
+    return [_TREE]

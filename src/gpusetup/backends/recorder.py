@@ -1,4 +1,4 @@
-"""Programs cannot be rolled back, so the receipt says what is about to be done before it is."""
+"""How backends change the machine. Programs cannot be rolled back, so the receipt tells of them first."""
 
 import os
 import shlex
@@ -6,16 +6,22 @@ import time
 from collections.abc import Mapping, Sequence
 from io import TextIOWrapper
 
+from msgspec.structs import replace
+
 from gpusetup.context import Context
+from gpusetup.download.obtain import fetch_all
 from gpusetup.errors import Finding, GpusetupError, about
 from gpusetup.model.change import Change
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.secrets import concealed, secrets_among, without_secrets
-from gpusetup.state.commit import schedule
+from gpusetup.sources import remotes
+from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine
-from gpusetup.state.transaction import transaction
+from gpusetup.state.receipts import write_receipt
 from gpusetup.system import disk, programs
+from gpusetup.system.files import nearest_folder
 from gpusetup.system.programs import Ran
 from gpusetup.wording import command_line
 
@@ -25,26 +31,58 @@ class ProgramError(GpusetupError):
 
 
 class Recorder:
-    def __init__(self, receipt: Receipt, context: Context, secrets: Mapping[str, str] = {}) -> None:
-        self.receipt = receipt
+    """One operation while it is carried out: what has been done, and the receipt as it stands on disk."""
+
+    def __init__(self, operation: Operation, context: Context) -> None:
+        self.operation = operation
         self.context = context
-        self.secrets = {**secrets_among(os.environ), **secrets}
+        self.receipt = operation.old or operation.install
         self.changes: list[Change] = []
-        self.log = f"{context.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{receipt.id[1]}.log"
+        self.committed = False
+        self.reboot_required = operation.reboot_required
+        goal = operation.goal
+        self.secrets = secrets_among(os.environ) | (goal.plan.secrets if isinstance(goal, ToInstall) else {})
+        self.log = (
+            f"{context.machine.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{self.receipt.id[1]}.log"
+        )
+        self._fetched: dict[str, str] = {}
+
+    def so_far(self) -> Operation:
+        new = self.receipt if self.operation.new else None
+        return replace(
+            self.operation, new=new, changes=tuple(self.changes), reboot_required=self.reboot_required
+        )
 
     def machine(self) -> Machine:
-        return self.context.machine.copy()
+        return self.context.machine.afresh()
+
+    def commit(self, operation: Operation, staged: str = "", texts: Mapping[str, bytes] = {}) -> None:
+        """Change files, links and the receipt together."""
+        machine = self.context.machine
+        if operation.changed:
+            commit(operation, machine.home.state, self.context.reporter, staged, texts)
+        self.changes += operation.changes
+        self.receipt, self.committed = operation.install, True
+        machine.record(self.receipt.id, operation.new)
 
     def save(self, receipt: Receipt) -> None:
-        self.commit(Operation(self.receipt, receipt, rewrites_receipt=receipt != self.receipt))
+        """Note a program's progress."""
+        if receipt != self.receipt:
+            write_receipt(self.context.machine.home.state, receipt)
+            self.receipt = receipt
+            self.context.machine.record(receipt.id, receipt)
 
-    def commit(self, operation: Operation) -> None:
-        if operation.changed:
-            with transaction(self.context.home.state, self.context.reporter) as work:
-                schedule(operation, work, self.context.home.state)
-        self.changes += operation.changes
-        self.receipt = operation.install
-        self.context.machine.assume(self.receipt.id, self.receipt, {})
+    def handed_over(self, goal: ToInstall) -> dict[str, str]:
+        """The paths of the downloads that are for programs, by their `var`.
+
+        They are fetched only now if nothing but a step's `unless` could tell that they are needed.
+        """
+        self._fetched |= goal.prepared.handed_over
+        if any(one.var and one.var not in self._fetched for one in goal.package.artifacts):
+            wanted = [remote for remote in remotes(goal) if remote.artifact.var]
+            obtained = fetch_all(wanted, self.context.cache, self.context.reporter)
+            self._fetched = {one.artifact.var: one.path for one in obtained}
+        return self._fetched
 
     def execute(
         self, change: Change, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
@@ -63,13 +101,16 @@ class Recorder:
             log.write(f"$ {without_secrets(concealed(shlex.join(argv), self.secrets))}\n")
 
             def note(line: str) -> None:
-                log.write(f"{(line := concealed(line, self.secrets))}\n")
+                line = concealed(line, self.secrets)
+                log.write(f"{line}\n")
                 self.context.reporter.output(line)
 
             held = [] if self.context.lock is None else [self.context.lock]
             ran = programs.run(
                 argv, env={"TMPDIR": scratch, **env}, cwd=cwd, timeout=timeout, log=note, pass_fds=held
             )
+        # What it made must be on the disk before the receipt says that it is done.
+        disk.sync_filesystems([nearest_folder(self.receipt.target), nearest_folder(change.path)])
         return Ran(ran.status, concealed(ran.output, self.secrets))
 
     def warn(self, message: str, fix: str = "") -> None:

@@ -1,4 +1,4 @@
-"""The command line. Nothing outside this package prints."""
+"""The command line: a file for each command, which calls `api`. Nothing outside this package prints."""
 
 import gc
 import io
@@ -8,8 +8,28 @@ from typing import Any, NoReturn
 
 import click
 
-from gpusetup.cli import cache, changing, common, installed, knowing, pinning, starting, using
-from gpusetup.cli.outcome import as_json as outcome_json
+from gpusetup.cli import (
+    adopt,
+    apply,
+    cache,
+    check,
+    compat,
+    doctor,
+    env,
+    exec,
+    fetch,
+    init,
+    list,
+    lock,
+    options,
+    schema,
+    uninstall,
+    use,
+    verify,
+    versions,
+)
+from gpusetup.cli.endings import print_json
+from gpusetup.cli.outcome import outcome_as_json
 from gpusetup.cli.terminal import say, show_findings
 from gpusetup.errors import GpusetupError, disk_errors
 from gpusetup.model.operation import Outcome, UnfinishedError
@@ -20,25 +40,25 @@ from gpusetup.system.programs import interrupt_on_termination
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
-        changing.apply,
-        changing.uninstall,
-        changing.use,
-        changing.adopt,
-        knowing.check,
-        knowing.compat,
-        knowing.doctor,
-        starting.init,
-        starting.schema,
-        using.env,
-        using.exec_command,
-        pinning.versions,
-        pinning.lock,
-        pinning.fetch,
-        installed.list_installs,
-        installed.verify,
-        cache.cache,
+        apply.command,
+        uninstall.command,
+        use.command,
+        adopt.command,
+        check.command,
+        compat.command,
+        doctor.command,
+        init.command,
+        schema.command,
+        env.command,
+        exec.command,
+        versions.command,
+        lock.command,
+        fetch.command,
+        list.command,
+        verify.command,
+        cache.command,
     ],
-    epilog=common.example("apply plan.yaml --dry-run"),
+    epilog=options.example("apply plan.yaml --dry-run"),
 )
 @click.version_option(package_name="gpusetup", message="%(prog)s %(version)s")
 def gpusetup() -> None:
@@ -73,11 +93,11 @@ def main() -> None:
 
 def _exit(error: GpusetupError, code: int) -> NoReturn:
     # Read from the arguments themselves, since the failure may be that they could not be parsed.
-    arguments = list(takewhile(lambda argument: argument != "--", sys.argv[1:]))
+    arguments = tuple(takewhile(lambda argument: argument != "--", sys.argv[1:]))
     if "--json" in arguments:
         result: dict[str, Any] = {}
         if arguments[0] in ("apply", "uninstall", "use", "adopt"):
-            result = outcome_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
+            result = outcome_as_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
         problem = {"message": without_secrets(error.message), "hint": error.hint}
-        common.print_json({**result, "findings": error.findings, "error": problem})
+        print_json({**result, "findings": error.findings, "error": problem})
     sys.exit(code)

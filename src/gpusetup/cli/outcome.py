@@ -1,20 +1,16 @@
 """Show what a command did or would do."""
 
-import os
 from collections import Counter
 from typing import Any
 
 import click
 
 from gpusetup import words
-from gpusetup.api import installs
-from gpusetup.cli.terminal import own_command, pasteable, say, short
-from gpusetup.kinds import KINDS
+from gpusetup.cli.next_steps import show_next_steps
+from gpusetup.cli.terminal import say, short
 from gpusetup.model.change import Change, Why
 from gpusetup.model.operation import Operation, Outcome, Verb
-from gpusetup.model.package import OWN_DOWNLOADS
-from gpusetup.model.receipt import Receipt
-from gpusetup.system.files import is_program
+from gpusetup.model.package import OWN_DOWNLOADS, Artifact
 from gpusetup.wording import caveat, command_line, note_on
 
 _SIGNS = {
@@ -38,7 +34,7 @@ _PAST: dict[Verb, str] = {
 _MOST_LINES = 30
 
 
-def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
+def outcome_as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
     return {
         "changed": outcome.changed,
         "dry_run": outcome.dry_run,
@@ -48,9 +44,9 @@ def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
                 "component": change.component,
                 "action": change.action,
                 "path": change.path,
-                "note": note_on(change),
+                "note": change.note,
             }
-            for operation in outcome.revisions
+            for operation in outcome.operations
             for change in _shown(operation, verbose)
         ],
         "downloads": [
@@ -66,13 +62,13 @@ def as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
 
 
 def show_outcome(outcome: Outcome, verbose: bool = False) -> None:
-    for operation in outcome.revisions:
-        _show_revision(operation, outcome.dry_run, verbose)
+    for operation in outcome.operations:
+        _show_operation(operation, outcome.dry_run, verbose)
     say(click.style(_total(outcome), bold=True))
     if not outcome.dry_run:
-        for operation in outcome.revisions:
+        for operation in outcome.operations:
             if operation.new and operation.verb in ("install", "upgrade") and not operation.unfinished:
-                _show_next_steps(operation.new)
+                show_next_steps(operation.new)
     if outcome.reboot_required:
         say(f"\nA reboot {'will be' if outcome.dry_run else 'is'} needed. gpusetup never reboots.")
 
@@ -84,38 +80,53 @@ def _shown(operation: Operation, verbose: bool) -> list[Change]:
     return [change for change in operation.visible_changes if verbose or not (change.minor and whole)]
 
 
-def _show_revision(operation: Operation, dry_run: bool, verbose: bool) -> None:
-    install, verb = operation.install, operation.verb
-    source = install.package.source
-    origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
-    doing = "up to date" if verb == "unchanged" else verb if dry_run else _PAST[verb]
-    if operation.unfinished and not dry_run:
-        doing, origin = "not finished", ""
-    say(f"{click.style(install.label, bold=True)}: {doing}{origin}")
-    for artifact in operation.downloads if dry_run or verbose else ():
-        size = words.size(artifact.size) if artifact.size else "size unknown"
-        _line(
-            "download",
-            artifact.name,
-            size if artifact.sha256 else f"{size}; no checksum: trusted on first use",
-        )
-        if verbose:
-            say(f"               {artifact.origin}\n               sha256 {artifact.sha256 or 'unknown'}")
-    minor = Counter(change.action for change in operation.visible_changes if change.minor)
-    listed = [change for change in operation.visible_changes if verbose or not change.minor]
-    for change in listed if verbose else listed[:_MOST_LINES]:
-        _show_change(change, dry_run)
-    if not verbose and len(listed) > _MOST_LINES:
-        say(f"    and {len(listed) - _MOST_LINES:,} more; -v lists them")
-    if minor and not verbose:
-        tally = ", ".join(f"{action} {number:,}" for action, number in sorted(minor.items()))
-        say(f"    paths in {short(install.target)}: {tally}")
-    if verbose and dry_run and verb == "install" and operation.downloads:
-        say("    its files can be listed once they are downloaded")
-    if verb == "change" and not operation.visible_changes:
+def _show_operation(operation: Operation, dry_run: bool, verbose: bool) -> None:
+    say(f"{click.style(operation.install.label, bold=True)}: {_heading(operation, dry_run)}")
+    if dry_run or verbose:
+        for artifact in operation.downloads:
+            _show_download(artifact, verbose)
+    if verbose:
+        for change in operation.visible_changes:
+            _show_change(change, dry_run)
+    else:
+        _show_main_changes(operation, dry_run)
+    if verbose and operation.verb == "install" and not operation.files_known:
+        say("    its files can be listed once they are downloaded and unpacked")
+    if operation.verb == "change" and not operation.visible_changes:
         say("    only its receipt")
-    if verb != "unchanged" or operation.changes:
+    if operation.verb != "unchanged" or operation.changes:
         say()
+
+
+def _heading(operation: Operation, dry_run: bool) -> str:
+    verb, source = operation.verb, operation.install.package.source
+    if operation.unfinished and not dry_run:
+        return "not finished"
+    if verb == "unchanged":
+        return "up to date"
+    origin = f" from {source}" if source != OWN_DOWNLOADS and verb in ("install", "upgrade") else ""
+    return (verb if dry_run else _PAST[verb]) + origin
+
+
+def _show_download(artifact: Artifact, verbose: bool) -> None:
+    size = words.size(artifact.size) if artifact.size else "size unknown"
+    _line(
+        "download", artifact.name, size if artifact.sha256 else f"{size}; no checksum: trusted on first use"
+    )
+    if verbose:
+        say(f"               {artifact.origin}\n               sha256 {artifact.sha256 or 'unknown'}")
+
+
+def _show_main_changes(operation: Operation, dry_run: bool) -> None:
+    main = [change for change in operation.visible_changes if not change.minor]
+    for change in main[:_MOST_LINES]:
+        _show_change(change, dry_run)
+    if len(main) > _MOST_LINES:
+        say(f"    and {len(main) - _MOST_LINES:,} more; -v lists them")
+    minor = Counter(change.action for change in operation.visible_changes if change.minor)
+    if minor:
+        tally = ", ".join(f"{action} {number:,}" for action, number in sorted(minor.items()))
+        say(f"    paths in {short(operation.install.target)}: {tally}")
 
 
 def _show_change(change: Change, dry_run: bool) -> None:
@@ -146,10 +157,10 @@ def _line(action: str, what: str, note: str) -> None:
 def _total(outcome: Outcome) -> str:
     if not outcome.changed:
         unknown = ", unless a guard fails" if any(one.action == "unknown" for one in outcome.changes) else ""
-        return f"Nothing to change{unknown}." if outcome.revisions else "Nothing to do."
-    if not outcome.dry_run and any(operation.unfinished for operation in outcome.revisions):
+        return f"Nothing to change{unknown}." if outcome.operations else "Nothing to do."
+    if not outcome.dry_run and any(operation.unfinished for operation in outcome.operations):
         return "Not finished; what was done is recorded."
-    verbs = Counter(operation.verb for operation in outcome.revisions)
+    verbs = Counter(operation.verb for operation in outcome.operations)
     if not outcome.dry_run:
         return (
             "Done: " + ", ".join(f"{verbs[verb]} {past}" for verb, past in _PAST.items() if verbs[verb]) + "."
@@ -162,50 +173,3 @@ def _total(outcome: Outcome) -> str:
     amounts = [words.size(sum(filter(None, sizes)))] if any(sizes) else []
     amounts += [f"{words.count(sizes.count(None), 'file')} of unknown size"] if None in sizes else []
     return f"{total}; {' and '.join(amounts) or 'nothing'} to download."
-
-
-def _show_next_steps(receipt: Receipt) -> None:
-    kind = KINDS[receipt.kind]
-    title = receipt.label if receipt.kind == "custom" else f"{kind.title} {receipt.version}"
-    say(f"\n{title} is {'installed' if receipt.kind == 'driver' else f'in {short(receipt.target)}'}")
-    texts = [key for key, entry in receipt.files.items() if entry.type == "file" and _is_licence(key)]
-    text = f"{receipt.target}/{min(texts, key=len)}" if texts else ""
-    if receipt.package.licence or text or receipt.kind != "custom":
-        licence = receipt.package.licence or (
-            "its own" if receipt.kind == "custom" else "NVIDIA's, for this product"
-        )
-        say(f"  Licence:  {licence}{f' ({short(text)})' if text else ''}")
-    for line in _how_to_run(receipt):
-        say(f"  {line}")
-    say(f"  Remove:   {own_command()} uninstall {_handle(receipt)}")
-
-
-def _handle(receipt: Receipt) -> str:
-    """The shortest WHAT that means this install alone."""
-    namesakes = [one.version for one in installs() if one.name == receipt.name]
-    if len(namesakes) == 1:
-        return receipt.name
-    unique = receipt.version and namesakes.count(receipt.version) == 1
-    return f"{receipt.name}@{receipt.version}" if unique else pasteable(receipt.target)
-
-
-def _is_licence(key: str) -> bool:
-    return os.path.basename(key).upper().startswith(("LICENSE", "EULA"))
-
-
-def _how_to_run(receipt: Receipt) -> list[str]:
-    commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
-    programs = [path for path in receipt.links if is_program(path)]
-    if not programs:
-        inside = f"{own_command()} exec {_handle(receipt)} --"
-        runs = [f"Run:      {inside} {os.path.basename(command)} --version" for command in commands[:1]]
-        return runs or ([f"Use:      {inside} COMMAND"] if KINDS[receipt.kind].library or receipt.env else [])
-    folder, name = os.path.split(programs[0])
-    flag = " --version" if commands else ""
-    if folder in map(os.path.realpath, os.get_exec_path()):
-        return [f"Run:      {pasteable(name)}{flag}"]
-    return [
-        f"Run:      {pasteable(programs[0])}{flag}",
-        f"          {short(folder)} is not on your PATH. To add it:",
-        f'          export PATH={pasteable(folder)}:"$PATH"',
-    ]

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from threading import RLock
 from typing import Any
 
 import click
@@ -103,9 +104,7 @@ class TerminalReporter(Reporter):
 
 @contextmanager
 def _bar(name: str) -> Iterator[Progress]:
-    from threading import RLock
-
-    from tqdm import tqdm
+    from tqdm import tqdm  # noqa: PLC0415
 
     if not hasattr(tqdm, "_lock"):
         tqdm.set_lock(RLock())  # its own would be a semaphore in /dev/shm

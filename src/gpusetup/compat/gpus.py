@@ -1,6 +1,7 @@
 """GPUs by PCI id, or by name as people type it."""
 
 import re
+from difflib import get_close_matches
 
 from msgspec import Struct
 
@@ -60,8 +61,6 @@ def by_name(typed: str) -> list[Gpu]:
 
 
 def unknown_gpu(typed: str) -> RefusedError:
-    from difflib import get_close_matches
-
     names = {"".join(_words(row["name"])): row["name"] for row in facts.rows("gpus")}
     close = [names[key] for key in get_close_matches("".join(_words(typed)), names, cutoff=0.5)]
     fix = f"The nearest names are: {', '.join(close)}. " if close else ""

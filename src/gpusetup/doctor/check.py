@@ -8,12 +8,17 @@ from gpusetup.compat import advice, frameworks, rules
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding, errors_in
 from gpusetup.host import hardware
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import Component, Plan
 from gpusetup.plan.order import toolkit_followed
 
 
-def check_plan(plan: Plan, goals: Sequence[Goal], host: Stack, names: Sequence[str]) -> list[Finding]:
+def has_rules(plan: Plan) -> bool:
+    """Whether any of its versions can be judged."""
+    return bool(plan.framework) or any(component.kind != "custom" for component in plan.components)
+
+
+def check_plan(plan: Plan, goals: Sequence[ToInstall], host: Stack, names: Sequence[str]) -> list[Finding]:
     """`names` are the components to check. One that could not be resolved counts as it is written."""
     resolved = {goal.component.name: goal for goal in goals}
     components = [resolved[one.name].component if one.name in resolved else one for one in plan.components]
@@ -40,13 +45,13 @@ def check_plan(plan: Plan, goals: Sequence[Goal], host: Stack, names: Sequence[s
 
 
 def _stacks(
-    chosen: list[Component], components: list[Component], resolved: dict[str, Goal], base: Stack
+    chosen: list[Component], components: list[Component], resolved: dict[str, ToInstall], base: Stack
 ) -> list[Stack]:
     """One for each cuDNN with its toolkit, and one for each toolkit that has none."""
     toolkits = {}
     for toolkit in (component for component in components if component.kind == "cuda"):
         goal = resolved.get(toolkit.name)
-        compiles = goal and "compiler" in goal.receipt.package.parts
+        compiles = goal and "compiler" in goal.package.parts
         toolkits[toolkit.name] = replace(
             base, cuda=toolkit.version, gcc=hardware.gcc_version() if compiles else ""
         )

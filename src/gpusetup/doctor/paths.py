@@ -10,6 +10,7 @@ from msgspec import Struct
 from gpusetup.errors import Finding
 from gpusetup.host import loader, sysroot
 from gpusetup.host.products import Product
+from gpusetup.system.programs import probe
 
 DEFAULT_LINK = "/usr/local/cuda"
 _PROGRAMS = ("nvcc", "ncu", "nsys")
@@ -62,8 +63,6 @@ def _with_real_name(path: str) -> str:
 
 
 def _check_program(winner: Winner) -> Iterator[Finding]:
-    from gpusetup.system.programs import probe
-
     real = sysroot.real(winner.path)
     if not (ran := probe([real, "--version"], timeout=10)).ok or re.search(
         "not found|not installed", ran.output

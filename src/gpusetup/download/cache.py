@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -35,8 +36,6 @@ def locate(cache: Cache, artifact: Artifact) -> str | None:
 
 
 def partial_path(cache: Cache, artifact: Artifact) -> str:
-    from hashlib import sha256
-
     key = artifact.sha256 or sha256(artifact.origin.encode()).hexdigest()
     return f"{cache.folder}/partial/{key[:32]}-{artifact.name[-100:]}"
 

@@ -5,10 +5,11 @@ What is made of the bytes is provisional: the caller gets it only after the chec
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from hashlib import sha256
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache, admit, locate, partial_path
 from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
-from gpusetup.download.remote import Remote
+from gpusetup.download.remote import Remote, unavailable
 from gpusetup.errors import ArchiveError, DownloadError, disk_errors
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import Progress, Reporter
@@ -25,9 +26,9 @@ from gpusetup.system.identity import cores
 
 T = TypeVar("T")
 
-# Given an artifact, its bytes and, on a second call, the path of the whole verified file.
+# Given a file's bytes and, on a second call, the path of the whole verified file.
 # It returns None to ask for that second call, as a format that cannot be streamed must.
-Consume = Callable[[Artifact, Iterator[bytes], str | None], T | None]
+Consume = Callable[[Iterator[bytes], str | None], T | None]
 
 
 class Obtained(Struct, Generic[T], frozen=True):
@@ -36,28 +37,52 @@ class Obtained(Struct, Generic[T], frozen=True):
     result: T
 
 
-def obtain_all(
-    remotes: Sequence[Remote], consume: Consume[T], cache: Cache, reporter: Reporter
-) -> list[Obtained[T]]:
-    """Several at once, the largest first so that no core is left waiting at the end."""
-    stop = Event()
-    # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
-    most = 4 if any(remote.artifact.name.endswith(".conda") for remote in remotes) else 8
-    workers = min(max(cores(), 3), most)
-    with ThreadPoolExecutor(workers) as pool:
+class Batch(Generic[T]):
+    """Files that are of use only together, so that the first failure stops the rest."""
+
+    def __init__(self, files: Iterable[tuple[Remote, Consume[T]]], cache: Cache, reporter: Reporter) -> None:
+        self.stop = Event()
+        self.jobs = [_Job(remote, consume, cache, reporter, self.stop) for remote, consume in files]
+        self._obtained: dict[_Job[T], Obtained[T]] = {}
+        self._failures: list[Exception] = []
+
+    def run(self, job: "_Job[T]", turn: AbstractContextManager[object]) -> None:
         try:
-            order = sorted(range(len(remotes)), key=lambda index: -(remotes[index].artifact.size or 0))
-            jobs = {i: pool.submit(_Job(remotes[i], consume, cache, reporter, stop).run) for i in order}
-            for job in as_completed(jobs.values()):
-                job.result()
+            with turn:
+                self._obtained[job] = job.run()
+        except Abandoned:
+            pass
+        except Exception as error:
+            self._failures.append(error)
+            self.stop.set()
+
+    def result(self) -> list[Obtained[T]]:
+        """Once `obtain_all` has returned. Raises what stopped it."""
+        if self._failures:
+            raise self._failures[0]
+        return [self._obtained[job] for job in self.jobs]
+
+
+def obtain_all(batches: Sequence[Batch[T]]) -> None:
+    """Several files at once, the largest first so that no core is left waiting at the end."""
+    queue = [(batch, job) for batch in batches for job in batch.jobs]
+    queue.sort(key=lambda queued: -(queued[1].artifact.size or 0))
+    # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
+    most = 4 if any(job.artifact.name.endswith(".conda") for _, job in queue) else 8
+    turns = {job.key: Lock() for _, job in queue}  # a file that two batches share is downloaded once
+    with ThreadPoolExecutor(min(max(cores(), 3), most)) as pool:
+        try:
+            wait([pool.submit(batch.run, job, turns[job.key]) for batch, job in queue])
         finally:
-            stop.set()
-    return [jobs[index].result() for index in range(len(remotes))]
+            for batch in batches:
+                batch.stop.set()
 
 
 def fetch_all(remotes: Sequence[Remote], cache: Cache, reporter: Reporter) -> list[Obtained[bool]]:
     """Have each file verified on disk, without unpacking it."""
-    return obtain_all(remotes, lambda artifact, chunks, whole: True, cache, reporter)
+    batch = Batch(((remote, lambda chunks, whole: True) for remote in remotes), cache, reporter)
+    obtain_all([batch])
+    return batch.result()
 
 
 class _Job(Generic[T]):
@@ -66,6 +91,7 @@ class _Job(Generic[T]):
     ) -> None:
         self.remote = remote
         self.artifact = remote.artifact
+        self.key = self.artifact.sha256 or self.artifact.origin
         self.consume = consume
         self.cache = cache
         self.reporter = reporter
@@ -80,7 +106,7 @@ class _Job(Generic[T]):
             if self.failure:  # and the bytes that it came from have now been verified
                 raise self.failure
             if result is None:
-                result = self.consume(artifact, self.read(path, progress), path)
+                result = self.consume(self.read(path, progress), path)
         assert result is not None
         return Obtained(artifact, path, result)
 
@@ -131,7 +157,7 @@ class _Job(Generic[T]):
         return artifact, path, result
 
     def start(self, partial: Partial, progress: Progress) -> Future[None]:
-        from gpusetup.download.transfer import transfer
+        from gpusetup.download.transfer import transfer  # noqa: PLC0415
 
         outcome: Future[None] = Future()
 
@@ -151,7 +177,7 @@ class _Job(Generic[T]):
         """An error is held back, since unverified bytes prove nothing."""
         self.failure = None
         try:
-            return self.consume(self.artifact, chunks, None)
+            return self.consume(chunks, None)
         except ArchiveError as error:
             self.failure = error
             return None
@@ -164,17 +190,3 @@ class _Job(Generic[T]):
                     raise Abandoned
                 progress(file.tell(), total)
                 yield chunk
-
-
-def unavailable(remote: Remote) -> DownloadError:
-    artifact = remote.artifact
-    if artifact.is_local:
-        return DownloadError(
-            f"{artifact.origin} is not a file", "Check the path; a relative one starts at the plan."
-        )
-    if not remote.urls:
-        return DownloadError(f"{artifact.name} is needed again", "Give its address or path, as at first.")
-    return DownloadError(
-        f"{artifact.name} is not in the cache, and --offline forbids downloading it",
-        "Run once without --offline, or use `gpusetup fetch --to` and --from.",
-    )

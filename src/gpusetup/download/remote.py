@@ -1,10 +1,12 @@
 """A file that an install is made from."""
 
 import os
+from ipaddress import ip_address
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from gpusetup.errors import DownloadError
 from gpusetup.model.package import Artifact
 
 
@@ -24,8 +26,6 @@ def file_name(origin: str) -> str:
 
 def is_private(url: str) -> bool:
     """Whether nobody on the way can change what this address gives."""
-    from ipaddress import ip_address
-
     parts = urlsplit(url)
     try:
         return (
@@ -35,3 +35,17 @@ def is_private(url: str) -> bool:
         )
     except ValueError:
         return False
+
+
+def unavailable(remote: Remote) -> DownloadError:
+    artifact = remote.artifact
+    if artifact.is_local:
+        return DownloadError(
+            f"{artifact.origin} is not a file", "Check the path; a relative one starts at the plan."
+        )
+    if not remote.urls:
+        return DownloadError(f"{artifact.name} is needed again", "Give its address or path, as at first.")
+    return DownloadError(
+        f"{artifact.name} is not in the cache, and --offline forbids downloading it",
+        "Run once without --offline, or use `gpusetup fetch --to` and --from.",
+    )

@@ -1,1 +1,1 @@
-"""Decide what must change, and change it so that it can be undone."""
+"""The commands' pipeline. It names no kind, source or operating system. Start at `apply`."""

@@ -1,24 +1,25 @@
 """Pin a plan's files, or download them, without installing."""
 
 import os
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup.context import cache_for
 from gpusetup.download.cache import Cache, admit, locate
 from gpusetup.download.obtain import Obtained, fetch_all
-from gpusetup.engine.options import Options, access_for
-from gpusetup.engine.resolve import resolve
+from gpusetup.engine.resolve import Purpose, resolve
 from gpusetup.errors import RefusedError
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.options import Options
 from gpusetup.model.package import Artifact, Lock, Pin
 from gpusetup.model.plan import Plan
 from gpusetup.reporter import Reporter, report
 from gpusetup.sources import remotes
 from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, write_lock
-from gpusetup.state.receipts import read_state
+from gpusetup.state.machine import read_machine
 from gpusetup.system import disk
+from gpusetup.system.files import sha256_of
 from gpusetup.system.home import find_home
 
 
@@ -35,17 +36,17 @@ class Fetched(Struct, frozen=True):
 def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
     """Only a file with no checksum yet has to be downloaded."""
     goals, cache = _settle(plan, options, reporter, purpose="lock")
-    unpinned = [request for goal in goals for request in remotes(goal) if not request.artifact.sha256]
+    unpinned = [remote for goal in goals for remote in remotes(goal) if not remote.artifact.sha256]
     pinned = _lock_of(goals, fetch_all(unpinned, cache, reporter))
     return Fetched(lock_path(plan), pinned, write_lock(lock_path(plan), pinned))
 
 
-def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> Fetched:
+def fetch(plan: Plan, to: str, options: Options, reporter: Reporter) -> Fetched:
     goals, cache = _settle(plan, options, reporter, purpose="fetch")
     folder = os.path.realpath(to) if to else ""
-    requests = [request for goal in goals for request in remotes(goal)]
-    changed = not all(locate(cache, request.artifact) for request in requests)
-    obtained = fetch_all(requests, cache, reporter)
+    wanted = [remote for goal in goals for remote in remotes(goal)]
+    changed = not all(locate(cache, remote.artifact) for remote in wanted)
+    obtained = fetch_all(wanted, cache, reporter)
     pinned = _lock_of(goals, obtained)
     if not folder:
         return Fetched(cache.folder, pinned, changed)
@@ -56,17 +57,17 @@ def fetch(plan: Plan, to: str | None, options: Options, reporter: Reporter) -> F
 
 
 def _settle(
-    plan: Plan, options: Options, reporter: Reporter, *, purpose: Literal["fetch", "lock"]
-) -> tuple[list[Goal], Cache]:
-    home = find_home()
-    access = access_for(home.cache, options)
-    goals, findings = resolve(plan, read_state(home.state), options, access, purpose=purpose)
-    if problems := report([*findings, *(one for goal in goals for one in goal.findings)], reporter):
+    plan: Plan, options: Options, reporter: Reporter, *, purpose: Purpose
+) -> tuple[list[ToInstall], Cache]:
+    machine = read_machine(find_home())
+    agenda = resolve(plan, machine, options, purpose)
+    problems = report(agenda.all_findings, reporter)
+    if problems:
         raise RefusedError(problems)
-    return goals, access.cache
+    return agenda.installs, cache_for(machine.home, options)
 
 
-def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
+def _lock_of(goals: list[ToInstall], obtained: list[Obtained[bool]]) -> Lock:
     seen = {one.artifact.origin: one.artifact for one in obtained}
 
     def pinned(artifact: Artifact) -> Artifact:
@@ -77,15 +78,13 @@ def _lock_of(goals: list[Goal], obtained: list[Obtained[bool]]) -> Lock:
 
     lock = {}
     for goal in goals:
-        package = goal.receipt.package
+        package = goal.package
         artifacts = tuple(map(pinned, package.artifacts))
         lock[goal.component.name] = Pin(goal.component.kind, replace(package, artifacts=artifacts))
     return lock
 
 
 def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:
-    from gpusetup.system.files import sha256_of
-
     there = locate(Cache(folder), replace(obtained.artifact, origin=""))
     if there and sha256_of(there) == obtained.artifact.sha256:
         return False

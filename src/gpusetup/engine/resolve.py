@@ -3,82 +3,99 @@
 import os
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup import sources, versions
+from gpusetup.backends import INSTALLERS
+from gpusetup.context import access_for
 from gpusetup.engine import targets
-from gpusetup.engine.goals import make_goal
-from gpusetup.engine.options import Options
 from gpusetup.errors import Finding, GpusetupError, PlanError, UsageError, about, did_you_mean
 from gpusetup.kinds import KINDS
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import Agenda, ToInstall
+from gpusetup.model.options import Options
 from gpusetup.model.package import PRESENT, Lock, Package
 from gpusetup.model.plan import Component, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
-from gpusetup.plan.order import requirements, toolkit_followed
-from gpusetup.sources import explicit
-from gpusetup.sources.base import Access, Query
+from gpusetup.plan.order import toolkit_followed
+from gpusetup.plan.request import request_for
+from gpusetup.sources.base import Access, Query, shortfall
 from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, read_lock
-from gpusetup.state.machine import written_at
-from gpusetup.state.receipts import State
-from gpusetup.system.home import find_home
+from gpusetup.state.machine import Machine, written_at
 from gpusetup.system.identity import platform
 
+Purpose = Literal["install", "fetch", "lock"]
 
-def resolve(
-    plan: Plan,
-    state: State,
-    options: Options,
-    access: Access,
-    *,
-    purpose: Literal["install", "fetch", "lock"] = "install",
-) -> tuple[list[Goal], list[Finding]]:
+
+def resolve(plan: Plan, machine: Machine, options: Options, purpose: Purpose = "install") -> Agenda:
     """The goals that could be settled, and what stood in the way of the others.
 
     A lock that no longer fits the plan is an error, unless it is about to be written again.
     """
-    relock = purpose == "lock"
-    path = f"{access.cache.fetched}/{FETCHED_LOCK}" if access.cache.fetched else lock_path(plan)
-    lock = None if options.upgrade else read_lock(path)
+    access = access_for(machine.home, options)
+    lock = _lock_for(plan, options, access)
     chosen = selected(plan, options.only)
-    followed = {toolkit_followed(component, plan.components) for component in chosen} - {""}
-    goals: dict[str, Goal] = {}
-    findings = list(explicit.check_distinct(chosen))
-    misfits = list(lock.keys() - {one.name for one in plan.components}) if lock else []
-    for component in selected(plan, (*followed, *(one.name for one in chosen))):
-        if not goals.keys() >= {*requirements(component), toolkit_followed(component, plan.components)} - {
-            ""
-        }:
+    goals: dict[str, ToInstall] = {}
+    findings = list(sources.check_together(chosen))
+    misfits = list(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
+    for component in _with_toolkits(plan, chosen):
+        if not all(name in goals for name in _depends_on(plan, component)):
             continue
         try:
-            resolver = _Resolver(
-                plan, component, state, options, access, goals, installing=purpose == "install"
-            )
-            locked = lock and resolver.locked(lock, os.stat(path).st_mtime_ns)
-            if lock is not None and not locked and not relock:
+            resolver = _Resolver(plan, component, goals, machine, options, access)
+            package = resolver.locked(lock) if lock else None
+            if lock and not package and purpose != "lock":
                 misfits.append(component.name)
             else:
-                goals[component.name] = resolver.goal(locked or resolver.unlocked())
+                goals[component.name] = resolver.goal(package or resolver.unlocked(purpose))
         except GpusetupError as error:
             findings += about(component.name, error.findings)
-    if misfits and not relock:
-        again = "gpusetup fetch --to" if access.cache.fetched else "gpusetup lock"
-        fix = f"Bring it up to date with `{again}`, or give the same --source and --set as when it was made."
-        raise PlanError(f"{path} no longer fits the plan, for: {', '.join(misfits)}", fix)
-    return [goals[component.name] for component in chosen if component.name in goals], findings
+    if lock and misfits and purpose != "lock":
+        raise _outdated(lock, misfits, access)
+    if options.upgrade and purpose == "install" and os.path.exists(lock_path(plan)):
+        fix = "Run `gpusetup lock --upgrade` too, or the next apply goes back to it."
+        findings.append(Finding("warning", f"--upgrade passes over {lock_path(plan)}", fix))
+    return Agenda(tuple(goals[one.name] for one in chosen if one.name in goals), plan, tuple(findings))
 
 
 def selected(plan: Plan, only: tuple[str, ...]) -> list[Component]:
+    """The components that `only` names, with those that they need; or all."""
     names = [component.name for component in plan.components]
     for name in set(only) - set(names):
-        raise UsageError(
-            f"--only names `{name}`, which is not a component of {plan.path}", did_you_mean(name, names)
-        )
+        message = f"--only names `{name}`, which is not a component of {plan.path or plan.name}"
+        raise UsageError(message, did_you_mean(name, names))
     chosen = set(only or names)
     for component in reversed(plan.components):
         if component.name in chosen:
-            chosen.update(requirements(component))
+            chosen.update(component.requirements)
     return [component for component in plan.components if component.name in chosen]
+
+
+class _FoundLock(Struct, frozen=True):
+    path: str
+    pins: Lock
+
+
+def _lock_for(plan: Plan, options: Options, access: Access) -> _FoundLock | None:
+    path = f"{access.cache.fetched}/{FETCHED_LOCK}" if access.cache.fetched else lock_path(plan)
+    pins = None if options.upgrade else read_lock(path)
+    return None if pins is None else _FoundLock(path, pins)
+
+
+def _outdated(lock: _FoundLock, misfits: list[str], access: Access) -> PlanError:
+    again = "gpusetup fetch --to" if access.cache.fetched else "gpusetup lock"
+    fix = f"Bring it up to date with `{again}`, or give the same --source and --set as when it was made."
+    return PlanError(f"{lock.path} no longer fits the plan, for: {', '.join(misfits)}", fix)
+
+
+def _depends_on(plan: Plan, component: Component) -> list[str]:
+    names = (*component.requirements, toolkit_followed(component, plan.components))
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _with_toolkits(plan: Plan, chosen: list[Component]) -> list[Component]:
+    """A toolkit decides a library's build, so it is resolved even where --only leaves it out."""
+    return selected(plan, tuple(name for one in chosen for name in (one.name, *_depends_on(plan, one))))
 
 
 class _Resolver:
@@ -86,32 +103,20 @@ class _Resolver:
         self,
         plan: Plan,
         component: Component,
-        state: State,
+        earlier: dict[str, ToInstall],
+        machine: Machine,
         options: Options,
         access: Access,
-        done: dict[str, Goal],
-        installing: bool,
     ) -> None:
         self.plan = plan
         self.component = component
-        self.state = state
+        self.machine = machine
         self.options = options
         self.access = access
-        self.installing = installing  # and not pinning files for another day or machine
         self.findings: list[Finding] = []
-        targets.take_up_targets(plan, component, state)
-
-        followed = toolkit_followed(component, plan.components)
-        self.needs = tuple(
-            done[name].receipt.id for name in dict.fromkeys([*requirements(component), followed]) if name
-        )
-        self.host, cuda = "", component.cuda
-        if "/" in component.into:
-            self.host, cuda = targets.named_toolkit(plan, component, state)
-        elif followed:
-            toolkit = done[followed].receipt
-            self.host, cuda = toolkit.target if component.into else "", toolkit.version
-
+        self.needs = tuple(earlier[name].id for name in _depends_on(plan, component))
+        targets.rediscover_targets(plan, component, machine)
+        self.host, cuda = self._toolkit(earlier)
         self.source = sources.source_for(component, plan.source, options.source)
         self.query = Query(
             component.kind,
@@ -126,60 +131,80 @@ class _Resolver:
             skip_checks=options.skip_checks,
         )
 
-    def target(self, package: Package) -> str:
-        return self.host or targets.own_target(self.plan, self.component, package, find_home())
-
-    def goal(self, package: Package) -> Goal:
-        bound = bind(self.component, self.target(package), package.version)
-        old = self.state.receipts.get((bound.target, slot(bound.kind, bound.name)))
-        if package.lacking and (not old or old.package != package):
-            self.findings.append(_lacking(bound.name, package))
-        goal = make_goal(self.plan, bound, package, old, self.needs)
-        return replace(goal, cuda=self.query.cuda, mirror=self.access.mirror, findings=tuple(self.findings))
-
-    def locked(self, lock: Lock, locked_at: int) -> Package | None:
-        pin = lock.get(self.component.name)
-        package = (
-            self.source.as_locked(pin.package, self.query) if pin and pin.kind == self.query.kind else None
-        )
+    def locked(self, lock: _FoundLock) -> Package | None:
+        pin = lock.pins.get(self.component.name)
+        if not pin or pin.kind != self.query.kind:
+            return None
+        package = self.source.as_locked(pin.package, self.query)
         if package:
-            self.findings += self.source.remarks(
-                package, self.query, locked_at, "`gpusetup lock --upgrade` takes it."
-            )
+            locked_at, fix = os.stat(lock.path).st_mtime_ns, "`gpusetup lock --upgrade` takes it."
+            self.findings += self.source.remarks(package, self.query, locked_at, fix)
         return package
 
-    def unlocked(self) -> Package:
-        earlier = None if self.options.upgrade else self.installed()
-        if self.query.installer and self.installing and not self.options.upgrade:
-            from gpusetup.backends.runfile_driver.status import whole_version
-
-            present = whole_version(self.component.driver)
-            settled = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
-            if present and versions.matches(self.query.version, present) and not settled:
-                return self.query.answer(present, source=PRESENT)
-        sources.require(self.source, self.query.kind)
-        if not earlier:
-            return self.source.resolve(self.query, self.access)
-        package = self.source.as_installed(earlier.package, self.query, self.access)
-        self.findings += self.source.remarks(package, self.query, written_at(earlier), "--upgrade takes it.")
+    def unlocked(self, purpose: Purpose) -> Package:
+        query, upgrade = self.query, self.options.upgrade
+        installed = None if upgrade else self._installed()
+        # A lock or a fetched folder is for another day or machine, so what this one has does not count.
+        if query.installer and purpose == "install" and not upgrade:
+            present = INSTALLERS[query.installer].already_there(self.component, installed)
+            if present:
+                return query.answer(present, source=PRESENT)
+        sources.require(self.source, query.kind)
+        if not installed:
+            return self.source.resolve(query, self.access)
+        package = self.source.as_installed(installed.package, query, self.access)
+        self.findings += self.source.remarks(package, query, written_at(installed), "--upgrade takes it.")
         return package
 
-    def installed(self) -> Receipt | None:
+    def goal(self, package: Package) -> ToInstall:
+        bound = bind(self.component, self._target(package), package.version)
+        old = self.machine.receipts.get((bound.target, slot(bound.kind, bound.name)))
+        if old:
+            package = _with_sizes(package, old.package)
+        if not old or old.package != package:
+            self.findings += about(bound.name, shortfall(package))
+        request = request_for(self.plan, self.component, self.source.name, self.host, self.query.cuda)
+        return ToInstall(
+            self.plan,
+            bound,
+            package,
+            request,
+            self.needs,
+            self.query.cuda,
+            self.access.mirror,
+            tuple(self.findings),
+        )
+
+    def _toolkit(self, earlier: dict[str, ToInstall]) -> tuple[str, str]:
+        """The folder of the toolkit that it goes into, and the version that its build must suit."""
+        component = self.component
+        if component.into_path:
+            return targets.named_toolkit(self.plan, component, self.machine)
+        followed = toolkit_followed(component, self.plan.components)
+        if not followed:
+            return "", component.cuda
+        toolkit = earlier[followed].component
+        return toolkit.target if component.into else "", toolkit.version
+
+    def _target(self, package: Package) -> str:
+        return self.host or targets.own_target(self.plan, self.component, package, self.machine.home)
+
+    def _installed(self) -> Receipt | None:
         """The install that pins this component: its own plan's before another's, then the newest."""
         own_slot = slot(self.query.kind, self.component.name)
         fitting = (
             receipt
-            for receipt in self.state.receipts.values()
+            for receipt in self.machine.receipts.values()
             if self.source.suits(receipt.package, self.query)
-            and receipt.id == (self.target(receipt.package), own_slot)
+            and receipt.id == (self._target(receipt.package), own_slot)
         )
         return max(
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None
         )
 
 
-def _lacking(name: str, package: Package) -> Finding:
-    what = f"lacks these parts of CUDA {package.version}: {', '.join(package.lacking)}"
-    if "compiler" in package.lacking:
-        what = f"has only the runtime libraries of CUDA {package.version}: no nvcc and no headers"
-    return Finding("warning", f"{name}: {package.source} {what}", "The source nvidia has the whole toolkit.")
+def _with_sizes(package: Package, installed: Package) -> Package:
+    """A lock or the catalog may not know a size that the install has learnt. That is no difference."""
+    sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
+    artifacts = (replace(one, size=one.size or sizes.get(one.sha256)) for one in package.artifacts)
+    return replace(package, artifacts=tuple(artifacts))

@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.engine.targets import take_up_targets
+from gpusetup.engine.targets import rediscover_targets
 from gpusetup.errors import PlanError, RefusedError
 from gpusetup.model.receipt import Receipt
 from gpusetup.plan.load import load_plan
 from gpusetup.reconcile.links import top_claimant
-from gpusetup.state.receipts import State, read_state
-from gpusetup.system.home import Home
+from gpusetup.state.machine import Machine
+from gpusetup.state.receipts import read_receipts
 
 
 class Selected(Struct, frozen=True):
@@ -21,30 +22,30 @@ class Selected(Struct, frozen=True):
     by_name: bool = False  # then several are alternatives; otherwise they go together
 
 
-def select(what: str, state: State, vars: dict[str, str] | None = None) -> Selected:
+def select(what: str, machine: Machine, vars: dict[str, str] | None = None) -> Selected:
     name, _, version = what.rpartition("@") if "@" in what else (what, "", "")
     for field in ("name", "kind"):
-        named = [receipt for receipt in state.receipts.values() if getattr(receipt, field) == name]
+        named = [receipt for receipt in machine.receipts.values() if getattr(receipt, field) == name]
         exact = [receipt for receipt in named if receipt.version == version and version]
-        if fitting := exact or [receipt for receipt in named if _has_version(receipt, version)]:
+        fitting = exact or [receipt for receipt in named if _has_version(receipt, version)]
+        if fitting:
             return Selected(fitting, by_name=True)
     path = os.path.realpath(os.path.expanduser(what))
     if not os.path.isdir(path) and (os.path.isfile(path) or what.endswith((".yaml", ".yml"))):
-        return _claimed_by(path, what, state, vars)
-    state.take_up(path)
-    there = [receipt for receipt in state.receipts.values() if receipt.target == path]
-    # A toolkit's path means the toolkit, not what has gone into it.
-    if there := [receipt for receipt in there if not receipt.guest] or there:
-        return Selected(there, by_name=True)
-    return Selected([receipt for receipt in state.receipts.values() if what in receipt.plans], what)
+        return _claimed_by(path, what, machine, vars)
+    machine.rediscover(path)
+    there = [receipt for receipt in machine.receipts.values() if receipt.target == path]
+    if there:  # a toolkit's path means the toolkit, not what has gone into it
+        return Selected([receipt for receipt in there if not receipt.guest] or there, by_name=True)
+    return Selected([receipt for receipt in machine.receipts.values() if what in receipt.plans], what)
 
 
-def select_in_use(what: str, state: State, vars: dict[str, str]) -> list[Receipt]:
+def select_in_use(what: str, machine: Machine, vars: dict[str, str]) -> list[Receipt]:
     """A name with several installs means the one that holds a link, or that lies in the toolkit that does."""
-    selected = select(what, state, vars)
+    selected = select(what, machine, vars)
     if not selected.receipts:
         raise not_installed(what)
-    everyone = state.receipts.values()
+    everyone = machine.receipts.values()
     holding = {one.target for one in everyone for path in one.links if top_claimant(path, everyone) is one}
     shadowed = {
         one.target for one in everyone for path in one.links if top_claimant(path, everyone) is not one
@@ -52,13 +53,17 @@ def select_in_use(what: str, state: State, vars: dict[str, str]) -> list[Receipt
     if not selected.by_name or len(selected.receipts) == 1:
         return sorted(selected.receipts, key=lambda one: one.target not in shadowed)  # the last wins
     for targets in (holding, holding - shadowed):
-        if len(active := [one for one in selected.receipts if one.target in targets]) == 1:
+        active = [one for one in selected.receipts if one.target in targets]
+        if len(active) == 1:
             return active
     raise ambiguous(what, selected.receipts)
 
 
-def refuse_if_roots(what: str, home: Home, vars: dict[str, str] | None = None) -> None:
-    for receipt in select(what, read_state(home.system_state), vars).receipts if home.system_state else ():
+def refuse_if_roots(what: str, machine: Machine, vars: dict[str, str] | None = None) -> None:
+    if not machine.home.system_state:
+        return
+    roots, _ = read_receipts(machine.home.system_state)
+    for receipt in select(what, replace(machine.afresh(), receipts=roots), vars).receipts:
         raise RefusedError(f"{receipt.label} at {receipt.target} was installed by root", "Run this as root.")
 
 
@@ -77,16 +82,16 @@ def _has_version(receipt: Receipt, version: str) -> bool:
     return not version or (version.replace(".", "").isdigit() and versions.matches(version, receipt.version))
 
 
-def _claimed_by(path: str, written: str, state: State, vars: dict[str, str] | None) -> Selected:
+def _claimed_by(path: str, written: str, machine: Machine, vars: dict[str, str] | None) -> Selected:
     name = path
     try:
         plan = load_plan(written, vars)
     except PlanError:
         # A plan that is gone or broken is still known to its receipts by its path.
-        if not any(path in receipt.plans for receipt in state.receipts.values()):
+        if not any(path in receipt.plans for receipt in machine.receipts.values()):
             raise
     else:
         name = plan.name
         for component in plan.components:
-            take_up_targets(plan, component, state)
-    return Selected([receipt for receipt in state.receipts.values() if name in receipt.plans], name)
+            rediscover_targets(plan, component, machine)
+    return Selected([receipt for receipt in machine.receipts.values() if name in receipt.plans], name)

@@ -8,7 +8,7 @@ from gpusetup.errors import RefusedError
 from gpusetup.kinds import folder_name, toolkit_version
 from gpusetup.model.package import Package
 from gpusetup.model.plan import VERSION, Component, Plan, fill
-from gpusetup.state.receipts import State
+from gpusetup.state.machine import Machine
 from gpusetup.system.home import Home
 
 
@@ -21,22 +21,22 @@ def own_target(plan: Plan, component: Component, package: Package, home: Home) -
     return os.path.realpath(f"{plan.prefix}/{name}")
 
 
-def take_up_targets(plan: Plan, component: Component, state: State) -> None:
+def rediscover_targets(plan: Plan, component: Component, machine: Machine) -> None:
     """Look for receipts that the state has lost, wherever a version of this component could be."""
     name = folder_name(component, VERSION)
-    place = component.into if "/" in component.into else component.target or f"{plan.prefix}/{name}"
+    place = component.into_path or component.target or f"{plan.prefix}/{name}"
     for folder in glob(escape(place).replace(VERSION, "*")):
-        state.take_up(os.path.realpath(folder))
+        machine.rediscover(os.path.realpath(folder))
 
 
-def named_toolkit(plan: Plan, component: Component, state: State) -> tuple[str, str]:
+def named_toolkit(plan: Plan, component: Component, machine: Machine) -> tuple[str, str]:
     """The real path and version of the toolkit that `into` names by path.
 
     Once the library is in one it stays there, wherever a link on that path is pointed later.
     """
     earlier = (
         receipt.target
-        for receipt in state.receipts.values()
+        for receipt in machine.receipts.values()
         if (receipt.kind, receipt.into) == (component.kind, component.into) and plan.name in receipt.plans
     )
     path = next(filter(os.path.isdir, earlier), os.path.realpath(component.into))

@@ -1,36 +1,26 @@
-"""Put an install's claims on top of its links."""
+"""Point the links that several installs share at one of them."""
 
-from gpusetup.engine import preflight
-from gpusetup.engine.context import begin
+from gpusetup.engine.begin import begin
+from gpusetup.engine.execute import conclude
+from gpusetup.engine.planning import plan_operations
 from gpusetup.engine.select import ambiguous, not_installed, refuse_if_roots, select
-from gpusetup.errors import RefusedError, errors_in
+from gpusetup.errors import RefusedError
+from gpusetup.model.goal import Agenda, ToUse
 from gpusetup.model.operation import Outcome
-from gpusetup.reconcile.revise import revise_use
+from gpusetup.model.options import Options
 from gpusetup.reporter import Reporter
-from gpusetup.state.commit import schedule
-from gpusetup.state.transaction import transaction
 
 
-def use(what: str, reporter: Reporter, *, dry_run: bool, force: bool) -> Outcome:
-    with begin(reporter, dry_run=dry_run) as context:
-        selected = select(what, context.machine.state)
-        if not selected.receipts:
-            refuse_if_roots(what, context.home)
+def use(what: str, options: Options, reporter: Reporter) -> Outcome:
+    with begin(options, reporter) as context:
+        chosen = select(what, context.machine)
+        if not chosen.receipts:
+            refuse_if_roots(what, context.machine)
             raise not_installed(what)
-        if not (linked := [receipt for receipt in selected.receipts if receipt.links]):
-            raise RefusedError(
-                f"{what} has no links to switch", "Add `links` to its plan, or use `gpusetup env`."
-            )
-        if selected.by_name and len(selected.receipts) > 1:
-            raise ambiguous(what, selected.receipts)
-        done = []
-        for receipt in linked:
-            operation = revise_use(receipt, context.machine, force=force)
-            if problems := errors_in([*operation.findings, *preflight.check_rights(operation)]):
-                raise RefusedError(problems)
-            if operation.changed and not dry_run:
-                with transaction(context.home.state, reporter) as work:
-                    schedule(operation, work, context.home.state)
-            context.machine.assume(receipt.id, operation.new, operation.results if dry_run else {})
-            done.append(operation)
-        return Outcome(tuple(done), dry_run)
+        goals = tuple(ToUse(receipt.id) for receipt in chosen.receipts if receipt.links)
+        if not goals:
+            fix = "Add `links` to its plan, or use `gpusetup env`."
+            raise RefusedError(f"{what} has no links to switch", fix)
+        if chosen.by_name and len(chosen.receipts) > 1:
+            raise ambiguous(what, chosen.receipts)
+        return conclude(plan_operations(Agenda(goals), context.machine, options), context)

@@ -50,8 +50,8 @@ def module_files(kernel: str) -> list[str]:
 def on_disk(kernel: str) -> Module | None:
     if not (files := module_files(kernel)):
         return None
-    from gpusetup.unpack.formats import open_decompressed
-    from gpusetup.unpack.streams import Damaged
+    from gpusetup.unpack.formats import open_decompressed  # noqa: PLC0415
+    from gpusetup.unpack.streams import Damaged  # noqa: PLC0415
 
     facts: dict[bytes, bytes] = {}
     with suppress(OSError, Damaged), open_decompressed(sysroot.real(files[0])) as chunks:

@@ -3,7 +3,8 @@
 import os
 import re
 
-from gpusetup.host import sysroot
+from gpusetup.host import driver, kernel, sysroot
+from gpusetup.system.programs import probe
 
 
 def owner_of(path: str) -> str:
@@ -17,16 +18,12 @@ def owner_of(path: str) -> str:
         if re.search(rf"(?m)^{re.escape(inside[1:])}(/.+)?$", sysroot.read(listing)):
             return listing.split("/")[-2]
     if sysroot.exists("/var/lib/rpm"):
-        from gpusetup.system.programs import probe
-
         ran = probe(["rpm", "--root", sysroot.root() or "/", "-qf", "--queryformat", "%{NAME}\n", inside])
         return ran.output.partition("\n")[0] if ran.ok else ""
     return ""
 
 
 def driver_package() -> str:
-    from gpusetup.host import driver, kernel
-
     files = [
         *driver.libraries(),
         *driver.module_files(kernel.release()),

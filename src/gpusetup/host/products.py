@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from gpusetup.host import loader, sysroot
+from gpusetup.host import loader, packages, sysroot
 from gpusetup.kinds import cuda, nsight
 from gpusetup.kinds.content import find, text_of
 from gpusetup.kinds.kind import NotTheProduct, Reading
@@ -104,8 +104,6 @@ def distributions(site: str) -> Iterator[tuple[str, str, str]]:
 
 def installer_of(product: Product, targets: Iterable[tuple[str, str]]) -> str:
     """`targets` are gpusetup's installs, each with its kind."""
-    from gpusetup.host import packages
-
     root, kind = product.path, product.kind.replace("cupti", "cuda")
     if product.installer or (root, kind) in targets:
         return product.installer or "gpusetup"

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from gpusetup.host import sysroot
+from gpusetup.system.programs import probe
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 _TIME_LIMIT = 10
@@ -20,8 +21,6 @@ class Smi(Struct, frozen=True):
 
 
 def ask() -> Smi:
-    from gpusetup.system.programs import probe
-
     if not (found := sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES))):
         return Smi()
     program, env = (

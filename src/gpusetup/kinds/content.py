@@ -9,6 +9,7 @@ from glob import escape, glob
 
 from gpusetup.errors import Finding
 from gpusetup.model.tree import Entry, Tree, link
+from gpusetup.system.programs import probe
 
 _HEADER_LIMIT = 4 << 20
 _LOAD = """
@@ -51,8 +52,6 @@ def linker_names(tree: Tree, folder: str) -> dict[str, Entry | bytes]:
 
 def load_libraries(paths: list[str], search: list[str]) -> Iterator[Finding]:
     """Load each shared library, in a process of its own."""
-    from gpusetup.system.programs import probe
-
     if not (libraries := sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})):
         return
     ran = probe([sys.executable, "-I", "-c", _LOAD, *libraries], {"LD_LIBRARY_PATH": ":".join(search)}, 300)

@@ -13,7 +13,7 @@ from gpusetup.kinds import cuda_layout, cuda_parts
 from gpusetup.kinds.content import find, load_libraries, macros, text_of
 from gpusetup.kinds.kind import Build, Environment, Kind, NotTheProduct, Reading
 from gpusetup.model.receipt import TOOLKIT
-from gpusetup.system.programs import is_on_path
+from gpusetup.system.programs import is_on_path, probe
 
 _TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt")
 _OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")  # these need system libraries
@@ -52,8 +52,6 @@ def _version_of_files(root: str) -> Reading | None:
 
 
 def nvcc_release(nvcc: str) -> str:
-    from gpusetup.system.programs import probe
-
     ran = probe([nvcc, "--version"], timeout=20)
     if not ran.ok or not (found := re.search(r"release ([0-9]+\.[0-9]+)", ran.output)):
         raise NotTheProduct(f"has an nvcc that tells no version: `nvcc --version` {ran.failure}")
@@ -78,8 +76,6 @@ def _identify(root: str, build: Build) -> str:
 
 
 def _exercise(target: str, build: Build) -> Iterator[Finding]:
-    from gpusetup.system.programs import probe
-
     for tool in find(f"{target}/bin", *_TOOLS, *_OPTIONAL_TOOLS):
         name = os.path.basename(tool)
         if not (ran := probe([tool, "-v" if name == "cu++filt" else "--version"])).ok:
@@ -91,8 +87,6 @@ def _exercise(target: str, build: Build) -> Iterator[Finding]:
 
 
 def _compile_a_kernel(nvcc: str) -> Iterator[Finding]:
-    from gpusetup.system.programs import probe
-
     if not is_on_path("g++"):
         yield Finding(
             "warning", "no kernel was compiled, since there is no g++ on PATH", "Install g++ to use nvcc."

@@ -12,6 +12,7 @@ from gpusetup.errors import Finding
 from gpusetup.kinds.content import find, linker_names, load_libraries, macros
 from gpusetup.kinds.kind import Archive, Build, Environment, Kind, NotTheProduct, Place, Reading
 from gpusetup.model.tree import Entry, Tree, link
+from gpusetup.system.programs import probe
 
 _MULTIARCH = r"(?:[^/]+-linux-gnu/)?"
 _FOLDERS = {
@@ -140,8 +141,6 @@ def toolkit_folders(toolkit: str) -> tuple[str, str]:
 
 
 def _cudnn_built_for(library: str) -> str:
-    from gpusetup.system.programs import probe
-
     ran = probe(
         [sys.executable, "-I", "-c", _ASK_CUDNN, library], {"LD_LIBRARY_PATH": os.path.dirname(library)}
     )

@@ -4,6 +4,7 @@ import os
 import re
 
 from gpusetup.kinds.kind import Archive, NotTheProduct, Place, under
+from gpusetup.system.programs import probe
 
 PARTS = ("cli", "gui")
 OWN_PATHS = (
@@ -39,8 +40,6 @@ def from_root(archive: Archive, root: str | None) -> Place:
 
 def reported_version(program: str, timeout: float = 60) -> str:
     """Its first three fields: the fourth differs from the package's."""
-    from gpusetup.system.programs import probe
-
     name = os.path.basename(program)
     if not os.path.isfile(program):
         raise NotTheProduct(f"has no {name}")

@@ -1,16 +1,18 @@
 """What a command does or would do. The preview prints these objects and the commit carries them out."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup.errors import Finding, GpusetupError
 from gpusetup.model.change import Change
+from gpusetup.model.goal import Goal
 from gpusetup.model.package import ADOPTED, Artifact
-from gpusetup.model.plan import Component, Plan
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry
-from gpusetup.paths import absolute, parents
+from gpusetup.paths import parents
 
 Verb = Literal["install", "adopt", "upgrade", "change", "remove", "unchanged"]
 
@@ -22,10 +24,19 @@ class Operation(Struct, frozen=True):
     new: Receipt | None
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
-    rewrites_receipt: bool = False
+    receipt_lost: bool = False  # the state folder or the target lacks it
     downloads: tuple[Artifact, ...] = ()  # what must come over the network
     reboot_required: bool = False
     unfinished: bool = False  # a program failed, or waits for a reboot
+
+    goal: Goal | None = None  # it may hold secrets, so the API hands none out
+    files_known: bool = True  # false while the files in its archives are a guess
+    unpacks: bool = False  # whether it takes files from its archives
+    fetches: bool = False  # whether a program is sure to want its downloads
+    catches_up: bool = False  # whether a backend has an earlier run's work to record
+
+    def adding(self, changes: Iterable[Change] = (), findings: Iterable[Finding] = ()) -> "Operation":
+        return replace(self, changes=(*self.changes, *changes), findings=(*self.findings, *findings))
 
     @property
     def install(self) -> Receipt:
@@ -34,19 +45,37 @@ class Operation(Struct, frozen=True):
         return receipt
 
     @property
+    def rewrites_receipt(self) -> bool:
+        """Asking for the same result in other words is no reason to."""
+        if self.receipt_lost or not self.old or not self.new:
+            return True
+        return replace(self.new, requests=self.old.requests) != self.old
+
+    @property
     def changed(self) -> bool:
-        return self.rewrites_receipt or any(
-            change.action not in ("keep", "unknown") for change in self.changes
-        )
+        return self.rewrites_receipt or any(one.action not in ("keep", "unknown") for one in self.changes)
+
+    @property
+    def has_work(self) -> bool:
+        return self.changed or bool(self.changes) or self.catches_up
+
+    @property
+    def runs_programs(self) -> bool:
+        return any(change.program for change in self.changes)
+
+    @property
+    def reads(self) -> list[Artifact]:
+        """The files that must be at hand before it is carried out."""
+        artifacts = self.install.package.artifacts
+        return [one for one in artifacts if self.unpacks or (self.fetches and one.var)]
 
     @property
     def visible_changes(self) -> list[Change]:
         """All but the folders that only hold the receipt's copy."""
         target = self.install.target
-        own = [
-            f"{target}/{OWN_FOLDER}",
-            *((target, *parents(target)) if self.install.package.installer else ()),
-        ]
+        own = [f"{target}/{OWN_FOLDER}"]
+        if self.install.package.installer:
+            own += [target, *parents(target)]
         return [change for change in self.changes if change.path not in own or not change.edit]
 
     @property
@@ -67,24 +96,29 @@ class Operation(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    revisions: tuple[Operation, ...] = ()
+    operations: tuple[Operation, ...] = ()
     dry_run: bool = False
 
     @property
+    def revisions(self) -> tuple[Operation, ...]:
+        """Another name for `operations`, which callers of the API rely on."""
+        return self.operations
+
+    @property
     def changed(self) -> bool:
-        return any(operation.changed for operation in self.revisions)
+        return any(operation.changed for operation in self.operations)
 
     @property
     def reboot_required(self) -> bool:
-        return any(operation.reboot_required for operation in self.revisions)
+        return any(operation.reboot_required for operation in self.operations)
 
     @property
     def changes(self) -> list[Change]:
-        return [change for operation in self.revisions for change in operation.visible_changes]
+        return [change for operation in self.operations for change in operation.visible_changes]
 
     @property
     def downloads(self) -> list[Artifact]:
-        every = (artifact for operation in self.revisions for artifact in operation.downloads)
+        every = (artifact for operation in self.operations for artifact in operation.downloads)
         return list({artifact.sha256 or artifact.origin: artifact for artifact in every}.values())
 
 
@@ -94,18 +128,3 @@ class UnfinishedError(GpusetupError):
     def __init__(self, findings: list[Finding], outcome: Outcome) -> None:
         super().__init__(findings)
         self.outcome = outcome
-
-
-class Goal(Struct, frozen=True):
-    component: Component  # bound to its target and version
-    receipt: Receipt  # as it should be, but for the archives' files
-    plan: Plan
-    texts: dict[str, bytes]  # the plan's files, by real path
-    cuda: str = ""  # the toolkit version that a library must suit
-    mirror: str = ""
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def others_files(self) -> set[str]:
-        """Those that another plan wrote. Their text is not known here, so they are left as they are."""
-        return {key for key in self.receipt.files if absolute(self.receipt.target, key) not in self.texts}

@@ -66,9 +66,20 @@ class Component(Struct, frozen=True):
     cuda: str = ""
     driver: Driver = Driver()
 
+    @property
+    def into_path(self) -> str:
+        """The toolkit that `into` names by its path, if it does."""
+        return self.into if os.path.isabs(self.into) else ""
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """The components that must be installed for this one to be."""
+        host = (self.into,) if self.into and not self.into_path else ()
+        return tuple(dict.fromkeys(self.needs + host))
+
 
 class Plan(Struct, frozen=True):
-    path: str
+    path: str  # empty for one that was given as a mapping
     name: str  # what receipts know it by
     prefix: str
     components: tuple[Component, ...]  # each after those that it needs
@@ -76,6 +87,7 @@ class Plan(Struct, frozen=True):
     source: str = "nvidia"
     framework: str = ""
     secrets: dict[str, str] = {}  # values that are never stored or shown, by name
+    folder: str = ""  # where its relative paths start, and its steps run
 
 
 def fill(text: str, target: str, version: str) -> str:

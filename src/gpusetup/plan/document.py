@@ -4,7 +4,7 @@ The tree is built from the parser's events rather than by a stock loader, which 
 9.1, keep the last of two equal keys, and expand any number of aliases.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -27,11 +27,11 @@ class Problems:
     """Everything wrong with one plan, gathered so that it can be reported at once."""
 
     def __init__(self, file: str) -> None:
-        self.file = file
+        self.file = file  # empty for a plan that was given as a mapping, whose lines mean nothing
         self.found: list[tuple[int, Finding]] = []
 
     def add(self, line: int, message: str, fix: str) -> None:
-        where = f"{self.file}:{line}" if line else self.file
+        where = f"{self.file}:{line}" if self.file and line else self.file or "the plan"
         self.found.append((line, Finding("error", f"{where}: {message}", fix)))
 
     def error(self) -> PlanError:
@@ -49,6 +49,20 @@ def read_document(problems: Problems) -> Node:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise problems.fatal(0, f"cannot read the plan: {error.strerror}", "Check its path.") from None
+    return _parse(data, problems)
+
+
+def document_of(mapping: Mapping[str, Any], problems: Problems) -> Node:
+    """By way of its text, so that it meets the same limits as a file."""
+    try:
+        data = yaml.safe_dump(dict(mapping), encoding="utf-8", sort_keys=False)
+    except yaml.YAMLError:
+        fix = "Give paths and versions as strings."
+        raise problems.fatal(0, "it holds a value that is not text, a list or a mapping", fix) from None
+    return _parse(data, problems)
+
+
+def _parse(data: bytes, problems: Problems) -> Node:
     if len(data) > MAX_BYTES:
         raise problems.fatal(0, "the plan is larger than the limit of 1 MiB", "Check that this is a plan.")
     try:

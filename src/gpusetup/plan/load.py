@@ -7,12 +7,13 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
+from gpusetup.compat import frameworks
 from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.driver import INSTALLER, option_files
 from gpusetup.model.plan import TARGET, Component, Download, Driver, File, Plan, Step
 from gpusetup.paths import is_inside
-from gpusetup.plan.document import Node, Problems, read_document
+from gpusetup.plan.document import Node, Problems, document_of, read_document
 from gpusetup.plan.format import NAME, PLAN, component_shape
 from gpusetup.plan.order import in_dependency_order
 from gpusetup.plan.shapes import Fields, convert
@@ -26,14 +27,32 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
     """Read and check a plan. `vars` overrides its variables, as `--set` does."""
     require_supported()
     problems = Problems(os.fspath(path))
-    document = read_document(problems)
+    folder = os.path.dirname(os.path.abspath(path))
+    plan = _plan_from(read_document(problems), folder, vars or {}, problems)
+    return replace(plan, path=os.path.abspath(path), name=plan.name or os.path.realpath(path))
+
+
+def parse_plan(
+    mapping: Mapping[str, Any], folder: str | os.PathLike[str] = ".", vars: Mapping[str, str] | None = None
+) -> Plan:
+    """Check a plan that has no file. It needs a `name`, and its relative paths start at `folder`."""
+    require_supported()
+    problems = Problems("")
+    if "name" not in mapping:
+        problems.add(
+            0, "it has no `name`", "Add one: without a file, nothing else tells it from other plans."
+        )
+    return _plan_from(document_of(mapping, problems), os.path.abspath(folder), vars or {}, problems)
+
+
+def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: Problems) -> Plan:
     if not isinstance(document.value, dict):
         what = "is empty" if document.value is None else "is not a mapping"
         raise problems.fatal(document.line, f"the plan {what}", "Begin it with `components:`.")
     # Keys that begin with x- are a place to define anchors.
     top = {key: node for key, node in document.value.items() if not key.startswith("x-")}
     declared = _mapping(top.get("vars"))
-    variables = Variables(declared, vars or {}, problems)
+    variables = Variables(declared, vars, problems, folder)
     for name in declared.keys() & BUILT_IN.keys():
         problems.add(declared[name].line, f"`{name}` is a built-in variable", "Give yours another name.")
 
@@ -51,8 +70,9 @@ def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = Non
     if problems.found:
         raise problems.error()
     return Plan(
-        path=os.path.abspath(path),
-        name=fields.get("name", os.path.realpath(path)),
+        path="",
+        folder=folder,
+        name=fields.get("name", ""),
         prefix=fields.get("prefix", "/usr/local" if is_root() else os.path.expanduser("~/.local/opt")),
         components=ordered,
         vars=values,
@@ -72,10 +92,8 @@ def _secrets(components: tuple[Component, ...], variables: dict[str, str]) -> di
 
 
 def _check_framework(text: str, line: int, problems: Problems) -> None:
-    from gpusetup.compat.frameworks import parse
-
     try:
-        parse(text)
+        frameworks.parse(text)
     except UsageError as error:
         problems.add(line, error.message, error.hint)
 

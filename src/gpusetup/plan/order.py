@@ -9,16 +9,10 @@ from gpusetup.ordering import needs_first
 from gpusetup.plan.document import Node, Problems
 
 
-def requirements(component: Component) -> tuple[str, ...]:
-    """The components that must be installed for this one to be."""
-    inside = (component.into,) if component.into and "/" not in component.into else ()
-    return tuple(dict.fromkeys(component.needs + inside))
-
-
 def toolkit_followed(component: Component, components: Iterable[Component]) -> str:
     """The name of the toolkit that decides a library's build, if one in the plan does."""
     if component.into:
-        return "" if "/" in component.into else component.into
+        return "" if component.into_path else component.into
     if component.cuda or not KINDS[component.kind].library:
         return ""
     toolkits = [other.name for other in components if other.kind == TOOLKIT]
@@ -35,7 +29,7 @@ def in_dependency_order(
         if host and host.kind != TOOLKIT:
             message = f"`{name}` goes into `{host.name}`, which is not a CUDA toolkit"
             problems.add(nodes[name].line, message, "Name a `cuda` component, or a toolkit's path.")
-        waiting[name] = {*requirements(component), toolkit_followed(component, components.values())}
+        waiting[name] = {*component.requirements, toolkit_followed(component, components.values())}
     ordered, stuck = needs_first(waiting)
     if stuck:
         message = f"components need one another in a circle, among: {', '.join(stuck)}"

@@ -15,10 +15,12 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 
 
 class Variables:
-    def __init__(self, written: Mapping[str, Node], overrides: Mapping[str, str], problems: Problems) -> None:
+    def __init__(
+        self, written: Mapping[str, Node], overrides: Mapping[str, str], problems: Problems, folder: str
+    ) -> None:
         self.written = written
         self.problems = problems
-        self.folder = os.path.dirname(os.path.abspath(problems.file))
+        self.folder = folder
         self.values = {**overrides, **BUILT_IN}  # an override is never expanded
         self.expanding: list[str] = []
         self.from_environment: dict[str, str] = {}

@@ -74,7 +74,7 @@ class Draft:
     def backups(self) -> str:
         if not self._backups:
             name = os.path.basename(receipt_path("", self.install.id)).removesuffix(".json")
-            self._backups = f"{self.machine.state_folder}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
+            self._backups = f"{self.machine.home.state}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
             while os.path.lexists(self._backups):
                 self._backups += "+"
         return self._backups

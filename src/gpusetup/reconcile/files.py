@@ -11,10 +11,10 @@ from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, is_inside, key_for
 from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
-from gpusetup.state.machine import owner_of, written_at
+from gpusetup.state.machine import owner_of, receipt_files, written_at
 
 
-def revise_files(
+def reconcile_files(
     draft: Draft, wanted: Tree, *, certain: bool, rehash: bool, leave: Container[str] = ()
 ) -> Tree:
     """Add the changes to files and folders, and return the entries to record.
@@ -68,7 +68,8 @@ def _want(
         draft.add("create", path, Edit(None, wanted))
     elif verdict is Verdict.BORROW:
         # A folder that another install made is shared: the last one to leave removes it.
-        return replace(wanted, mtime=found.mtime, borrowed=owner is None)
+        ours = owner is not None or path in draft.machine.left_behind
+        return replace(wanted, mtime=found.mtime, borrowed=not ours)
     elif verdict is not Verdict.REPLACE:
         draft.overrule(path, found, wanted, _conflict(verdict, recorded, found))
     elif found.type == "folder" and not all(map(draft.goes, draft.machine.children(path))):
@@ -101,7 +102,7 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
     """Its own entries have been decided. Whatever else is in it, someone added."""
     install = draft.install
     recorded = draft.old.files if draft.old else {}
-    children = [path for path in draft.machine.children(folder) if path != install.copy_path]
+    children = [path for path in draft.machine.children(folder) if path not in receipt_files(install)]
     # Above the target, other people's files are to be expected.
     named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
     for path in children if named else ():

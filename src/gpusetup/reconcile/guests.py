@@ -1,14 +1,13 @@
 """Libraries that live inside a toolkit, or beside one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
-from gpusetup import versions
-from gpusetup.errors import Finding
-from gpusetup.kinds import KINDS, build_of
+from gpusetup.errors import Finding, about
+from gpusetup.kinds import KINDS, build_of, kind_of
 from gpusetup.kinds.content import find
 from gpusetup.kinds.libraries import suits
 from gpusetup.model.change import Why
-from gpusetup.model.operation import Operation
+from gpusetup.model.receipt import TOOLKIT, InstallId, Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.paths import key_for
 from gpusetup.reconcile.draft import Draft
@@ -25,26 +24,37 @@ def clear_other_copy(draft: Draft, wanted: Tree) -> None:
             draft.overrule(path, found, None, Why.OTHER_COPY, (KINDS[install.kind].title,))
 
 
-def check_guests(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
-    """`after` is the machine as all the revisions would leave it."""
-    changing = {operation.install.id for operation in operations if operation.changed}
-    for library in (receipt for receipt in after.state.receipts.values() if KINDS[receipt.kind].library):
-        hosts = [(library.target, "cuda")] if library.guest else library.needs
-        toolkit = next((after.state.receipts.get(host) for host in hosts if host[1] == "cuda"), None)
-        if (
-            library.guest
-            and library.id in changing
-            and ".." in build_of(library).include + build_of(library).lib
-        ):
-            message = f"{library.name}: the include or lib64 of {library.target} leads out of that folder"
-            yield Finding("error", message, "Give the library a `target` of its own.")
-        if not toolkit or changing.isdisjoint((library.id, toolkit.id)):
-            continue
-        if library.guest and not suits(library.package.cuda, toolkit.version):
-            built = f"{library.label} in {toolkit.target}, which is built for CUDA {library.package.cuda}"
-            fix = f"Uninstall {library.name} first, or put the new toolkit at another target."
-            yield Finding("error", f"{toolkit.label} would break {built}", fix)
-        absent = " and ".join(part for part in ("cublas", "nvrtc") if part not in toolkit.package.parts)
-        if absent and library.kind == "cudnn" and versions.fields(library.version) >= (8,):
-            message = f"{library.label} loads {absent} when it runs, which {toolkit.label} is without"
-            yield Finding("warning", message, f"Add that to the `parts` of {toolkit.name}.")
+def check_guests(changing: Mapping[InstallId, str], after: Machine) -> Iterator[Finding]:
+    """`changing` names the component behind each install that changes; `after` is what they would leave."""
+    for library in (receipt for receipt in after.receipts.values() if kind_of(receipt).library):
+        build = build_of(library)
+        if library.id in changing and ".." in build.include + build.lib:
+            message = f"the include or lib64 of {library.target} leads out of that folder"
+            yield from about(
+                changing[library.id], [Finding("error", message, "Give the library a `target` of its own.")]
+            )
+        toolkit = _toolkit_of(library, after)
+        culprit = toolkit and (changing.get(toolkit.id) or changing.get(library.id))
+        if toolkit and culprit:
+            yield from about(culprit, _mismatch(library, toolkit))
+            yield from _absent_parts(library, toolkit)
+
+
+def _toolkit_of(library: Receipt, machine: Machine) -> Receipt | None:
+    candidates = [library.host] if library.host else library.needs
+    return next((machine.receipts.get(one) for one in candidates if one[1] == TOOLKIT), None)
+
+
+def _mismatch(library: Receipt, toolkit: Receipt) -> Iterator[Finding]:
+    if library.guest and not suits(library.package.cuda, toolkit.version):
+        built = f"{library.label} in {toolkit.target}, which is built for CUDA {library.package.cuda}"
+        fix = f"Uninstall {library.name} first, or put the new toolkit at another target."
+        yield Finding("error", f"{toolkit.label} would break {built}", fix)
+
+
+def _absent_parts(library: Receipt, toolkit: Receipt) -> Iterator[Finding]:
+    loaded = kind_of(library).toolkit_parts(library.version)
+    absent = " and ".join(part for part in loaded if part not in toolkit.package.parts)
+    if absent:
+        message = f"{library.label} loads {absent} when it runs, which {toolkit.label} is without"
+        yield Finding("warning", message, f"Add that to the `parts` of {toolkit.name}.")

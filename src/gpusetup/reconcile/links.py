@@ -18,7 +18,7 @@ def top_claimant(path: str, receipts: Iterable[Receipt]) -> Receipt | None:
     return max(claimants, key=lambda receipt: (receipt.links[path].rank, receipt.id), default=None)
 
 
-def revise_links(draft: Draft, wanted: dict[str, Claim], *, promote: bool) -> dict[str, Claim]:
+def reconcile_links(draft: Draft, wanted: dict[str, Claim], *, promote: bool) -> dict[str, Claim]:
     """Add the changes to links, and return the claims to record."""
     held = draft.old.links if draft.old else {}
     withdraw_links(draft, held.keys() - wanted.keys())
@@ -60,7 +60,7 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
 
 def _is_believed(draft: Draft, path: str, held: Claim, found: Entry | None) -> bool:
     """What lost the state may have reset the link too, so a receipt's copy must agree with the link."""
-    if draft.install.id not in draft.machine.state.taken_up:
+    if draft.install.id not in draft.machine.rediscovered:
         return True
     fellows = [other.links[path].to for other in draft.others if path in other.links]
     return found is not None and found.to in (held.to, *fellows)

@@ -1,13 +1,15 @@
 """Where files come from. `base.Source` is the interface; a new source is one more entry here."""
 
+from collections.abc import Iterator, Sequence
+
 from gpusetup.download.remote import Remote
-from gpusetup.errors import RefusedError
+from gpusetup.errors import Finding, RefusedError
 from gpusetup.kinds import KINDS
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import Component
 from gpusetup.sources.base import Source
 from gpusetup.sources.conda_forge import CondaForge
-from gpusetup.sources.explicit import Explicit
+from gpusetup.sources.explicit import Explicit, check_distinct
 from gpusetup.sources.nvidia import Nvidia
 
 _EXPLICIT = Explicit()
@@ -31,5 +33,10 @@ def require(source: Source, kind: str) -> None:
         raise RefusedError(f"the source {source.name} has no {kind}", fix)
 
 
-def remotes(goal: Goal) -> list[Remote]:
-    return SOURCES.get(goal.receipt.package.source, _EXPLICIT).remotes(goal)
+def remotes(goal: ToInstall) -> list[Remote]:
+    return SOURCES.get(goal.package.source, _EXPLICIT).remotes(goal)
+
+
+def check_together(components: Sequence[Component]) -> Iterator[Finding]:
+    """What stands against resolving these in one plan."""
+    return check_distinct(components)

@@ -1,7 +1,7 @@
 """The interface of a source: from a version to pinned files, and from those to addresses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding, RefusedError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import suits
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact, Package
 from gpusetup.model.plan import Download
 
@@ -62,7 +62,7 @@ class Source(ABC):
         """The best answer, with no regard to earlier ones."""
 
     @abstractmethod
-    def remotes(self, goal: Goal) -> list[Remote]:
+    def remotes(self, goal: ToInstall) -> list[Remote]:
         """Where to get each file of a package that it resolved, in their order."""
 
     def has(self, kind: str) -> bool:
@@ -152,3 +152,13 @@ def best_build(
         )
         raise RefusedError(message, f"Add `cuda: {built}`, or put it `into` a toolkit.")
     return best
+
+
+def shortfall(package: Package) -> Iterator[Finding]:
+    """A warning if its source lacks parts that a toolkit has by default."""
+    if not package.lacking:
+        return
+    what = f"lacks these parts of CUDA {package.version}: {', '.join(package.lacking)}"
+    if "compiler" in package.lacking:
+        what = f"has only the runtime libraries of CUDA {package.version}: no nvcc and no headers"
+    yield Finding("warning", f"{package.source} {what}", "The source nvidia has the whole toolkit.")

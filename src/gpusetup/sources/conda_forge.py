@@ -5,7 +5,7 @@ import re
 from gpusetup import versions
 from gpusetup.download.remote import Remote
 from gpusetup.kinds import KINDS
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.sources import conda_cuda, conda_index
 from gpusetup.sources.base import Access, Offered, Query, Source, best_build, unknown_version
@@ -33,8 +33,8 @@ class CondaForge(Source):
         version, cuda = _describe(query, best[0])
         return query.answer(version, (one.artifact for one in best), cuda=cuda, licence=best[0].licence)
 
-    def remotes(self, goal: Goal) -> list[Remote]:
-        return [conda_index.remote_for(artifact, goal.mirror) for artifact in goal.receipt.package.artifacts]
+    def remotes(self, goal: ToInstall) -> list[Remote]:
+        return [conda_index.remote_for(artifact, goal.mirror) for artifact in goal.package.artifacts]
 
 
 def _builds(query: Query, access: Access) -> list[list[Listing]]:

@@ -10,7 +10,7 @@ from gpusetup.download.remote import Remote, file_name, is_private
 from gpusetup.errors import Finding, GpusetupError, RefusedError, disk_errors
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.libraries import cuda_in_name, suits
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.model.plan import Component, Download
 from gpusetup.secrets import is_signed, without_secrets
@@ -30,8 +30,8 @@ class Explicit(Source):
     def resolve(self, query: Query, access: Access) -> Package:
         return _package(query, ())
 
-    def remotes(self, goal: Goal) -> list[Remote]:
-        artifacts = goal.receipt.package.artifacts
+    def remotes(self, goal: ToInstall) -> list[Remote]:
+        artifacts = goal.package.artifacts
         return [
             Remote(one, download.urls)
             for one, download in zip(artifacts, goal.component.downloads, strict=False)

@@ -10,7 +10,7 @@ from gpusetup.download.obtain import fetch_all
 from gpusetup.download.remote import Remote, file_name
 from gpusetup.errors import DownloadError, RefusedError
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact, Package
 from gpusetup.reporter import SILENT
 from gpusetup.sources import catalog
@@ -42,8 +42,8 @@ class Nvidia(Source):
         chosen = _components(query, best, matching) if in_components else [best]
         return query.answer(best.release, (offer.artifact for offer in chosen), cuda=best.cuda)
 
-    def remotes(self, goal: Goal) -> list[Remote]:
-        return [_remote(artifact, goal.mirror) for artifact in goal.receipt.package.artifacts]
+    def remotes(self, goal: ToInstall) -> list[Remote]:
+        return [_remote(artifact, goal.mirror) for artifact in goal.package.artifacts]
 
     def _known(self, query: Query) -> list[Offer]:
         mine = (offer for offer in catalog.offers(query.kind) if offer.platform == query.platform)

@@ -31,6 +31,12 @@ def lay_out(kind: Kind, build: Build, archives: Sequence[Archive]) -> Layout:
             layout.texts[key] = addition
             addition = text_file(addition, 0o755 if addition.startswith(b"#!") else 0o644)
         layout.tree[key] = addition
+    _complete_and_check(layout, kind, archives)
+    return layout
+
+
+def _complete_and_check(layout: Layout, kind: Kind, archives: Sequence[Archive]) -> None:
+    """Add the folders that are only implied, and refuse a tree that could lead a write astray."""
 
     def refuse(key: str, why: str) -> ArchiveError:
         name = archives[layout.origins[key][0]].name if key in layout.origins else kind.title
@@ -46,7 +52,6 @@ def lay_out(kind: Kind, build: Build, archives: Sequence[Archive]) -> Layout:
     for key, entry in tree.items():
         if entry.type == "link" and follow(key, tree) is None:
             raise refuse(key, f"has a link that leads out of the target: {key!r} -> {entry.to!r}")
-    return layout
 
 
 def follow(key: str, tree: Tree) -> str | None:

@@ -1,62 +1,135 @@
 """Download and unpack a component in one pass, and put its tree together out of sight."""
 
-import os
 from collections.abc import Iterator
+from itertools import count
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup import versions, words
 from gpusetup.download.cache import Cache
-from gpusetup.download.obtain import obtain_all
+from gpusetup.download.obtain import Batch, Consume, Obtained
+from gpusetup.download.remote import Remote
 from gpusetup.errors import ArchiveError
-from gpusetup.kinds import KINDS, build_of
+from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build, NotTheProduct
-from gpusetup.model.operation import Goal
+from gpusetup.kinds.libraries import toolkit_folders
+from gpusetup.model.goal import Prepared, ToInstall
 from gpusetup.model.package import Artifact
 from gpusetup.model.tree import Tree
-from gpusetup.paths import key_for
 from gpusetup.reporter import Reporter
 from gpusetup.sources import remotes
 from gpusetup.staging.layout import Layout, follow, lay_out
 from gpusetup.system import disk
-from gpusetup.unpack.formats import Origin
-from gpusetup.unpack.writer import Selection, Unpacked, unpack
+
+if TYPE_CHECKING:
+    from gpusetup.unpack.writer import Unpacked
 
 
-class Staged(Struct, frozen=True):
-    tree: Tree
-    artifacts: tuple[Artifact, ...]  # now all with checksums
+class Stager:
+    """One component's way from its downloads to a tree in `folder`. With no folder, it only describes."""
+
+    def __init__(
+        self, goal: ToInstall, wanted: list[Artifact], folder: str, cache: Cache, reporter: Reporter
+    ) -> None:
+        self.goal = goal
+        self.folder = folder
+        self.kind = KINDS[goal.component.kind]
+        self.build = build_for(goal)
+        files = [
+            (one, self._consumer(one, index))
+            for index, one in enumerate(remotes(goal))
+            if one.artifact in wanted
+        ]
+        self.batch = Batch(files, cache, reporter)
+
+    def finish(self, host_folders: tuple[str, str] | None) -> ToInstall:
+        """Once its batch has run. `host_folders` are the include and lib of the toolkit that it goes into."""
+        obtained = self.batch.result()
+        seen = {job.artifact: one.artifact for job, one in zip(self.batch.jobs, obtained, strict=True)}
+        package = self.goal.package
+        package = replace(package, artifacts=tuple(seen.get(one, one) for one in package.artifacts))
+        prepared = Prepared(handed_over={one.artifact.var: one.path for one in obtained if one.artifact.var})
+        if any(not one.artifact.var for one in obtained):
+            layout = self._lay_out(obtained, host_folders)
+            root = self.folder and f"{self.folder}/tree"
+            if root:
+                _assemble(root, layout, [one.result for one in obtained])
+            prepared = replace(prepared, tree=layout.tree, root=root)
+        return replace(self.goal, package=package, prepared=prepared)
+
+    def _consumer(self, remote: Remote, index: int) -> "Consume[Unpacked]":
+        from gpusetup.unpack.formats import Origin  # noqa: PLC0415
+        from gpusetup.unpack.writer import Selection, Unpacked, unpack  # noqa: PLC0415
+
+        selection = Selection(lambda path: self.kind.may_want(path, self.build), self.kind.is_nested_archive)
+        tries = count()
+
+        def consume(chunks: Iterator[bytes], whole: str | None) -> Unpacked | None:
+            if remote.artifact.var:
+                return Unpacked({}, {})
+            scratch = f"{self.folder}/{index}.{next(tries)}" if self.folder else None
+            if scratch:
+                disk.make_folder(scratch, 0o700)
+            unpacked = None
+            try:
+                unpacked = unpack(chunks, Origin(remote.artifact.name, whole, scratch), selection)
+            finally:
+                if scratch and unpacked is None:
+                    disk.remove_tree(scratch)
+            return unpacked
+
+        return consume
+
+    def _lay_out(self, obtained: "list[Obtained[Unpacked]]", host_folders: tuple[str, str] | None) -> Layout:
+        archives = [Archive(one.artifact.name, one.result.entries, one.artifact.strip) for one in obtained]
+        layout = lay_out(self.kind, build_for(self.goal, host_folders), archives)
+        gave_files = {index for index, _ in layout.origins.values()}
+        for index, archive in enumerate(archives):
+            if archive.strip and index not in gave_files:
+                message = f"`strip: {archive.strip}` leaves nothing of {archive.name}"
+                raise ArchiveError(message, "Lower `strip`, or remove it.")
+        return layout
 
 
-def stage(goal: Goal, cache: Cache, reporter: Reporter, root: str | None) -> Staged:
-    """Build the goal's tree at `root`. With no root, only describe it and write nothing."""
-    kind, build = KINDS[goal.receipt.kind], replace(build_of(goal.receipt), cuda=goal.cuda)
-    selection = Selection(lambda path: kind.may_want(path, build), kind.is_nested_archive)
-
-    def consume(artifact: Artifact, chunks: Iterator[bytes], whole: str | None) -> Unpacked | None:
-        if artifact.var:
-            return Unpacked({}, {})
-        if scratch := root and f"{root}-{os.urandom(6).hex()}":
-            disk.make_folder(scratch, 0o700)
-        unpacked = None
-        try:
-            return (unpacked := unpack(chunks, Origin(artifact.name, whole, scratch), selection))
-        finally:
-            if scratch and unpacked is None:
-                disk.remove_tree(scratch)
-
-    obtained = obtain_all(remotes(goal), consume, cache, reporter)
-    archives = [Archive(one.artifact.name, one.result.entries, one.artifact.strip) for one in obtained]
-    layout = lay_out(kind, build, archives)
-    _check_expected(goal, layout)
-    if root:
-        _assemble(root, layout, [one.result for one in obtained])
-        _check_product(goal, root, build)
-    return Staged(layout.tree, tuple(one.artifact for one in obtained))
+def build_for(goal: ToInstall, host_folders: tuple[str, str] | None = None) -> Build:
+    package = goal.package
+    build = Build(
+        package.version, package.parts, package.platform, guest=bool(goal.component.into), cuda=goal.cuda
+    )
+    return replace(build, include=host_folders[0], lib=host_folders[1]) if host_folders else build
 
 
-def _assemble(root: str, layout: Layout, unpacked: list[Unpacked]) -> None:
+def host_folders(goal: ToInstall, coming: Tree | None) -> tuple[str, str] | None:
+    """Where the toolkit that a library goes into keeps headers and libraries.
+
+    `coming` is that toolkit's tree, if the same command is about to install it.
+    """
+    if not goal.component.into:
+        return None
+    if coming is None:
+        return toolkit_folders(goal.component.target)
+    return follow("include", coming) or "include", follow("lib64", coming) or "lib64"
+
+
+def probe(goal: ToInstall, folders: tuple[str, str] | None) -> None:
+    """Refuse a staged tree that is not the product, or not the version, that the plan names."""
+    kind, version = KINDS[goal.component.kind], goal.package.version
+    if not kind.identify:
+        return
+    files = words.some([artifact.name for artifact in goal.package.artifacts], 2)
+    try:
+        found = kind.identify(goal.prepared.root, build_for(goal, folders))
+    except NotTheProduct as error:
+        fix = f"Nothing was installed. Check that it is {kind.title} for {goal.package.platform}."
+        raise ArchiveError(f"{files} cannot be used as {kind.title}: it {error}", fix) from None
+    if not versions.agree(found, version):
+        fix = f"Nothing was installed. Write `version: {found}`, or give the file of {version}."
+        raise ArchiveError(f"{files} holds {kind.title} {found}, but the plan says {version}", fix)
+
+
+def _assemble(root: str, layout: Layout, unpacked: "list[Unpacked]") -> None:
+    disk.make_folder(root)
     for key, entry in sorted(layout.tree.items()):
         if entry.type == "folder":
             disk.make_folder(f"{root}/{key}")
@@ -67,43 +140,3 @@ def _assemble(root: str, layout: Layout, unpacked: list[Unpacked]) -> None:
         else:
             index, path = layout.origins[key]
             disk.arrange(unpacked[index].blobs[path], f"{root}/{key}")
-
-
-def _check_expected(goal: Goal, layout: Layout) -> None:
-    receipt = goal.receipt
-    if receipt.kind == "custom":
-        given = {index for index, _ in layout.origins.values()}
-        for index, artifact in enumerate(receipt.package.artifacts):
-            if artifact.strip and index not in given:
-                message = f"`strip: {artifact.strip}` leaves nothing of {artifact.name}"
-                raise ArchiveError(message, "Lower `strip`, or remove it.")
-
-
-def check_links(goal: Goal, tree: Tree) -> None:
-    """Refuse a link to something that will not be there. A step or a host toolkit may still supply it."""
-    receipt = goal.receipt
-    for path, claim in receipt.links.items() if not goal.component.steps and not receipt.guest else ():
-        inside = key_for(receipt.target, claim.to)
-        real = follow(inside, tree) or inside
-        there = real == "." or real in tree
-        if not there and path in receipt.plans[goal.plan.name].paths and not os.path.lexists(claim.to):
-            top = sorted({key.partition("/")[0] for key in tree if key[0] not in "./"})
-            fix = f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}."
-            raise ArchiveError(
-                f"the link {path} would lead to {inside}, which {receipt.name} does not have", fix
-            )
-
-
-def _check_product(goal: Goal, root: str, build: Build) -> None:
-    receipt, kind = goal.receipt, KINDS[goal.receipt.kind]
-    if not kind.identify:
-        return
-    files = words.some([artifact.name for artifact in receipt.package.artifacts], 2)
-    try:
-        found = kind.identify(root, build)
-    except NotTheProduct as error:
-        fix = f"Nothing was installed. Check that it is {kind.title} for {build.platform}."
-        raise ArchiveError(f"{files} cannot be used as {kind.title}: it {error}", fix) from None
-    if not versions.agree(found, receipt.version):
-        fix = f"Nothing was installed. Write `version: {found}`, or give the file of {receipt.version}."
-        raise ArchiveError(f"{files} holds {kind.title} {found}, but the plan says {receipt.version}", fix)

@@ -1,4 +1,4 @@
-"""Turn a revision into a transaction's moves."""
+"""Commit an operation's edits and its receipt, as the moves of one transaction."""
 
 import os
 from collections.abc import Mapping
@@ -7,28 +7,22 @@ from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import is_inside, key_for, parents
+from gpusetup.reporter import Reporter
 from gpusetup.state.format import Move, encode_receipt
 from gpusetup.state.receipts import receipt_path
-from gpusetup.state.transaction import Transaction
+from gpusetup.state.transaction import Transaction, transaction
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, nearest_folder
 
 
-def make_root(transaction: Transaction, target: str) -> str:
-    """An empty folder on the target's filesystem, in which its new content is laid out."""
-    root = transaction.fresh_path(nearest_folder(target))
-    disk.make_folder(root)
-    return root
-
-
-def schedule(
+def commit(
     operation: Operation,
-    transaction: Transaction,
     state_folder: str,
-    root: str = "",
+    reporter: Reporter,
+    staged: str = "",
     texts: Mapping[str, bytes] = {},
 ) -> None:
-    """`root` holds the archives' files, if any are needed; `texts` has the plan's, by path."""
+    """`staged` is a folder with the archives' files, if any are needed; `texts` has the plan's, by path."""
     install = operation.install
     edits = {change.path: change.edit for change in operation.changes if change.edit}
     receipt = encode_receipt(operation.new) if operation.new else b""
@@ -36,14 +30,27 @@ def schedule(
     disk.make_folders(os.path.dirname(in_state))
     texts = {**texts, install.copy_path: receipt, in_state: receipt}
 
-    scheduler = _Scheduler(transaction, install.target, root or make_root(transaction, install.target), texts)
-    scheduler.back_up(edits)
-    for path in sorted(edits):
-        scheduler.add(path, edits[path])
-    for path in (install.copy_path, in_state):  # last, since a receipt vouches for files older than itself
-        found = Entry() if disk.exists(path) and not scheduler.is_covered(path) else None
-        if found or receipt:
-            scheduler.add(path, Edit(found, text_file(receipt) if receipt else None))
+    with transaction(state_folder, reporter) as work:
+        scheduler = _Scheduler(work, install.target, _root_for(work, install.target, staged), texts)
+        scheduler.back_up(edits)
+        for path in sorted(edits):
+            scheduler.add(path, edits[path])
+        for path in (
+            install.copy_path,
+            in_state,
+        ):  # last, since a receipt vouches for files older than itself
+            scheduler.put(disk.unfinished_name(path), b"")
+            scheduler.put(path, receipt)
+
+
+def _root_for(work: Transaction, target: str, staged: str) -> str:
+    """A folder on the target's filesystem, in which its new content is laid out."""
+    root = work.fresh_path(nearest_folder(target))
+    if staged:
+        disk.move_or_copy(staged, root)
+    else:
+        disk.make_folder(root)
+    return root
 
 
 class _Scheduler:
@@ -91,6 +98,12 @@ class _Scheduler:
         else:
             self.transaction.add(Move(path, spare=self.beside(path)))
             self.whole.add(path)
+
+    def put(self, path: str, text: bytes) -> None:
+        """Write one of gpusetup's own files or, with no text, remove it."""
+        found = Entry() if disk.exists(path) and not self.is_covered(path) else None
+        if found or text:
+            self.add(path, Edit(found, text_file(text) if text else None))
 
     def supply(self, path: str, entry: Entry) -> str:
         """Where the path's new content waits. What no archive gave is made here."""

@@ -1,40 +1,77 @@
-"""The machine as it is or, during a preview, as the components before this one would leave it."""
+"""The machine as it is or, during a preview, as the operations before this one would leave it."""
 
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup.compat.stack import Stack
+from gpusetup.errors import Finding
+from gpusetup.host import hardware
+from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
-from gpusetup.paths import key_for
-from gpusetup.state.receipts import State, read_state
+from gpusetup.paths import is_inside, key_for
+from gpusetup.state.receipts import lost_at, read_receipts
+from gpusetup.state.trash import left_behind
+from gpusetup.system import disk
 from gpusetup.system.files import GONE, changed_at, sha256_of, status_of
+from gpusetup.system.home import Home
 
 _USUAL_MODES = (0o644, 0o755)
 
 
-class Machine:
-    def __init__(self, state_folder: str) -> None:
-        self.state_folder = state_folder
-        self.state: State = read_state(state_folder)
-        self._assumed: dict[str, Entry | None] = {}
-        self._folders = {"": True}
+class Machine(Struct):
+    home: Home
+    receipts: dict[InstallId, Receipt]
+    damaged: list[Finding]  # a warning for each receipt that cannot be read
+    left_behind: frozenset[str]  # folders of ours that stay only because old files in them would not go
+    hardware: Callable[[], Stack]  # asked once at most
+    rediscovered: set[InstallId] = set()  # known only from the copy in their target
+    _foreseen: dict[str, Entry | None] = {}
+    _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
+    _folders: dict[str, bool] = {}
 
-    def copy(self) -> "Machine":
-        twin = object.__new__(Machine)
-        twin.state_folder, twin._assumed, twin._folders = self.state_folder, {}, {"": True}
-        twin.state = State(dict(self.state.receipts), [], set(self.state.taken_up))
+    def afresh(self) -> "Machine":
+        """A twin that looks at the disk again."""
+        return replace(self, receipts=dict(self.receipts), rediscovered=set(self.rediscovered), _folders={})
+
+    def after(self, operation: Operation) -> "Machine":
+        """The machine as an operation would leave it."""
+        twin = self.afresh()
+        twin.record(operation.install.id, operation.new)
+        twin._foreseen = self._foreseen | operation.results
+        if operation.runs_programs:
+            twin._unforeseeable += ("/",)
+        if not operation.files_known:
+            twin._unforeseeable += (operation.install.target,)
         return twin
 
-    def assume(self, install: InstallId, receipt: Receipt | None, paths: dict[str, Entry | None]) -> None:
-        """Go on as if these changes were made."""
-        self._assumed |= paths
-        self._folders = {"": True}
-        self.state.taken_up.discard(install)
+    def record(self, install: InstallId, receipt: Receipt | None) -> None:
+        """Follow a receipt that has been written or removed."""
+        self.rediscovered.discard(install)
         if receipt:
-            self.state.receipts[install] = receipt
+            self.receipts[install] = receipt
         else:
-            self.state.receipts.pop(install, None)
+            self.receipts.pop(install, None)
+
+    def rediscover(self, target: str) -> None:
+        """Learn of the installs at a target that the state folder has lost."""
+        for receipt in lost_at(target, self.receipts.keys()):
+            self.receipts[receipt.id] = receipt
+            self.rediscovered.add(receipt.id)
+
+    def has(self, path: str) -> bool:
+        """Whether anything is at a path, through whatever links lead there."""
+        return self._foreseen[path] is not None if path in self._foreseen else os.path.lexists(path)
+
+    def may_get(self, path: str) -> bool:
+        """Whether an earlier operation could make a path without the preview knowing."""
+        return any(is_inside(path, folder) for folder in self._unforeseeable)
 
     def look(self, path: str, recorded: Entry | None = None, since: int = 0) -> Entry | None:
         """What is at a path. Nothing is, if the way there leads through a link.
@@ -42,8 +79,8 @@ class Machine:
         A file is taken for `recorded`, unread, if its size and time agree and its inode has not
         changed after `since`. Unlike the modification time, that cannot be set back.
         """
-        if path in self._assumed:
-            return self._assumed[path]
+        if path in self._foreseen:
+            return self._foreseen[path]
         if not self.is_folder(path.rpartition("/")[0]):
             return None
         status = status_of(path)
@@ -64,25 +101,36 @@ class Machine:
 
     def is_folder(self, path: str) -> bool:
         if path not in self._folders:
-            self._folders[path] = (self.look(path) or Entry()).type == "folder"
+            self._folders[path] = not path or (self.look(path) or Entry()).type == "folder"  # "" is the root
         return self._folders[path]
 
     def children(self, folder: str) -> list[str]:
         names: list[str] = []
         with suppress(*GONE):
             names = [name for name in os.listdir(folder) if not name.startswith(f"{OWN_FOLDER}-")]
-        return sorted(path for name in names if self._assumed.get(path := f"{folder}/{name}", FOLDER))
+        paths = sorted(f"{folder}/{name}" for name in names)
+        return [path for path in paths if self._foreseen.get(path, FOLDER)]
 
     def others(self, install: InstallId) -> list[Receipt]:
-        return [receipt for other, receipt in self.state.receipts.items() if other != install]
+        return [receipt for other, receipt in self.receipts.items() if other != install]
+
+
+def read_machine(home: Home) -> Machine:
+    receipts, damaged = read_receipts(home.state)
+    return Machine(home, receipts, damaged, left_behind(home.state), cache(hardware.detect))
 
 
 def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:
     for receipt in receipts:
         entry = receipt.files.get(key_for(receipt.target, path))
-        if (entry and not entry.borrowed) or path in receipt.links or path == receipt.copy_path:
+        if (entry and not entry.borrowed) or path in receipt.links or path in receipt_files(receipt):
             return receipt
     return None
+
+
+def receipt_files(receipt: Receipt) -> tuple[str, str]:
+    """Its copy in the target, and what a kill may leave of rewriting that."""
+    return receipt.copy_path, disk.unfinished_name(receipt.copy_path)
 
 
 def written_at(receipt: Receipt) -> int:

@@ -7,94 +7,87 @@ and the moves before the first is made. Its name is the phase:
     journal.open       undo whichever moves were made
     journal.undone     the old state is back; clear away the work folders
     journal.committed  the new state holds; clear away the work folders and the emptied folders
+    journal.staging    no transaction, but the work folders of components that wait for theirs
 
-Recovery goes on from the phase that it finds, and may itself be killed and repeated.
+Recovery goes on from the phase that it finds, and may itself be killed and repeated. Clearing away is no
+part of a commit: a journal whose folders will not go becomes trash, which a later command tries again.
 """
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 
-from gpusetup.errors import StateError
-from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import FORMAT, Journal, Move, decode_journal, encode_journal
+from gpusetup.state.format import Move
+from gpusetup.state.journal import WorkFolders, drop_unfinished, journal_path, read_journal, sync_work
+from gpusetup.state.trash import clear_away
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, nearest_folder
-
-_PHASES = ("open", "undone", "committed")
+from gpusetup.system.files import is_folder
 
 
-class Transaction:
+class Transaction(WorkFolders):
     def __init__(self, state_folder: str) -> None:
+        super().__init__(journal_path(state_folder, "open"))
         self._state = state_folder
-        self._name = f"{OWN_FOLDER}-{os.urandom(4).hex()}"
-        self._journal = Journal(FORMAT)
-        self._numbers = count()
-
-    def fresh_path(self, folder: str) -> str:
-        """An unused path in a private work folder inside `folder`."""
-        work = os.path.join(folder, self._name)
-        if work not in self._journal.work:
-            self._journal.work.append(work)
-            self._save()
-            disk.make_folder(work, 0o700)
-        return f"{work}/{next(self._numbers)}"
 
     def add(self, move: Move) -> None:
-        self._journal.moves.append(move)
+        self.journal.moves.append(move)
 
     def remove_if_emptied(self, folder: str) -> None:
-        self._journal.emptied.append(folder)
+        self.journal.emptied.append(folder)
 
     def commit(self) -> None:
-        disk.sync_filesystems(self._journal.work)
-        self._save()
-        for move in self._journal.moves:
+        disk.sync_filesystems(self.journal.work)
+        self.save()
+        for move in self.journal.moves:
             _make(move)
-        disk.sync_filesystems(self._journal.work)
-        disk.rename_durably(_journal_path(self._state, "open"), _journal_path(self._state, "committed"))
-
-    def _save(self) -> None:
-        disk.write_durably(_journal_path(self._state, "open"), encode_journal(self._journal))
+        disk.sync_filesystems(self.journal.work)
+        disk.rename_durably(journal_path(self._state, "open"), journal_path(self._state, "committed"))
 
 
 @contextmanager
 def transaction(state_folder: str, reporter: Reporter) -> Iterator[Transaction]:
     """Commits when the block ends well. The caller holds the lock."""
+    _settle(state_folder, reporter)  # the journal's names must be free
     begun = Transaction(state_folder)
     try:
         yield begun
         begun.commit()
+    except BaseException:
+        _settle(state_folder, reporter)
+        raise
+    with suppress(OSError):  # it has been reported, and the journal stays for the next command
+        clear_away(journal_path(state_folder, "committed"), reporter)
+
+
+@contextmanager
+def staging(state_folder: str, reporter: Reporter) -> Iterator[WorkFolders]:
+    """Work folders that outlast several transactions, and go when the block ends."""
+    path = journal_path(state_folder, "staging")
+    try:
+        yield WorkFolders(path)
     finally:
-        recover(state_folder, reporter)
-
-
-def is_pending(state_folder: str) -> bool:
-    return any(os.path.exists(_journal_path(state_folder, phase)) for phase in _PHASES)
+        with suppress(OSError):  # as above
+            clear_away(path, reporter)
 
 
 def recover(state_folder: str, reporter: Reporter) -> None:
-    opened, undone, committed = (_journal_path(state_folder, phase) for phase in _PHASES)
-    if os.path.exists(f"{opened}.new"):
-        disk.remove(f"{opened}.new")
+    """Undo or finish what an interrupted run left."""
+    _settle(state_folder, reporter)
+    clear_away(journal_path(state_folder, "staging"), reporter)
+
+
+def _settle(state_folder: str, reporter: Reporter) -> None:
+    opened, undone = journal_path(state_folder, "open"), journal_path(state_folder, "undone")
+    drop_unfinished(opened)
     if os.path.exists(opened):
-        journal, written = _read(opened), os.stat(opened).st_mtime_ns
+        journal, written = read_journal(opened), os.stat(opened).st_mtime_ns
         for move in reversed(journal.moves):
             _undo(move, written, reporter)
-        _sync(journal)
+        sync_work(journal)
         disk.rename_durably(opened, undone)
-    for path in filter(os.path.exists, (undone, committed)):
-        journal = _read(path)
-        disk.sync_folder(state_folder)  # the phase must hold before what could undo it is dropped
-        for work in journal.work:
-            disk.remove_tree(work)
-        for folder in sorted(journal.emptied, reverse=True) if path == committed else ():
-            disk.remove_if_empty(folder)
-        _sync(journal)
-        disk.remove(path)
-        disk.sync_folder(state_folder)
+    clear_away(undone, reporter)
+    clear_away(journal_path(state_folder, "committed"), reporter)
 
 
 def _make(move: Move) -> None:
@@ -133,20 +126,3 @@ def _all_of(path: str) -> Iterator[str]:
     yield path
     for name in os.listdir(path) if is_folder(path) else ():
         yield from _all_of(f"{path}/{name}")
-
-
-def _sync(journal: Journal) -> None:
-    disk.sync_filesystems(map(nearest_folder, journal.work))
-
-
-def _journal_path(state_folder: str, phase: str) -> str:
-    return f"{state_folder}/journal.{phase}"
-
-
-def _read(path: str) -> Journal:
-    with open(path, "rb") as file:
-        data = file.read()
-    with suppress(ValueError):
-        return decode_journal(data, path)
-    fix = f"Remove it and the {OWN_FOLDER}-* folders beside the last targets, then run `gpusetup verify`."
-    raise StateError(f"the journal {path} is damaged", fix)

@@ -87,6 +87,15 @@ def rename(source: str, destination: str) -> None:
         os.rename(old, new, src_dir_fd=at, dst_dir_fd=to)
 
 
+def move_or_copy(source: str, destination: str) -> None:
+    try:
+        rename(source, destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        copy(source, destination)
+
+
 def keep_as(path: str, spare: str) -> None:
     """Give a file a second name, so that its first never goes missing while it is replaced."""
     try:
@@ -131,8 +140,14 @@ def _remove_tree_at(above: int, path: str) -> None:
         if not os.fstat(folder).st_mode & 0o200:
             _announce("chmod", path)
             os.fchmod(folder, 0o700)
+        failures = []
         for child in os.listdir(folder):
-            _remove_tree_at(folder, f"{path}/{child}")
+            try:
+                _remove_tree_at(folder, f"{path}/{child}")
+            except OSError as error:  # one file that will not go is no reason to keep the others
+                failures.append(error)
+        if failures:
+            raise failures[0]
     _announce("rmdir", path)
     os.rmdir(name, dir_fd=above)
 
@@ -271,9 +286,9 @@ def copy(source: str, destination: str) -> None:
 
 @cache
 def _libc() -> Any:
-    import ctypes
+    import ctypes  # noqa: PLC0415
 
-    def raise_on_failure(result: Any, *call: Any) -> Any:
+    def raise_on_failure(result: Any, *_: Any) -> Any:
         if result:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 

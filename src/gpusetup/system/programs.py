@@ -85,7 +85,7 @@ def run(
     log: Callable[[str], None] = lambda line: None,
     pass_fds: Sequence[int] = (),
 ) -> Ran:
-    from plumbum.machines.local import LocalMachine
+    from plumbum.machines.local import LocalMachine  # noqa: PLC0415
 
     machine = LocalMachine()
     machine.env.clear()

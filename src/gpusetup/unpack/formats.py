@@ -19,6 +19,7 @@ from isal import igzip, isal_zlib
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup.errors import CannotBeDescribed
 from gpusetup.system import programs
 from gpusetup.unpack import makeself
 from gpusetup.unpack.streams import Chunk, Damaged, Stream, read_ahead
@@ -171,8 +172,10 @@ def _runfile(stream: Stream, origin: Origin) -> Members:
 
 
 def _self_extracted(origin: Origin) -> Members:
-    if not origin.whole or not origin.scratch:
+    if not origin.whole:
         raise NeedsWholeFile
+    if not origin.scratch:
+        raise CannotBeDescribed(f"{origin.name} tells what it holds only when it is run")
     into = f"{origin.scratch}/extracted"
     argv = ["sh", origin.whole, "--noexec", "--nox11", "--target", into]
     if not (ran := programs.probe(argv, timeout=1800)).ok:

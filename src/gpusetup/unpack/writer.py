@@ -39,7 +39,7 @@ class _NeedsEverything(Exception):
 
 
 def unpack(chunks: Iterable[Chunk], origin: Origin, selection: Selection) -> Unpacked | None:
-    """Unpack into `context.scratch`, or only describe if there is none. None asks for the whole file."""
+    """Unpack into `origin.scratch`, or only describe if there is none. None asks for the whole file."""
     writer = _Writer(origin.scratch, selection)
     try:
         try:

@@ -1,7 +1,6 @@
 """Run NVIDIA's installer and uninstaller. Neither one's exit status is taken for success."""
 
 import os
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -12,8 +11,9 @@ from gpusetup.backends.runfile_driver.status import DriverWork, running
 from gpusetup.errors import ArchiveError
 from gpusetup.kinds.driver import INSTALLER, LEFTOVERS, NOUVEAU_FILE, version_in_header
 from gpusetup.model.change import Change, Why
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt
-from gpusetup.reconcile.revise import revise
+from gpusetup.reconcile.operations import reconcile_install
 from gpusetup.system import disk, programs
 from gpusetup.system.files import is_folder, real_parent
 from gpusetup.system.programs import Ran
@@ -36,14 +36,14 @@ def runfile_version(path: str, receipt: Receipt) -> str:
     return found or receipt.version
 
 
-def run_driver(work: DriverWork, recorder: Recorder, downloads: Callable[[], dict[str, str]]) -> None:
+def run_driver(work: DriverWork, recorder: Recorder, goal: ToInstall) -> None:
     if work.initramfs:
         _rebuild_initramfs(recorder)
     record = status.marked_nouveau(recorder.receipt.driver, work.settings.disable_nouveau)
     recorder.save(replace(recorder.receipt, driver=record))
     if not work.installs:
         return
-    runfile = downloads()[INSTALLER]
+    runfile = recorder.handed_over(goal)[INSTALLER]
     version = runfile_version(runfile, recorder.receipt)
     absent = (path for path in LEFTOVERS if not os.path.lexists(path))
     record = replace(
@@ -80,26 +80,32 @@ def remove_driver(recorder: Recorder) -> None:
         if left := status.present_version():
             fix = "Stop what uses the GPU and uninstall again. --skip-undo forgets the driver and leaves it."
             raise recorder.failure(f"driver {left} is still there after nvidia-uninstall {ran.failure}", fix)
-    # Someone else's driver, installed since, has its own use for these.
-    for path in (
-        [] if status.present_version() else filter(os.path.lexists, map(real_parent, record.leftovers))
-    ):
-        (disk.remove_if_empty if is_folder(path) else disk.remove)(path)
-        recorder.changes.append(Change(recorder.receipt.name, "remove", path, why=Why.LEFT_BY_INSTALLER))
+    if not status.present_version():  # someone else's driver, installed since, has its own use for these
+        _remove_leftovers(recorder)
     if record.nouveau_off_at:
         files = {
             key: entry for key, entry in recorder.receipt.files.items() if key != real_parent(NOUVEAU_FILE)
         }
-        recorder.commit(revise(replace(recorder.receipt, files=files), recorder.machine()))
+        recorder.commit(reconcile_install(replace(recorder.receipt, files=files), recorder.machine()))
         if status.initramfs_command():
             _rebuild_initramfs(recorder)
 
 
+def _remove_leftovers(recorder: Recorder) -> None:
+    for path in filter(os.path.lexists, map(real_parent, recorder.receipt.driver.leftovers)):
+        if is_folder(path):
+            disk.remove_if_empty(path)
+        else:
+            disk.remove(path)
+        recorder.changes.append(Change(recorder.receipt.name, "remove", path, why=Why.LEFT_BY_INSTALLER))
+
+
 def _rebuild_initramfs(recorder: Recorder) -> None:
-    if not (ran := _execute(recorder, command := status.initramfs_command())).ok:
-        raise recorder.failure(
-            f"{command[0]} {ran.failure}", "Mend the cause and run this again before you reboot."
-        )
+    command = status.initramfs_command()
+    ran = _execute(recorder, command)
+    if not ran.ok:
+        fix = "Mend the cause and run this again before you reboot."
+        raise recorder.failure(f"{command[0]} {ran.failure}", fix)
 
 
 def _execute(recorder: Recorder, argv: tuple[str, ...]) -> Ran:

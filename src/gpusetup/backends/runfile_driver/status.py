@@ -11,12 +11,14 @@ from gpusetup import versions
 from gpusetup.backends.runfile_driver import blockers
 from gpusetup.backends.runfile_driver.blockers import system_program
 from gpusetup.compat.facts import flavour_needed
-from gpusetup.errors import Finding, about
+from gpusetup.compat.gpus import Gpu
+from gpusetup.errors import Finding
 from gpusetup.host import driver, hardware, kernel
 from gpusetup.kinds.driver import NOUVEAU_FILE, PROFILING_FILE, installer_flags
 from gpusetup.model.change import Change, Program
 from gpusetup.model.plan import Driver
 from gpusetup.model.receipt import DriverRecord, Receipt
+from gpusetup.state.machine import Machine
 from gpusetup.system.files import can_run_from, free_space
 
 _INITRAMFS_COMMANDS = (("update-initramfs", "-u"), ("dracut", "--force"), ("mkinitcpio", "-P"))
@@ -53,65 +55,71 @@ def present_version() -> str:
 def whole_version(settings: Driver) -> str:
     """Of a driver that has all that the settings call for, else empty."""
     libraries = set(driver.libraries().values())
-    if len(libraries) != 1 or not settings.kernel_modules:
-        return libraries.pop() if len(libraries) == 1 else ""
+    if len(libraries) != 1:
+        return ""
+    version = libraries.pop()
+    if not settings.kernel_modules:
+        return version
     module = driver.on_disk(kernel.release())
-    whole = module and module.version in libraries and settings.modules in ("", module.flavour)
-    return libraries.pop() if whole else ""
+    fits = module and module.version == version and settings.modules in ("", module.flavour)
+    return version if fits else ""
 
 
 def is_installed(settings: Driver, version: str) -> bool:
-    return bool(found := whole_version(settings)) and versions.matches(version, found)
+    found = whole_version(settings)
+    return bool(found) and versions.matches(version, found)
 
 
 def is_ours(record: DriverRecord, present: str) -> bool:
     return bool(present) and any(versions.agree(present, version) for version in record.tried)
 
 
-def foresee_driver(receipt: Receipt, settings: Driver, *, skip_checks: bool) -> DriverWork:
-    record, version = receipt.driver, receipt.version
-    due = record.unfinished or not is_installed(settings, version)
+def foresee_driver(receipt: Receipt, settings: Driver, machine: Machine, *, skip_checks: bool) -> DriverWork:
+    record = receipt.driver
+    due = record.unfinished or not is_installed(settings, receipt.version)
     waits = settings.disable_nouveau and settings.kernel_modules and hardware.nouveau_is_active()
+    rebuilds = settings.disable_nouveau != bool(record.nouveau_off_at)
     findings: list[Finding] = []
     if due:
-        gpus, present = hardware.detect().gpus, present_version()
-        flavour = next(filter(None, (flavour_needed(gpu.name, gpu.compute_capability) for gpu in gpus)), "")
-        dkms = bool(system_program("dkms")) if settings.dkms is None else settings.dkms
-        if not dkms and settings.dkms is None and settings.kernel_modules:
-            findings.append(
-                Finding(
-                    "warning", "without DKMS, the next kernel update loses the driver", "Install dkms first."
-                )
-            )
-        settings = replace(settings, modules=settings.modules or flavour, dkms=dkms)
+        gpus, present = machine.hardware().gpus, present_version()
+        findings += _warn_without_dkms(settings)
+        settings = _decided(settings, gpus)
         findings += blockers.hard_blockers(settings, "" if is_ours(record, present) else present)
-        findings += () if skip_checks else blockers.blockers(settings, version, gpus)
-    if waits and record.nouveau_off_at not in ("", _this_boot()):
-        fix = "Add modprobe.blacklist=nouveau to the kernel's command line, and reboot."
-        findings.append(
-            Finding("error", f"nouveau is still active after a reboot, despite {NOUVEAU_FILE}", fix)
-        )
-    elif waits:
-        findings.append(
-            Finding("note", "nouveau stays active until a reboot", "Reboot, then apply again to go on.")
-        )
-    rebuilds = settings.disable_nouveau != bool(record.nouveau_off_at)
+        if not skip_checks:
+            findings += blockers.blockers(settings, receipt.version, gpus)
+    if waits:
+        findings.append(_on_nouveau(record))
     if rebuilds and not initramfs_command():
-        findings.append(
-            Finding(
-                "warning",
-                "no program to rebuild the initramfs was found",
-                "If it holds nouveau, rebuild it yourself.",
-            )
-        )
+        fix = "If it holds nouveau, rebuild it yourself."
+        findings.append(Finding("warning", "no program to rebuild the initramfs was found", fix))
     return DriverWork(
         settings,
         initramfs=initramfs_command() if rebuilds else (),
         installs=due and not waits,
         waits_for_reboot=waits,
         reboot_required=waits or (not due and needs_reboot(receipt)),
-        findings=tuple(about(receipt.name, findings)),
+        findings=tuple(findings),
     )
+
+
+def _decided(settings: Driver, gpus: tuple[Gpu, ...]) -> Driver:
+    flavour = next(filter(None, (flavour_needed(gpu.name, gpu.compute_capability) for gpu in gpus)), "")
+    dkms = bool(system_program("dkms")) if settings.dkms is None else settings.dkms
+    return replace(settings, modules=settings.modules or flavour, dkms=dkms)
+
+
+def _warn_without_dkms(settings: Driver) -> Iterator[Finding]:
+    if settings.dkms is None and settings.kernel_modules and not system_program("dkms"):
+        yield Finding(
+            "warning", "without DKMS, the next kernel update loses the driver", "Install dkms first."
+        )
+
+
+def _on_nouveau(record: DriverRecord) -> Finding:
+    if record.nouveau_off_at in ("", _this_boot()):
+        return Finding("note", "nouveau stays active until a reboot", "Reboot, then apply again to go on.")
+    fix = "Add modprobe.blacklist=nouveau to the kernel's command line, and reboot."
+    return Finding("error", f"nouveau is still active after a reboot, despite {NOUVEAU_FILE}", fix)
 
 
 def needs_reboot(receipt: Receipt) -> bool:
@@ -139,16 +147,6 @@ def installer_command(runfile: str, settings: Driver, receipt: Receipt, version:
         *(() if folder == "/tmp" else ("--tmpdir", folder)),
         *installer_flags(settings, version),
     )
-
-
-def verify_driver(receipt: Receipt) -> Iterator[Finding]:
-    settings = Driver(kernel_modules=receipt.driver.kernel_modules)
-    if receipt.driver.unfinished or not is_installed(settings, receipt.version):
-        found = present_version() or "none"
-        message = f"driver {receipt.version} is not whole for kernel {kernel.release()}; found: {found}"
-        yield Finding("error", message, "Apply its plan again. `gpusetup doctor` tells more.")
-    elif needs_reboot(receipt):
-        yield Finding("warning", "the running driver is not the one that is installed", "Reboot.")
 
 
 def _can_unpack_in(folder: str, size: int) -> bool:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import sha256
 from itertools import chain
 
 from msgspec import Struct
@@ -12,10 +13,9 @@ from msgspec.structs import replace
 
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import Command, Step, fill
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.model.tree import text_file
 from gpusetup.paths import is_inside, key_for
 from gpusetup.secrets import concealed, unsigned
 from gpusetup.state.machine import Machine
@@ -38,12 +38,12 @@ class Pending(Struct, frozen=True):
         return Change(receipt.name, "run", self.record.creates or receipt.target, program=program)
 
 
-def steps_of(goal: Goal) -> list[Pending]:
-    receipt, secrets = goal.receipt, goal.plan.secrets
-    variables = {name: fill(value, receipt.target, receipt.version) for name, value in goal.plan.vars.items()}
+def steps_of(goal: ToInstall) -> list[Pending]:
+    target, version, secrets = goal.component.target, goal.package.version, goal.plan.secrets
+    variables = {name: fill(value, target, version) for name, value in goal.plan.vars.items()}
     variables = {name: os.path.expanduser(value) for name, value in variables.items()}
-    variables |= {"target": receipt.target, "version": receipt.version}
-    files = [artifact.sha256 for artifact in receipt.package.artifacts]
+    variables |= {"target": target, "version": version}
+    files = [artifact.sha256 for artifact in goal.package.artifacts]
 
     def stored(command: Command) -> Command:
         if isinstance(command, str):
@@ -71,20 +71,20 @@ def steps_of(goal: Goal) -> list[Pending]:
         seen[identity] += 1
         undo_env = mentioned(step.undo) | step.env if step.undo else {}
         record = StepRecord(
-            id=text_file(f"{identity} {seen[identity]}".encode()).sha256[:32],
+            id=sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:32],
             summary=summary_of(stored(step.run)),
             plan=goal.plan.name,
             creates=step.creates and real_parent(step.creates),
             undo=stored(step.undo),
             env={name: concealed(value, secrets) for name, value in undo_env.items()},
-            cwd=(step.cwd or os.path.dirname(goal.plan.path)) if step.undo else "",
+            cwd=(step.cwd or goal.plan.folder) if step.undo else "",
             timeout=step.timeout,
         )
         steps.append(Pending(number, step, record, variables))
     return steps
 
 
-def carried_over(old: Receipt, goal: Goal) -> tuple[StepRecord, ...]:
+def carried_over(old: Receipt, goal: ToInstall) -> tuple[StepRecord, ...]:
     """A step that has left the plan keeps its record, for its `undo` and its files, but counts as not run."""
     now = {pending.record.id: pending.record for pending in steps_of(goal)}
     records = []
@@ -121,9 +121,9 @@ def is_due(pending: Pending, records: tuple[StepRecord, ...], machine: Machine) 
 
 
 def foresee_steps(
-    goal: Goal, receipt: Receipt, machine: Machine, *, files_known: bool
+    goal: ToInstall, receipt: Receipt, machine: Machine, *, files_known: bool
 ) -> tuple[list[Change], list[Finding]]:
-    """`survey` is the machine with the component's own files in place, as far as they are known."""
+    """`machine` has the component's own files in place, as far as they are known."""
     changes: list[Change] = []
     findings: list[Finding] = []
     for pending in steps_of(goal):
@@ -148,12 +148,12 @@ def _why_skipped(pending: Pending, receipt: Receipt) -> Iterator[Finding]:
         yield Finding("warning", message, "Remove that to have it made afresh.")
 
 
-def _missing_programs(goal: Goal, pending: Pending) -> Iterator[Finding]:
+def _missing_programs(goal: ToInstall, pending: Pending) -> Iterator[Finding]:
     component, step = goal.component, pending.step
     names = list(step.requires)
     # Otherwise a program may yet come from a download, an earlier step or the plan's own PATH.
-    could_come = pending.number > 1 or component.downloads or component.files or component.needs
-    if not could_come and component.kind == "custom" and "PATH" not in step.env | component.env:
+    could_come = pending.number > 1 or goal.package.artifacts or component.files or component.needs
+    if not could_come and "PATH" not in step.env | component.env:
         names += [name for name in step.run[:1] if not isinstance(step.run, str) and "/" not in name]
     for name in dict.fromkeys(names):
         if not is_on_path(name):

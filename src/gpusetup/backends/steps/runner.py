@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -12,11 +12,11 @@ from gpusetup.backends.steps.pending import Pending, argv_of, is_due, steps_of, 
 from gpusetup.environment import applied, environment_of, extended
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
-from gpusetup.model.operation import Goal
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.paths import is_inside
 from gpusetup.reconcile.files import unrecorded
-from gpusetup.reconcile.revise import revise_leftovers
+from gpusetup.reconcile.operations import reconcile_leftovers
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
 from gpusetup.state.machine import written_at
@@ -33,8 +33,7 @@ _PASSED_ON = (
 )
 
 
-def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, str]]) -> None:
-    """`downloads` gives the paths of the files that have a `var`, fetching them if it must."""
+def run_steps(goal: ToInstall, recorder: Recorder) -> None:
     since = written_at(recorder.receipt)
     not_ours: set[str] | None = None
     if unrecorded(recorder.receipt):
@@ -51,7 +50,7 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
                 if not_ours is None:
                     not_ours = outputs.theirs(recorder.receipt, recorder.machine(), since)
                 _clear_leftovers(pending, recorder, not_ours)
-                _run(goal, pending, recorder, downloads())
+                _run(goal, pending, recorder, recorder.handed_over(goal))
     except ProgramError:
         record_files()
         raise
@@ -61,13 +60,13 @@ def run_steps(goal: Goal, recorder: Recorder, downloads: Callable[[], dict[str, 
 def _clear_leftovers(pending: Pending, recorder: Recorder, not_ours: set[str]) -> None:
     creates = pending.record.creates
     if creates and any((one.creates, one.state) == (creates, "started") for one in recorder.receipt.steps):
-        recorder.commit(revise_leftovers(recorder.receipt, creates, recorder.machine()))
+        recorder.commit(reconcile_leftovers(recorder.receipt, creates, recorder.machine()))
     not_ours -= {
         path for path in not_ours if creates and is_inside(path, creates) and not os.path.lexists(path)
     }
 
 
-def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
+def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
     step, creates = pending.step, pending.record.creates
     superseded = [
         one
@@ -95,8 +94,10 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
         note(record)
         raise
     made = not creates or os.path.lexists(creates)
-    # Having made nothing, it has no claim on whatever appears at that path later.
-    note(replace(record, state="done" if ran.ok else "started") if made else replace(record, creates=""))
+    if not made:  # then it has no claim on whatever appears at that path later
+        note(replace(record, creates=""))
+    else:
+        note(replace(record, state="done" if ran.ok else "started"))
     if not ran.ok:
         fix = (
             "Raise its `timeout`."
@@ -112,7 +113,7 @@ def _run(goal: Goal, pending: Pending, recorder: Recorder, downloads: dict[str, 
         recorder.warn(f"the `unless` of {what} still fails, so it will run every time")
 
 
-def _is_met(goal: Goal, pending: Pending, recorder: Recorder) -> bool:
+def _is_met(goal: ToInstall, pending: Pending, recorder: Recorder) -> bool:
     step = pending.step
     env = _environment(recorder, pending.variables, goal.component.env, step.env)
     ran = programs.run(argv_of(step.unless), env=env, cwd=_folder_of(goal, pending), timeout=step.timeout)
@@ -123,8 +124,9 @@ def _is_met(goal: Goal, pending: Pending, recorder: Recorder) -> bool:
     return ran.ok
 
 
-def _folder_of(goal: Goal, pending: Pending) -> str:
-    if not os.path.isdir(cwd := pending.step.cwd or os.path.dirname(goal.plan.path)):
+def _folder_of(goal: ToInstall, pending: Pending) -> str:
+    cwd = pending.step.cwd or goal.plan.folder
+    if not os.path.isdir(cwd):
         raise ProgramError(f"the `cwd` of step {pending.number}, {cwd}, is not a folder", "Correct it.")
     return cwd
 
@@ -147,7 +149,8 @@ def _undo_key(record: StepRecord) -> str:
 def check_undo(receipt: Receipt) -> list[Finding]:
     """A command with a hole where a secret belongs could do anything."""
     texts = (text for record in to_undo(receipt) for text in (*argv_of(record.undo), *record.env.values()))
-    if not (names := sorted({name for text in texts for name in unavailable(text)})):
+    names = sorted({name for text in texts for name in unavailable(text)})
+    if not names:
         return []
     message = f"an undo command needs {', '.join(names)}, and secrets are never stored"
     return about(
@@ -184,7 +187,7 @@ def _environment(
         for name, value in os.environ.items()
         if name in _PASSED_ON or name.lower().endswith("_proxy") or name.startswith("PIP_")
     }
-    environment = environment_of([recorder.receipt], recorder.context.machine.state.receipts, SILENT)
+    environment = environment_of([recorder.receipt], recorder.context.machine.receipts, SILENT)
     for more in written:
         environment = extended(environment, more)
     return applied(

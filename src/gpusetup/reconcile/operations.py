@@ -1,4 +1,4 @@
-"""From what is recorded, wanted and found to one install's revision. Nothing here writes."""
+"""From what is recorded, wanted and found to one install's changes of files and links."""
 
 import os
 from collections.abc import Container
@@ -12,15 +12,15 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry, Tree
 from gpusetup.paths import absolute, is_inside, key_for, parents
 from gpusetup.reconcile.draft import Draft
-from gpusetup.reconcile.files import drop_files, revise_files, unrecorded, without
+from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded, without
 from gpusetup.reconcile.guests import clear_other_copy
-from gpusetup.reconcile.links import revise_links, withdraw_links
+from gpusetup.reconcile.links import reconcile_links, withdraw_links
 from gpusetup.state.machine import Machine, owner_of, written_at
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 
 
-def revise(
+def reconcile_install(
     wanted: Receipt,
     machine: Machine,
     *,
@@ -29,13 +29,13 @@ def revise(
     leave: Container[str] = (),
 ) -> Operation:
     """`certain` is false while the archives' files are unknown. The keys in `leave` are not looked at."""
-    old = machine.state.receipts.get(wanted.id)
+    old = machine.receipts.get(wanted.id)
     draft = Draft(old, wanted, machine, force)
-    links = revise_links(draft, wanted.links, promote=False)
+    links = reconcile_links(draft, wanted.links, promote=False)
     if wanted.guest and not old:
         clear_other_copy(draft, wanted.files)
-    files = revise_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
-    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
+    files = reconcile_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
+    _put_back(draft, _freed(draft))
     new = replace(wanted, files=files, links=links, displaced=draft.displaced)
 
     summary = []
@@ -44,49 +44,47 @@ def revise(
     if not certain and machine.is_folder(new.target):
         summary.append(Change(new.name, "unknown", new.target, why=Why.FILES_UNKNOWN))
     copy_lost = old is not None and not machine.look(new.copy_path)
-    rewrite = new != old or copy_lost or new.id in machine.state.taken_up
-    return Operation(
-        old,
-        new,
-        (*summary, *_listed(draft, whole=not old or old.package != new.package)),
-        draft.findings(),
-        rewrite,
-    )
+    changes = _listed(draft, whole=not old or old.package != new.package)
+    receipt_lost = copy_lost or new.id in machine.rediscovered
+    return Operation(old, new, (*summary, *changes), draft.findings(), receipt_lost, files_known=certain)
 
 
-def revise_removal(old: Receipt, machine: Machine, *, force: bool = False) -> Operation:
+def reconcile_removal(old: Receipt, machine: Machine, *, force: bool = False) -> Operation:
     draft = Draft(old, old, machine, force)
     withdraw_links(draft, old.links)
     for step in unrecorded(old):
         _save_leftover(draft, step.creates)
     drop_files(draft, old.files, written_at(old))
     _put_back(draft, list(draft.displaced))
-    return Operation(old, None, _listed(draft, whole=True), draft.findings(), rewrites_receipt=True)
+    return Operation(old, None, _listed(draft, whole=True), draft.findings())
 
 
-def revise_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bool) -> Operation:
+def reconcile_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bool) -> Operation:
     """A plan lets go of an install that others still claim. What it alone asked for goes."""
     draft, dropped = Draft(old, old, machine, force), old.asked_only_by(plan)
     links = {path: claim for path, claim in old.links.items() if path not in dropped.paths}
     withdraw_links(draft, old.links.keys() - links.keys())
     files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped.paths}
     drop_files(draft, old.files.keys() - files.keys(), since=0)
-    _put_back(draft, [path for path in draft.displaced if draft.goes(path) and not _just_saved(draft, path)])
-    plans = {other: wishes for other, wishes in old.plans.items() if other != plan}
+    _put_back(draft, _freed(draft))
+    plans = {other: share for other, share in old.plans.items() if other != plan}
     env = {name: value for name, value in old.env.items() if name not in dropped.variables}
     draft.add("keep", old.target, why=Why.STILL_CLAIMED, names=tuple(plans))
-    new = replace(old, plans=plans, links=links, files=files, env=env, displaced=draft.displaced)
-    return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrites_receipt=True)
+    requests = {other: request for other, request in old.requests.items() if other != plan}
+    new = replace(
+        old, plans=plans, requests=requests, links=links, files=files, env=env, displaced=draft.displaced
+    )
+    return Operation(old, new, _listed(draft, whole=False), draft.findings())
 
 
-def revise_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
+def reconcile_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
     """Clear away what an unfinished step left at `root`, so that it can start afresh."""
     draft = Draft(old, old, machine, force=False)
     if any(step.creates == root for step in unrecorded(old)):
         _save_leftover(draft, root)
     new = replace(old, files=without(old, root))
     drop_files(draft, old.files.keys() - new.files.keys(), since=0)
-    return Operation(old, new, _listed(draft, whole=True), rewrites_receipt=new != old)
+    return Operation(old, new, _listed(draft, whole=True))
 
 
 def _save_leftover(draft: Draft, path: str) -> None:
@@ -96,22 +94,16 @@ def _save_leftover(draft: Draft, path: str) -> None:
         draft.add("remove", path, Edit(found, None, draft.backups() + path, whole=True), Why.LEFT_BY_STEP)
 
 
-def revise_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
+def reconcile_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
     """Only its links, and the folders that they are in: an edited file is no reason to refuse."""
     draft = Draft(old, old, machine, force)
-    links = revise_links(draft, old.links, promote=True)
+    links = reconcile_links(draft, old.links, promote=True)
     gone = {folder for path in links for folder in parents(path) if not machine.is_folder(folder)}
     for folder in gone:
         draft.add("create", folder, Edit(None, _PLANNED_FOLDER))
     files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
     new = replace(old, links=links, files=files, displaced=draft.displaced)
-    rewrite = new != old or old.id in machine.state.taken_up
-    return Operation(old, new, _listed(draft, whole=False), draft.findings(), rewrite)
-
-
-def assume(operation: Operation, machine: Machine) -> None:
-    """Let the preview of later components see this one's result."""
-    machine.assume(operation.install.id, operation.new, operation.results)
+    return Operation(old, new, _listed(draft, whole=False), draft.findings(), old.id in machine.rediscovered)
 
 
 def _folders(draft: Draft) -> Tree:
@@ -123,25 +115,30 @@ def _folders(draft: Draft) -> Tree:
     folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
     for path in (target, *install.links, *written):
         for folder in parents(path):
-            if is_inside(folder, target) or not draft.machine.is_folder(folder) or owner_of(folder, ours):
+            made_by_us = owner_of(folder, ours) or folder in draft.machine.left_behind
+            if is_inside(folder, target) or not draft.machine.is_folder(folder) or made_by_us:
                 folders[key_for(target, folder)] = _PLANNED_FOLDER
     return folders
 
 
-def _just_saved(draft: Draft, path: str) -> bool:
-    edit = draft.changes[path].edit
-    return bool(edit and edit.save_to == draft.displaced[path])
+def _freed(draft: Draft) -> list[str]:
+    """The paths whose earlier content is in a backup, and which this operation gives up."""
+
+    def just_saved(path: str) -> bool:
+        edit = draft.changes[path].edit
+        return bool(edit and edit.save_to == draft.displaced[path])
+
+    return [path for path in draft.displaced if draft.goes(path) and not just_saved(path)]
 
 
 def _put_back(draft: Draft, paths: list[str]) -> None:
     """Return what --force displaced to the places that are free again."""
     for path in paths:
         backup, found = draft.displaced.pop(path), draft.machine.look(path)
+        is_free = not found or draft.goes(path)
         if not os.path.lexists(backup):
             draft.remarks.append(Finding("warning", f"the backup of {path} is gone from {backup}"))
-        elif (found and not draft.goes(path)) or not draft.machine.is_folder(
-            os.path.dirname(path).rstrip("/")
-        ):
+        elif not is_free or not draft.machine.is_folder(os.path.dirname(path).rstrip("/")):
             draft.remarks.append(Finding("warning", f"{path} cannot be put back, and stays at {backup}"))
         else:
             edit = draft.changes[path].edit if found else None

@@ -1,19 +1,15 @@
-"""Options and endings that several commands share."""
+"""Arguments and options that several commands share."""
 
-import json
-import sys
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
-import msgspec
+from click.shell_completion import CompletionItem
 
-from gpusetup.api import installs
-from gpusetup.cli.terminal import say, show_findings
-from gpusetup.engine.options import Options
-from gpusetup.errors import Finding, GpusetupError, errors_in
-from gpusetup.sources import SOURCES
+from gpusetup import api
+from gpusetup.errors import GpusetupError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,24 +48,24 @@ set_option = click.option(
 
 
 def source_options(command: F) -> F:
-    click.option("--offline", is_flag=True, help="Use no network.")(command)
-    click.option("--mirror", metavar="URL", help="Put this before the path of a source's addresses.")(command)
-    return click.option(
-        "--source", type=click.Choice(list(SOURCES)), help="Use this source for all that it has."
-    )(command)
+    offline = click.option("--offline", is_flag=True, help="Use no network.")
+    mirror = click.option("--mirror", metavar="URL", help="Put this before the path of a source's addresses.")
+    source = click.option(
+        "--source", type=click.Choice(api.SOURCE_NAMES), help="Use this source for all that it has."
+    )
+    return source(mirror(offline(command)))
 
 
-def options_from(flags: dict[str, Any]) -> Options:
-    return Options(**{name: value for name, value in flags.items() if value})
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Without those that were left out, so that the API's defaults hold."""
+    return {name: value for name, value in flags.items() if value}
 
 
 def installed_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
     """Completions for WHAT; paths, if no install fits."""
-    from click.shell_completion import CompletionItem
-
     names = set()
     with suppress(GpusetupError):
-        for install in installs():
+        for install in api.installs():
             names |= {install.name, f"{install.name}@{install.version}".rstrip("@")}
     return sorted(name for name in names if name.startswith(typed)) or [CompletionItem(typed, type="file")]
 
@@ -83,23 +79,15 @@ def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  gpusetup {command}" for command in commands)
 
 
-def print_json(value: dict[str, Any]) -> None:
-    say(json.dumps(value, indent=2, default=msgspec.structs.asdict))
+def _driver_version(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value and not re.fullmatch(r"[0-9]{3,4}(\.[0-9]{1,9}){0,2}", value):
+        raise click.BadParameter("write a driver's version, such as 535 or 535.104.05")
+    return value
 
 
-def end_with_findings(findings: Sequence[Finding], all_well: str, as_json: bool, **more: Any) -> None:
-    """Print findings as a command's result, and exit 1 if any is an error."""
-    problems = errors_in(findings)
-    if as_json:
-        error = (
-            {"message": "\n".join(one.message for one in problems), "hint": problems[0].fix}
-            if problems
-            else None
-        )
-        print_json({**more, "findings": findings, **({"error": error} if error else {})})
-    else:
-        show_findings(findings, err=False)
-        if not problems:
-            say(all_well)
-    if problems:
-        sys.exit(1)
+gpu_option = click.option(
+    "--gpu", metavar="NAME", help="For a machine with this GPU, or this compute capability."
+)
+driver_option = click.option(
+    "--driver", metavar="VERSION", callback=_driver_version, help="For a machine with this driver."
+)

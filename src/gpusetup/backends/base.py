@@ -1,0 +1,34 @@
+"""The interface of a way of installing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from gpusetup.backends.recorder import Recorder
+from gpusetup.errors import Finding
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.model.plan import Component
+from gpusetup.model.receipt import Receipt
+from gpusetup.state.machine import Machine
+
+RESTORE = "`gpusetup apply` with its plan restores it."
+
+
+class Backend(ABC):
+    """Each takes its part of an operation. The goal is to install or to remove, or for a tree to use."""
+
+    @abstractmethod
+    def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
+        """The operation with this backend's changes and findings added. Writes nothing and runs no step."""
+
+    @abstractmethod
+    def perform(self, operation: Operation, recorder: Recorder) -> None:
+        """Carry out its part of an operation that has just been planned, by way of `recorder`."""
+
+    @abstractmethod
+    def verify(self, receipt: Receipt, machine: Machine) -> Iterable[Finding]:
+        """Whether what it installed is still there."""
+
+    def already_there(self, component: Component, earlier: Receipt | None) -> str:
+        """The version of a copy that does for the component and is to be left alone, whoever installed it."""
+        return ""

@@ -1,0 +1,80 @@
+"""NVIDIA's installer as a way of installing."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpusetup import versions
+from gpusetup.backends.base import Backend
+from gpusetup.backends.recorder import Recorder
+from gpusetup.backends.runfile_driver import installer, status
+from gpusetup.errors import Finding, about
+from gpusetup.host import driver, kernel
+from gpusetup.kinds.driver import INSTALLER
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.model.plan import Component, Driver
+from gpusetup.model.receipt import Receipt
+from gpusetup.state.machine import Machine
+from gpusetup.system.identity import is_root
+
+
+class RunfileDriver(Backend):
+    def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
+        goal, receipt = operation.goal, operation.install
+        if not isinstance(goal, ToInstall):
+            return operation.adding(
+                installer.removal_changes(receipt), about(receipt.name, _check_root(receipt))
+            )
+        settings = goal.component.driver
+        receipt = replace(receipt, driver=replace(receipt.driver, kernel_modules=settings.kernel_modules))
+        if INSTALLER in goal.prepared.handed_over:
+            installer.runfile_version(goal.prepared.handed_over[INSTALLER], receipt)
+        work = status.foresee_driver(receipt, settings, machine, skip_checks=options.skip_checks)
+        return replace(
+            operation.adding(work.changes(receipt), about(goal.name, work.findings)),
+            new=receipt,
+            fetches=work.installs,
+            reboot_required=work.reboot_required,
+            unfinished=work.waits_for_reboot,
+        )
+
+    def perform(self, operation: Operation, recorder: Recorder) -> None:
+        goal = operation.goal
+        if not isinstance(goal, ToInstall):
+            installer.remove_driver(recorder)
+            recorder.reboot_required = bool(
+                recorder.receipt.driver.tried and recorder.changes and driver.loaded()
+            )
+            return
+        work = status.foresee_driver(
+            recorder.receipt, goal.component.driver, recorder.machine(), skip_checks=True
+        )
+        try:
+            installer.run_driver(work, recorder, goal)
+        finally:
+            recorder.reboot_required = work.waits_for_reboot or status.needs_reboot(recorder.receipt)
+
+    def verify(self, receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+        settings = Driver(kernel_modules=receipt.driver.kernel_modules)
+        if receipt.driver.unfinished or not status.is_installed(settings, receipt.version):
+            found = status.present_version() or "none"
+            message = f"driver {receipt.version} is not whole for kernel {kernel.release()}; found: {found}"
+            yield Finding("error", message, "Apply its plan again. `gpusetup doctor` tells more.")
+        elif status.needs_reboot(receipt):
+            yield Finding("warning", "the running driver is not the one that is installed", "Reboot.")
+
+    def already_there(self, component: Component, earlier: Receipt | None) -> str:
+        present = status.whole_version(component.driver)
+        is_the_receipts = earlier and (earlier.driver.unfinished or versions.agree(earlier.version, present))
+        return (
+            present
+            if present and versions.matches(component.version, present) and not is_the_receipts
+            else ""
+        )
+
+
+def _check_root(receipt: Receipt) -> Iterator[Finding]:
+    if receipt.driver.tried and not is_root():
+        yield Finding("error", "removing a driver needs root", "Run this as root.")

@@ -1,0 +1,54 @@
+"""Steps as a way of installing."""
+
+import os
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpusetup.backends.base import RESTORE, Backend
+from gpusetup.backends.recorder import Recorder
+from gpusetup.backends.steps import pending, runner
+from gpusetup.errors import Finding
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.model.receipt import Receipt
+from gpusetup.reconcile.files import unrecorded
+from gpusetup.state.machine import Machine
+
+
+class Steps(Backend):
+    def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
+        goal, receipt = operation.goal, operation.install
+        if not isinstance(goal, ToInstall):
+            undoing = (runner.undoing(receipt, record) for record in runner.to_undo(receipt))
+            return operation.adding(undoing, runner.check_undo(receipt))
+        if operation.old and operation.old.steps:
+            receipt = replace(receipt, steps=pending.carried_over(operation.old, goal))
+            operation = replace(operation, new=receipt, catches_up=bool(unrecorded(receipt)))
+        if not goal.component.steps:
+            return operation
+        after_files = machine.after(operation)
+        changes, findings = pending.foresee_steps(
+            goal, receipt, after_files, files_known=operation.files_known
+        )
+        if operation.unfinished:  # its installer waits for a reboot
+            return operation.adding(findings=findings)
+        # A download with no checksum yet must be seen, to be pinned, even if no step turns out to run.
+        unpinned = not all(artifact.sha256 for artifact in goal.package.artifacts)
+        fetches = any(unpinned or change.action == "run" for change in changes)
+        return replace(operation.adding(changes, findings), fetches=operation.fetches or fetches)
+
+    def perform(self, operation: Operation, recorder: Recorder) -> None:
+        if not isinstance(operation.goal, ToInstall):
+            runner.undo_steps(recorder)
+        elif operation.goal.component.steps and not operation.unfinished:
+            runner.run_steps(operation.goal, recorder)
+
+    def verify(self, receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+        """People work in what steps made, so only its presence is checked."""
+        for step in receipt.steps:
+            if step.state == "started":
+                yield Finding("error", f"a step did not finish: {step.summary}", "Apply its plan again.")
+            elif step.state == "done" and step.creates and not os.path.lexists(step.creates):
+                yield Finding("error", f"{step.creates}, which a step made, is missing", RESTORE)

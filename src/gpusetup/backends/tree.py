@@ -1,0 +1,181 @@
+"""Files and links, changed in one transaction. Every install has these, if only for its receipt."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gpusetup import words
+from gpusetup.backends.base import RESTORE, Backend
+from gpusetup.backends.recorder import Recorder
+from gpusetup.errors import Finding, RefusedError, about
+from gpusetup.model.change import Change
+from gpusetup.model.goal import ToInstall, ToUse
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.model.package import Package
+from gpusetup.model.receipt import Receipt
+from gpusetup.model.tree import Tree, link, same_content
+from gpusetup.paths import absolute, key_for
+from gpusetup.reconcile.links import top_claimant
+from gpusetup.reconcile.operations import (
+    reconcile_install,
+    reconcile_removal,
+    reconcile_use,
+    reconcile_withdrawal,
+)
+from gpusetup.reconcile.verdict import Verdict, reconcile
+from gpusetup.reconcile.wanted import texts_of
+from gpusetup.staging.layout import follow
+from gpusetup.staging.stage import host_folders, probe
+from gpusetup.state.machine import Machine
+from gpusetup.wording import describe
+
+_FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
+
+
+class FileTree(Backend):
+    def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
+        goal, install = operation.goal, operation.install
+        if isinstance(goal, ToInstall):
+            mine = _plan_install(goal, install, machine, options.force)
+        elif isinstance(goal, ToUse):
+            mine = reconcile_use(install, machine, force=options.force)
+        elif goal and operation.new:  # other plans still claim it
+            mine = reconcile_withdrawal(install, goal.plan, machine, force=options.force)
+        else:
+            mine = reconcile_removal(install, machine, force=options.force)
+        changes, findings = (*operation.changes, *mine.changes), (*operation.findings, *mine.findings)
+        return replace(mine, goal=goal, changes=changes, findings=findings)
+
+    def perform(self, operation: Operation, recorder: Recorder) -> None:
+        goal = operation.goal
+        mine = replace(operation, changes=tuple(one for one in operation.changes if not one.program))
+        if isinstance(goal, ToInstall):
+            recorder.commit(mine, _staged_root(goal, operation), texts_of(goal))
+        elif recorder.changes:  # programs have run, and may have removed or changed its files
+            force = recorder.context.options.force
+            recorder.commit(reconcile_removal(recorder.receipt, recorder.machine(), force=force))
+        else:
+            recorder.commit(mine)
+
+    def verify(self, receipt: Receipt, machine: Machine) -> Iterable[Finding]:
+        return [*_verify_files(receipt, machine), *_verify_links(receipt, machine)]
+
+
+def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: bool) -> Operation:
+    old = machine.receipts.get(wanted.id)
+    tree, certain = goal.prepared.tree, True
+    if tree is None:
+        tree, certain = _recorded_tree(old, wanted), _is_recorded(old, wanted)
+    texts = texts_of(goal)
+    # Another plan's files have a text that is not known here, so they are left as they are.
+    others_files = {key for key in wanted.files if absolute(wanted.target, key) not in texts}
+    with_files = replace(wanted, files=_layered(tree, wanted, old))
+    operation = reconcile_install(with_files, machine, force=force, certain=certain, leave=others_files)
+    operation = replace(operation, unpacks=not certain or any(map(_writes_archive_file, operation.changes)))
+    if certain and operation.changed and not goal.component.steps and not wanted.guest:
+        # Otherwise a step, or the toolkit around it, may still supply what a link leads to.
+        return operation.adding(findings=about(goal.name, _check_links(goal, operation, machine)))
+    return operation
+
+
+def _recorded_tree(old: Receipt | None, wanted: Receipt) -> Tree:
+    if not old or not wanted.package.archives:
+        return {}
+    return {key: entry for key, entry in old.files.items() if entry.origin == "archive"}
+
+
+def _is_recorded(old: Receipt | None, wanted: Receipt) -> bool:
+    """Whether what the archives hold is known without reading them."""
+
+    def recipe(package: Package) -> object:
+        return package.version, package.parts, [(one.sha256, one.strip) for one in package.archives]
+
+    if not wanted.package.archives:
+        return True
+    if not old or recipe(old.package) != recipe(wanted.package):
+        return False
+    # A file or link that the plan no longer has may have covered one from an archive.
+    written = (key for key, entry in old.files.items() if entry.origin == "plan" and entry.type == "file")
+    dropped = [key for key in written if key not in wanted.files]
+    dropped += [key_for(old.target, path) for path in old.links.keys() - wanted.links.keys()]
+    return all(map(os.path.isabs, dropped))
+
+
+def _layered(tree: Tree, wanted: Receipt, old: Receipt | None) -> Tree:
+    """The plan's files and links lie over the archives' files, and what steps made lies over both."""
+    linked = {key_for(wanted.target, path) for path in wanted.links}
+    files = {key: entry for key, entry in tree.items() if key not in linked} | wanted.files
+    for key, entry in old.files.items() if old and old.steps else ():
+        still_applies = key not in files or (entry.patched and entry.patched == files[key].sha256)
+        if entry.origin == "step" and still_applies:
+            files[key] = entry
+    return files
+
+
+def _writes_archive_file(change: Change) -> bool:
+    entry = change.edit.wanted if change.edit else None
+    return entry is not None and entry.type == "file" and entry.origin == "archive"
+
+
+def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Iterator[Finding]:
+    """Refuse a link to something that will not be there."""
+    receipt, after = operation.install, machine.after(operation)
+    for path in (path for path in receipt.plans[goal.plan.name].paths if path in receipt.links):
+        inside = key_for(receipt.target, receipt.links[path].to)
+        real = follow(inside, receipt.files) or inside
+        if real in receipt.files or after.has(absolute(receipt.target, real)):
+            continue
+        message = f"the link {path} would lead to {inside}, which {receipt.name} does not have"
+        if machine.may_get(absolute(receipt.target, real)):
+            yield Finding("warning", message, "It is refused unless an earlier component makes that path.")
+        else:
+            top = sorted({key.partition("/")[0] for key in receipt.files if key[0] not in "./"})
+            yield Finding(
+                "error",
+                message,
+                f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}.",
+            )
+
+
+def _staged_root(goal: ToInstall, operation: Operation) -> str:
+    prepared = goal.prepared
+    if operation.unpacks and not prepared.root:
+        message = f"files in {operation.install.target} went missing while gpusetup was at work"
+        raise RefusedError(message, "Apply again to restore them.")
+    if prepared.root and not prepared.probed:
+        probe(goal, host_folders(goal, None))
+    return prepared.root
+
+
+def _verify_files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+    for key, recorded in receipt.files.items():
+        if recorded.origin == "step":
+            continue
+        path = absolute(receipt.target, key)
+        found = machine.look(path, recorded)
+        if found is None and machine.is_folder(os.path.dirname(path).rstrip("/")):
+            yield Finding("error", f"{path} is missing", RESTORE)
+        elif found and reconcile(recorded, recorded, found) not in (Verdict.SAME, Verdict.BORROW):
+            what = "had its mode changed" if same_content(found, recorded) else "was changed"
+            yield Finding("error", f"{path} {what}", _FORCE)
+    if not machine.is_folder(os.path.dirname(receipt.target).rstrip("/")):
+        yield Finding("error", f"{receipt.target} is missing", RESTORE)
+
+
+def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+    for path, claim in receipt.links.items():
+        found, holder = machine.look(path), top_claimant(path, machine.receipts.values())
+        if holder and holder.id != receipt.id:
+            yield Finding(
+                "note", f"{path} is held by {holder.label}", f"`gpusetup use {receipt.target}` switches it."
+            )
+        elif found is None:
+            yield Finding("error", f"the link {path} is missing", RESTORE)
+        elif found != link(claim.to):
+            yield Finding("error", f"{path} should be a link to {claim.to}, and is {describe(found)}", _FORCE)
+        elif not os.path.exists(path):
+            yield Finding(
+                "warning", f"the link {path} leads to nothing: {claim.to}", "Correct `links` in its plan."
+            )

@@ -1,0 +1,21 @@
+"""`gpusetup adopt`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_outcome
+
+
+@click.command("adopt", epilog=options.example("adopt /usr/local/NVIDIA-Nsight-Compute-2023.3 --dry-run"))
+@click.argument("folder", metavar="DIR", type=click.Path())
+@options.dry_run_option
+@options.exit_code_option
+@options.json_option
+def command(folder: str, exit_code: bool, as_json: bool, **flags: Any) -> None:
+    """Take over an install made by hand, with the links into it, so that uninstall can remove it."""
+    end_with_outcome(
+        lambda reporter: api.adopt(folder, reporter=reporter, **flags), exit_code, False, as_json
+    )

@@ -1,0 +1,35 @@
+"""`gpusetup apply`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_outcome
+
+
+@click.command(
+    "apply", epilog=options.example("apply plan.yaml --dry-run", "apply plan.yaml --set root=/data")
+)
+@options.plan_argument
+@options.dry_run_option
+@click.option("--only", multiple=True, metavar="NAME", help="Only this component, and what it needs.")
+@options.set_option
+@options.source_options
+@click.option(
+    "--from", "from_folder", metavar="DIR", help="Take pins and files from a folder that `fetch --to` wrote."
+)
+@options.upgrade_option
+@click.option("--prune", is_flag=True, help="Then remove what the plan claimed and no longer names.")
+@options.force_option
+@click.option("--skip-checks", is_flag=True, help="Skip the checks of disk space and compatibility.")
+@options.exit_code_option
+@options.verbose_option
+@options.json_option
+def command(plan: str, exit_code: bool, verbose: bool, as_json: bool, **flags: Any) -> None:
+    """Make this machine match a plan."""
+    given = options.given(flags)
+    end_with_outcome(
+        lambda reporter: api.apply(plan, reporter=reporter, **given), exit_code, verbose, as_json
+    )

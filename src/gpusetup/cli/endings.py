@@ -1,0 +1,72 @@
+"""How commands end: with an outcome, with findings, or with pinned files; as text or as JSON."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from gpusetup import api, words
+from gpusetup.cli.outcome import outcome_as_json, show_outcome
+from gpusetup.cli.terminal import TerminalReporter, plain, say, show_findings, show_table
+from gpusetup.errors import Finding, errors_in
+from gpusetup.model.operation import Outcome, UnfinishedError
+
+
+def print_json(value: dict[str, Any]) -> None:
+    say(json.dumps(value, indent=2, default=msgspec.structs.asdict))
+
+
+def end_with_findings(findings: Sequence[Finding], all_well: str, as_json: bool, **more: Any) -> None:
+    """Print findings as a command's result, and exit 1 if any is an error."""
+    problems = errors_in(findings)
+    if as_json:
+        result = {**more, "findings": findings}
+        if problems:
+            result["error"] = {"message": "\n".join(one.message for one in problems), "hint": problems[0].fix}
+        print_json(result)
+    else:
+        show_findings(findings, err=False)
+        if not problems:
+            say(all_well)
+    if problems:
+        sys.exit(1)
+
+
+def end_with_outcome(
+    work: Callable[[TerminalReporter], Outcome],
+    exit_code: bool,
+    verbose: bool,
+    as_json: bool,
+    nothing: str = "",
+) -> None:
+    """Run a command that changes the machine, and show what came of it. `nothing` is for an empty outcome."""
+    reporter = TerminalReporter(verbose)
+    try:
+        outcome = work(reporter)
+    except UnfinishedError as error:
+        if error.outcome.changed and not as_json:
+            show_outcome(error.outcome, verbose)
+        raise
+    if as_json:
+        print_json({**outcome_as_json(outcome, verbose), "findings": reporter.findings})
+    elif nothing and not outcome.operations:
+        say(plain(nothing))
+    else:
+        show_outcome(outcome, verbose)
+    if exit_code and outcome.changed:
+        sys.exit(3)
+
+
+def end_with_files(fetched: api.Fetched, as_json: bool, ending: str) -> None:
+    if as_json:
+        print_json({"changed": fetched.changed, "path": fetched.path, "downloads": fetched.artifacts})
+        return
+    rows = []
+    for name, pinned in fetched.lock.items():
+        files = pinned.package.artifacts
+        size = words.size(sum(file.size or 0 for file in files)) if all(file.size for file in files) else ""
+        rows.append((name, pinned.package.version, words.count(len(files), "file"), size))
+    show_table(rows)
+    say(ending)

@@ -1,0 +1,27 @@
+"""`gpusetup fetch`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_files
+from gpusetup.cli.terminal import TerminalReporter, short
+
+
+@click.command(
+    "fetch", epilog=options.example("fetch plan.yaml --to bundle", "apply plan.yaml --offline --from bundle")
+)
+@options.plan_argument
+@click.option(
+    "--to", type=click.Path(file_okay=False), metavar="DIR", help="Also write the files and a lock there."
+)
+@options.set_option
+@options.source_options
+@options.upgrade_option
+@options.json_option
+def command(plan: str, as_json: bool, **flags: Any) -> None:
+    """Download and verify a plan's files, without installing."""
+    fetched = api.fetch(plan, reporter=TerminalReporter(), **options.given(flags))
+    end_with_files(fetched, as_json, f"The files are in {short(fetched.path)}")

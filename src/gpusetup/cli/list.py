@@ -1,0 +1,42 @@
+"""`gpusetup list`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import print_json
+from gpusetup.cli.terminal import TerminalReporter, say, short, show_table
+
+
+@click.command("list", epilog=options.example("list --json"))
+@options.json_option
+def command(as_json: bool) -> None:
+    """Show what gpusetup has installed."""
+    listing = api.listing(TerminalReporter())
+    if as_json:
+        print_json({"installs": [_as_json(one) for one in listing]})
+    elif listing:
+        show_table([("NAME", "VERSION", "TARGET", "LINKS"), *map(_as_row, listing)])
+    else:
+        say("Nothing is installed.")
+
+
+def _as_json(listed: api.Listed) -> dict[str, Any]:
+    receipt = listed.receipt
+    return {
+        "name": receipt.name,
+        "kind": receipt.kind,
+        "version": receipt.version,
+        "target": receipt.target,
+        "source": receipt.package.source,
+        "links": listed.links,
+        "plans": list(receipt.plans),
+        "requests": list(receipt.requests.values()),
+    }
+
+
+def _as_row(listed: api.Listed) -> tuple[str, ...]:
+    receipt = listed.receipt
+    return receipt.name, receipt.version or "-", short(receipt.target), short(", ".join(listed.links))

@@ -1,0 +1,64 @@
+"""What a person needs to know of a new install: where it is, its licence, how to run and remove it."""
+
+import os
+
+from gpusetup import api
+from gpusetup.cli.terminal import own_command, pasteable, say, short
+from gpusetup.kinds import KINDS
+from gpusetup.model.receipt import Receipt
+from gpusetup.system.files import is_program
+
+
+def show_next_steps(receipt: Receipt) -> None:
+    kind = KINDS[receipt.kind]
+    title = f"{kind.title} {receipt.version}" if kind.sources else receipt.label
+    place = "installed" if receipt.package.installer else f"in {short(receipt.target)}"
+    say(f"\n{title} is {place}")
+    if licence := _licence(receipt):
+        say(f"  Licence:  {licence}")
+    for line in _how_to_run(receipt):
+        say(f"  {line}")
+    say(f"  Remove:   {own_command()} uninstall {_handle(receipt)}")
+
+
+def _licence(receipt: Receipt) -> str:
+    name = receipt.package.licence
+    if not name and KINDS[receipt.kind].sources:
+        name = "NVIDIA's, for this product"
+    texts = [key for key, entry in receipt.files.items() if entry.type == "file" and _is_licence(key)]
+    if not texts:
+        return name
+    path = f"{receipt.target}/{min(texts, key=len)}"
+    return f"{name or 'its own'} ({short(path)})"
+
+
+def _handle(receipt: Receipt) -> str:
+    """The shortest WHAT that means this install alone."""
+    namesakes = [one.version for one in api.installs() if one.name == receipt.name]
+    if len(namesakes) == 1:
+        return receipt.name
+    unique = receipt.version and namesakes.count(receipt.version) == 1
+    return f"{receipt.name}@{receipt.version}" if unique else pasteable(receipt.target)
+
+
+def _is_licence(key: str) -> bool:
+    return os.path.basename(key).upper().startswith(("LICENSE", "EULA"))
+
+
+def _how_to_run(receipt: Receipt) -> list[str]:
+    commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
+    programs = [path for path in receipt.links if is_program(path)]
+    if not programs:
+        inside = f"{own_command()} exec {_handle(receipt)} --"
+        if commands:
+            return [f"Run:      {inside} {os.path.basename(commands[0])} --version"]
+        return [f"Use:      {inside} COMMAND"] if KINDS[receipt.kind].library or receipt.env else []
+    folder, name = os.path.split(programs[0])
+    flag = " --version" if commands else ""
+    if folder in map(os.path.realpath, os.get_exec_path()):
+        return [f"Run:      {pasteable(name)}{flag}"]
+    return [
+        f"Run:      {pasteable(programs[0])}{flag}",
+        f"          {short(folder)} is not on your PATH. To add it:",
+        f'          export PATH={pasteable(folder)}:"$PATH"',
+    ]

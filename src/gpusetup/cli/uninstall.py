@@ -1,0 +1,31 @@
+"""`gpusetup uninstall`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_outcome
+
+
+@click.command(
+    "uninstall", epilog=options.example("uninstall nsight-compute", "uninstall plan.yaml --dry-run")
+)
+@options.what_argument
+@options.dry_run_option
+@options.force_option
+@click.option("--skip-undo", is_flag=True, help="Run no undo command and no driver's uninstaller.")
+@options.set_option
+@options.exit_code_option
+@options.verbose_option
+@options.json_option
+def command(what: str, exit_code: bool, verbose: bool, as_json: bool, **flags: Any) -> None:
+    """Remove an install, and put back what it displaced.
+
+    WHAT is NAME, NAME@VERSION, a target's path, or a plan for all that it claims.
+    """
+    nothing = f"Nothing to remove: no install matches `{what}`. `gpusetup list` shows what there is."
+    end_with_outcome(
+        lambda reporter: api.uninstall(what, reporter=reporter, **flags), exit_code, verbose, as_json, nothing
+    )

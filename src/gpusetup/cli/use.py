@@ -1,0 +1,20 @@
+"""`gpusetup use`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_outcome
+
+
+@click.command("use", epilog=options.example("use cuda@12.9"))
+@options.what_argument
+@options.dry_run_option
+@options.force_option
+@options.exit_code_option
+@options.json_option
+def command(what: str, exit_code: bool, as_json: bool, **flags: Any) -> None:
+    """Point the links that several installs share at this one."""
+    end_with_outcome(lambda reporter: api.use(what, reporter=reporter, **flags), exit_code, False, as_json)

@@ -1,0 +1,18 @@
+"""`gpusetup verify`"""
+
+import click
+
+from gpusetup import api, words
+from gpusetup.cli import options
+from gpusetup.cli.endings import end_with_findings
+from gpusetup.cli.terminal import TerminalReporter
+
+
+@click.command("verify", epilog=options.example("verify", "verify nsight-compute"))
+@click.argument("what", required=False, shell_complete=options.installed_names)
+@options.json_option
+def command(what: str | None, as_json: bool) -> None:
+    """Rehash installs and try that they work. Needs no GPU."""
+    verified = api.verify(what or "", reporter=TerminalReporter())
+    intact = f"Verified {', '.join(verified.subjects)}: {words.count(verified.files, 'file')} intact."
+    end_with_findings(verified.findings, intact if verified.subjects else "Nothing is installed.", as_json)

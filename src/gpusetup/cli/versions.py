@@ -1,0 +1,29 @@
+"""`gpusetup versions`"""
+
+from typing import Any
+
+import click
+
+from gpusetup import api
+from gpusetup.cli import options
+from gpusetup.cli.endings import print_json
+from gpusetup.cli.terminal import show_table
+from gpusetup.kinds import KINDS
+
+
+@click.command("versions", epilog=options.example("versions cudnn", "versions cuda --source conda-forge"))
+@click.argument(
+    "kind", type=click.Choice([name for name, kind in KINDS.items() if kind.sources]), metavar="KIND"
+)
+@options.source_options
+@options.json_option
+def command(kind: str, source: str | None, as_json: bool, **flags: Any) -> None:
+    """List the versions that a source offers for this machine's processor."""
+    source = source or api.USUAL_SOURCE
+    listed = api.versions(kind, source, **options.given(flags))
+    if as_json:
+        print_json({"kind": kind, "source": source, "versions": listed})
+    else:
+        show_table(
+            [(one.version, f"CUDA {', '.join(one.cuda)}" if one.cuda else "", one.note) for one in listed]
+        )

@@ -1,0 +1,69 @@
+"""The start of every command: read the machine and, if it may be changed, hold it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from msgspec.structs import replace
+
+from gpusetup.context import Context
+from gpusetup.errors import disk_errors
+from gpusetup.model.options import Options
+from gpusetup.reporter import Reporter, report
+from gpusetup.state.journal import is_pending
+from gpusetup.state.machine import Machine, owner_of, read_machine
+from gpusetup.state.receipts import read_receipts
+from gpusetup.state.transaction import recover
+from gpusetup.state.trash import empty_trash, left_behind
+from gpusetup.system import disk
+from gpusetup.system.home import Home, find_home
+from gpusetup.system.locks import hold_lock
+
+
+@contextmanager
+def begin(options: Options, reporter: Reporter) -> Iterator[Context]:
+    """Take the lock and finish what earlier runs left, unless this is a dry run."""
+    home = find_home()
+    with disk_errors(home.state), ExitStack() as held:
+        if options.dry_run:
+            _warn_if_pending(home, reporter)
+            lock, machine = None, read_machine(home)
+        else:
+            lock = held.enter_context(_one_at_a_time(home.state, reporter))
+            machine = _recovered(home, reporter)
+        report(machine.damaged, reporter)
+        yield Context(machine, options, reporter, lock)
+
+
+def visible_machine(reporter: Reporter) -> Machine:
+    """For commands that only look: with the caller's installs and, for a user, root's."""
+    home = find_home()
+    _warn_if_pending(home, reporter)
+    machine = read_machine(home)
+    if not home.system_state:
+        return machine
+    roots, _ = read_receipts(home.system_state)
+    return replace(machine, receipts=roots | machine.receipts)
+
+
+def _recovered(home: Home, reporter: Reporter) -> Machine:
+    if is_pending(home.state):
+        reporter.status("Recovering from an interrupted run")
+    recover(home.state, reporter)
+    machine = read_machine(home)
+    empty_trash(home.state, lambda folder: owner_of(folder, list(machine.receipts.values())), reporter)
+    return replace(machine, left_behind=left_behind(home.state))
+
+
+def _warn_if_pending(home: Home, reporter: Reporter) -> None:
+    if is_pending(home.state):
+        fix = "The next apply or uninstall recovers first; until then, what is shown here may be off."
+        reporter.warn("another run is at work, or was interrupted", fix)
+
+
+def _one_at_a_time(state_folder: str, reporter: Reporter) -> AbstractContextManager[int]:
+    def waiting(process: int | None) -> None:
+        holder = f" (process {process})" if process else ", or a program that one started"
+        reporter.status(f"Waiting for another gpusetup{holder}, which holds {state_folder}/lock")
+
+    disk.make_folders(state_folder)
+    return hold_lock(f"{state_folder}/lock", waiting)

@@ -1,0 +1,103 @@
+"""From goals to operations, with every check. Nothing here writes, downloads or changes its arguments.
+
+A dry run prints the forecast. A real run makes it before the download, again once the archives' files are
+known, and for each operation a last time just before its commit.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpusetup.backends import backends_for
+from gpusetup.context import cache_for
+from gpusetup.download.cache import locate
+from gpusetup.engine import checks
+from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
+from gpusetup.model.goal import Agenda, Goal, ToInstall, ToUse
+from gpusetup.model.operation import Operation
+from gpusetup.model.options import Options
+from gpusetup.reconcile.wanted import wanted_receipt
+from gpusetup.state.machine import Machine
+
+
+class Forecast(Struct, frozen=True):
+    agenda: Agenda
+    operations: tuple[Operation, ...]  # one for each goal, with the findings that concern it alone
+    findings: tuple[Finding, ...]  # those that concern them together
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        own = (finding for operation in self.operations for finding in operation.findings)
+        return [*self.agenda.findings, *own, *self.findings]
+
+
+def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forecast:
+    """Each goal is planned against the machine as those before it would leave it."""
+    operations = []
+    after = machine.afresh()
+    for goal in agenda.goals:
+        operations.append(plan_operation(goal, after, options))
+        if not (isinstance(goal, ToInstall) and errors_in(goal.findings)):  # or it is known not to happen
+            after = after.after(operations[-1])
+    findings = [
+        *checks.distinct_targets(agenda.installs),
+        *checks.libraries(operations, after),
+        *checks.neighbours(operations, after),
+        *checks.home(operations, machine.home),
+    ]
+    if agenda.plan and not options.skip_checks:
+        findings += checks.room(operations, cache_for(machine.home, options))
+        findings += checks.compatibility(agenda.plan, operations, machine, options.only)
+    return Forecast(agenda, tuple(operations), tuple(findings))
+
+
+def plan_again(forecast: Forecast, agenda: Agenda, machine: Machine, options: Options) -> Forecast:
+    """With what has been learnt of the goals, if anything has."""
+    return forecast if agenda == forecast.agenda else plan_operations(agenda, machine, options)
+
+
+def plan_operation(goal: Goal, machine: Machine, options: Options) -> Operation:
+    operation = _outline(goal, machine)
+    if errors_in(operation.findings):
+        return operation
+    try:
+        with disk_errors(operation.install.target):
+            for backend in backends_for(operation, options):
+                operation = backend.plan(operation, machine, options)
+            if isinstance(goal, ToInstall):
+                return _checked_install(goal, operation, machine, options)
+            return operation.adding(
+                findings=[*checks.dependants(operation, machine), *checks.rights(operation)]
+            )
+    except GpusetupError as error:
+        return operation.adding(findings=about(operation.install.name, error.findings))
+
+
+def _outline(goal: Goal, machine: Machine) -> Operation:
+    """The receipts before and after, for the backends to fill in."""
+    if isinstance(goal, ToInstall):
+        old = machine.receipts.get(goal.id)
+        return Operation(old, wanted_receipt(goal, old), findings=goal.findings, goal=goal)
+    old = machine.receipts[goal.id]
+    stays = isinstance(goal, ToUse) or (goal.plan and len(old.plans) > 1)
+    return Operation(old, old if stays else None, goal=goal)
+
+
+def _checked_install(goal: ToInstall, operation: Operation, machine: Machine, options: Options) -> Operation:
+    if _leaves_nothing_to_record(goal, operation):
+        return replace(operation, old=operation.new, changes=())
+    cache = cache_for(machine.home, options)
+    missing = [artifact for artifact in operation.reads if not locate(cache, artifact)]
+    downloads = goal.prepared.downloaded or tuple(one for one in missing if not one.is_local)
+    findings = [
+        *checks.own_paths(operation, goal),
+        *checks.occupant(operation, machine),
+        *checks.obtainable(goal, missing, cache),
+        *checks.rights(operation),
+    ]
+    return replace(operation.adding(findings=about(goal.name, findings)), downloads=downloads)
+
+
+def _leaves_nothing_to_record(goal: ToInstall, operation: Operation) -> bool:
+    """As for a driver that is there already, where the plan asks for no more."""
+    asks_for_more = goal.component.files or goal.component.env or operation.runs_programs
+    return bool(goal.package.installer) and not operation.old and not asks_for_more

@@ -1,0 +1,61 @@
+"""Which installs go, and in what order."""
+
+from msgspec.structs import replace
+
+from gpusetup.engine.resolve import selected
+from gpusetup.errors import errors_in
+from gpusetup.model.goal import Agenda, ToInstall, ToRemove
+from gpusetup.model.options import Options
+from gpusetup.model.plan import Plan
+from gpusetup.model.receipt import Receipt
+from gpusetup.ordering import needs_first
+from gpusetup.paths import is_inside
+from gpusetup.reconcile.wanted import texts_of
+from gpusetup.state.machine import Machine
+
+
+def with_pruning(agenda: Agenda, machine: Machine, options: Options) -> Agenda:
+    """For --prune, add the removal of what the plan claimed and no longer names.
+
+    It comes last, so that a failure leaves the old install, unless that is in a new one's way.
+    """
+    plan, goals = agenda.plan, agenda.installs
+    # A component that could not be resolved must not be taken for one that has left the plan.
+    if not options.prune or not plan or errors_in(agenda.findings):
+        return agenda
+    first, last = [], []
+    for receipt in dependants_first(_stale(plan, goals, machine, options.only)):
+        successors = tuple(goal.name for goal in goals if _is_in_the_way(receipt, goal))
+        if successors:
+            awaited = tuple(component.name for component in selected(plan, successors))
+            first.append(ToRemove(receipt.id, plan.name, awaited))
+        else:
+            last.append(ToRemove(receipt.id, plan.name, tuple(goal.name for goal in goals)))
+    return replace(agenda, goals=(*first, *goals, *last))
+
+
+def _stale(plan: Plan, goals: list[ToInstall], machine: Machine, only: tuple[str, ...]) -> list[Receipt]:
+    wanted = {goal.id for goal in goals}
+    claimed = (receipt for receipt in machine.receipts.values() if plan.name in receipt.plans)
+    return [receipt for receipt in claimed if receipt.id not in wanted and (not only or receipt.name in only)]
+
+
+def _is_in_the_way(old: Receipt, goal: ToInstall) -> bool:
+    same_place = old.target == goal.component.target and not old.guest
+    return same_place or any(path in old.files for path in texts_of(goal))
+
+
+def dependants_first(receipts: list[Receipt]) -> list[Receipt]:
+    by_id = {receipt.id: receipt for receipt in receipts}
+    ordered, in_a_circle = needs_first(
+        {receipt.id: [one.id for one in receipts if _rests_on(one, receipt)] for receipt in receipts}
+    )
+    return [by_id[install] for install in (*ordered, *in_a_circle)]
+
+
+def _rests_on(one: Receipt, other: Receipt) -> bool:
+    if other.id in one.needs:
+        return True
+    if one.target == other.target:
+        return one.guest and not other.guest
+    return is_inside(one.target, other.target)

@@ -1,0 +1,67 @@
+"""What is known of an install that a person made by hand."""
+
+import os
+
+from gpusetup.errors import RefusedError
+from gpusetup.host import packages, products, sysroot
+from gpusetup.host.products import Product
+from gpusetup.kinds import KINDS
+from gpusetup.kinds.content import find
+from gpusetup.paths import is_inside
+from gpusetup.system.files import real_parent
+
+_SHARED_FOLDERS = ("/usr", "/usr/local", "/opt", "/usr/lib", "/usr/share", "~", "~/.local")
+_SIGNS_OF_A_PREFIX = ("conda-meta", "pyvenv.cfg", "sbin", "etc", ".git", "lib*/python*")
+_LINK_FOLDERS = ("/usr/local", "/usr/local/bin", "/usr/bin", "/opt", "~", "~/bin", "~/.local", "~/.local/bin")
+_MARKS_OF_PARTS = {
+    "compiler": "bin/nvcc",
+    "runtime": "lib64/libcudart*",
+    "cublas": "lib64/libcublas.so*",
+    "nvrtc": "lib64/libnvrtc.so*",
+}
+
+
+def recognise(target: str, state_folder: str) -> Product:
+    """Refuses a folder that is not one product's own, or that something else manages."""
+    fix = (
+        "Give the product's own folder, such as /usr/local/cuda-12.9. `gpusetup doctor` lists those it finds."
+    )
+    if not os.path.isdir(target):
+        raise RefusedError(f"{target} is not a folder", fix)
+    shared = [sysroot.real(os.path.expanduser(folder)) for folder in _SHARED_FOLDERS]
+    holds_a_shared_folder = any(is_inside(folder, target) for folder in (*shared, state_folder))
+    if holds_a_shared_folder or find(target, *_SIGNS_OF_A_PREFIX):
+        raise RefusedError(f"{target} is a shared folder or an environment, not one product's own", fix)
+    here = [
+        one for one in products.find_in(target) if one.path == target and one.kind in KINDS and one.version
+    ]
+    if not here or (here[0].kind != "cuda" and len(here) > 1):
+        raise RefusedError(f"{target} is not recognisably the folder of one of NVIDIA's products", fix)
+    installer = products.installer_of(here[0], [])
+    if package := packages.owner_of(target):
+        raise RefusedError(
+            f"{target} belongs to the package {package}", "Remove it with the system's package manager."
+        )
+    if installer in ("conda", "Windows") or "-packages/" in target:
+        raise RefusedError(f"{target} belongs to conda, pip or Windows", "Remove it with what installed it.")
+    return here[0]
+
+
+def parts_in(target: str) -> tuple[str, ...]:
+    """Those parts of a toolkit on which a later check depends."""
+    return tuple(part for part, mark in _MARKS_OF_PARTS.items() if find(target, mark))
+
+
+def links_into(target: str) -> list[str]:
+    """In the usual places and on PATH, but not those of a package or of the alternatives system."""
+    folders = [os.path.dirname(target), *sysroot.search_path("PATH")]
+    folders += [sysroot.at(os.path.expanduser(folder)) for folder in _LINK_FOLDERS]
+    links = {real_parent(path) for folder in folders for path in find(folder, "*") if os.path.islink(path)}
+    return [
+        path
+        for path in sorted(links)
+        if not is_inside(path, target)
+        and is_inside(os.path.realpath(path), target)
+        and "/alternatives/" not in os.readlink(path)
+        and not packages.owner_of(path)
+    ]

@@ -1,0 +1,73 @@
+"""What is to become of one install: it is to be there, to go, or to hold its links."""
+
+from msgspec import Struct
+
+from gpusetup.errors import Finding
+from gpusetup.model.package import Artifact, Package
+from gpusetup.model.plan import Component, Plan
+from gpusetup.model.receipt import InstallId, Request, slot
+from gpusetup.model.tree import Tree
+
+
+class Prepared(Struct, frozen=True):
+    """What came of reading a package's files."""
+
+    tree: Tree | None = None  # what its archives hold, if they were needed
+    root: str = ""  # where that tree waits to be moved in; a dry run writes none
+    probed: bool = False  # whether the tree has shown that it is the product
+    handed_over: dict[str, str] = {}  # the paths of the files that are for programs, by their `var`
+    downloaded: tuple[Artifact, ...] = ()
+
+
+class ToInstall(Struct, frozen=True):
+    plan: Plan
+    component: Component  # bound to its target and version
+    package: Package
+    request: Request
+    needs: tuple[InstallId, ...] = ()
+    cuda: str = ""  # the toolkit version that a library must suit
+    mirror: str = ""
+    findings: tuple[Finding, ...] = ()  # of resolving and preparing it
+    prepared: Prepared = Prepared()
+
+    @property
+    def name(self) -> str:
+        return self.component.name
+
+    @property
+    def id(self) -> InstallId:
+        return self.component.target, slot(self.component.kind, self.component.name)
+
+    @property
+    def waits_for(self) -> tuple[str, ...]:
+        return self.component.requirements
+
+
+class ToRemove(Struct, frozen=True):
+    id: InstallId
+    plan: str = ""  # if given, only this plan lets go, and the install stays while others claim it
+    waits_for: tuple[str, ...] = ()  # the components without which it had better stay
+
+
+class ToUse(Struct, frozen=True):
+    id: InstallId
+    waits_for: tuple[str, ...] = ()
+
+
+Goal = ToInstall | ToRemove | ToUse
+
+
+class Agenda(Struct, frozen=True):
+    """A command's goals, in the order of their commits."""
+
+    goals: tuple[Goal, ...]
+    plan: Plan | None = None  # the one that is being applied
+    findings: tuple[Finding, ...] = ()  # why a component of that plan has no goal, and the like
+
+    @property
+    def installs(self) -> list[ToInstall]:
+        return [goal for goal in self.goals if isinstance(goal, ToInstall)]
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        return [*self.findings, *(finding for goal in self.installs for finding in goal.findings)]

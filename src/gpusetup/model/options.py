@@ -1,0 +1,17 @@
+"""The flags of a command."""
+
+from msgspec import Struct
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    dry_run: bool = False
+    only: tuple[str, ...] = ()  # these components, and those that they need
+    source: str = ""
+    mirror: str = ""
+    offline: bool = False
+    from_folder: str = ""  # written by `fetch --to`
+    upgrade: bool = False
+    prune: bool = False
+    force: bool = False
+    skip_checks: bool = False
+    skip_undo: bool = False

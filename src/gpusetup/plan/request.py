@@ -1,0 +1,69 @@
+"""What was asked of one component, written as a plan of its own for its receipt to keep.
+
+Everyone may read a receipt. So addresses lose their passwords and queries, a secret becomes a reference to
+the environment, and `files` and `steps` are left out: nothing tells which of their words are private.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from gpusetup.model.plan import TARGET, VERSION, Component, Download, Driver, Plan
+from gpusetup.model.receipt import Request
+from gpusetup.secrets import concealed, without_secrets
+from gpusetup.sources import SOURCES
+
+
+def request_for(plan: Plan, component: Component, source: str, toolkit: str, cuda: str) -> Request:
+    """`source`, `cuda` and the `toolkit` that it goes into are as the rest of the plan settled them."""
+    defaults = asdict(Driver())
+    written = {
+        "kind": component.kind,
+        "version": component.version,
+        "source": source if source in SOURCES else "",
+        "target": component.target,
+        "into": toolkit,
+        "cuda": "" if toolkit else cuda,
+        "parts": component.parts,
+        "downloads": [_download(download) for download in component.downloads],
+        "links": component.links,
+        "env": component.env,
+    }
+    settings = {key: value for key, value in asdict(component.driver).items() if value != defaults[key]}
+    document = {
+        "name": plan.name,
+        "prefix": plan.prefix,
+        "components": {component.name: _given(written) | settings},
+    }
+    request: Request = _as_typed(document, plan.secrets)
+    return request
+
+
+def _download(download: Download) -> dict[str, Any]:
+    urls = [without_secrets(url) for url in download.urls]
+    return _given(
+        {
+            "url": urls,
+            "path": download.path,
+            "sha256": download.sha256,
+            "strip": download.strip,
+            "var": download.var,
+        }
+    )
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _as_typed(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Every text as a person would have to type it."""
+    if isinstance(value, dict):
+        return {_as_typed(key, secrets): _as_typed(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_typed(item, secrets) for item in value]
+    if not isinstance(value, str):
+        return value
+    text = concealed(value, secrets).replace("${", "$${").replace("$${secret:", "${env:")
+    return text.replace(TARGET, "${target}").replace(VERSION, "${version}")

@@ -1,0 +1,69 @@
+"""The receipt that a goal calls for, before its archives and the disk have had their say."""
+
+import os
+
+from msgspec.structs import replace
+
+from gpusetup.kinds import KINDS
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.receipt import Claim, Receipt, Share
+from gpusetup.model.tree import text_file
+from gpusetup.paths import key_for
+from gpusetup.secrets import concealed
+from gpusetup.system.files import real_parent
+
+
+def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
+    component, plan = goal.component, goal.plan
+    target, stand_ins = component.target, KINDS[component.kind].stand_ins
+    links = {
+        real_parent(path): Claim(os.path.join(target, stand_ins.get(key_for(target, to), to)))
+        for path, to in component.links.items()
+    }
+    files = {
+        real_parent(path): replace(text_file(os.fsencode(file.text), file.mode), origin="plan")
+        for path, file in component.files.items()
+    }
+    env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
+    mine = Receipt(
+        name=component.name,
+        kind=component.kind,
+        target=target,
+        package=goal.package,
+        into=component.into,
+        plans={plan.name: Share((*links, *files), tuple(env))},
+        requests={plan.name: goal.request},
+        needs=goal.needs,
+        env=env,
+        links=links,
+        files={key_for(target, path): entry for path, entry in files.items()},
+    )
+    if not old:
+        return mine
+    # What programs have done so far stays on the receipt.
+    return _sharing(replace(mine, steps=old.steps, driver=old.driver), old, plan.name)
+
+
+def texts_of(goal: ToInstall) -> dict[str, bytes]:
+    """The plan's files, by real path."""
+    return {real_parent(path): os.fsencode(file.text) for path, file in goal.component.files.items()}
+
+
+def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:
+    """Keep what other plans ask of the same install, and the links that were adopted with it."""
+    dropped = old.asked_only_by(plan)
+    links = {path: claim for path, claim in old.links.items() if path not in dropped.paths} | mine.links
+    if old.plans.keys() <= {plan}:
+        return replace(mine, links=links)
+    theirs = {key_for(old.target, path) for path in old.asked_by_others(plan).paths}
+    return replace(
+        mine,
+        name=old.name,
+        into=mine.into and (old.into or mine.into),
+        plans=old.plans | mine.plans,
+        requests=old.requests | mine.requests,
+        needs=tuple(dict.fromkeys((*old.needs, *mine.needs))),
+        env={name: value for name, value in old.env.items() if name not in dropped.variables} | mine.env,
+        links=links,
+        files={key: old.files[key] for key in theirs & old.files.keys()} | mine.files,
+    )

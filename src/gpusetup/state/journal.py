@@ -1,0 +1,62 @@
+"""A journal on disk: the private folders that a piece of work makes, listed before they exist."""
+
+import os
+from contextlib import suppress
+from itertools import count
+
+from gpusetup.errors import StateError
+from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.state.format import FORMAT, Journal, decode_journal, encode_journal
+from gpusetup.system import disk
+from gpusetup.system.files import nearest_folder
+
+PHASES = ("open", "undone", "committed", "staging")  # `transaction` tells what each means
+
+
+class WorkFolders:
+    def __init__(self, path: str) -> None:
+        self.journal = Journal(FORMAT)
+        self._path = path
+        self._name = f"{OWN_FOLDER}-{os.urandom(4).hex()}"
+        self._numbers = count()
+        self._made: set[str] = set()
+
+    def fresh_path(self, folder: str) -> str:
+        """An unused path in a private work folder inside `folder`."""
+        work = os.path.join(folder, self._name)
+        if work not in self._made:
+            self.journal.work.append(work)
+            self.save()
+            disk.make_folder(work, 0o700)
+            self._made.add(work)
+        return f"{work}/{next(self._numbers)}"
+
+    def save(self) -> None:
+        disk.write_durably(self._path, encode_journal(self.journal))
+
+
+def journal_path(state_folder: str, phase: str) -> str:
+    return f"{state_folder}/journal.{phase}"
+
+
+def is_pending(state_folder: str) -> bool:
+    return any(os.path.exists(journal_path(state_folder, phase)) for phase in PHASES)
+
+
+def read_journal(path: str) -> Journal:
+    with open(path, "rb") as file:
+        data = file.read()
+    with suppress(ValueError):
+        return decode_journal(data, path)
+    fix = f"Remove it and the {OWN_FOLDER}-* folders beside the last targets, then run `gpusetup verify`."
+    raise StateError(f"the journal {path} is damaged", fix)
+
+
+def sync_work(journal: Journal) -> None:
+    disk.sync_filesystems(map(nearest_folder, journal.work))
+
+
+def drop_unfinished(path: str) -> None:
+    """Remove what a kill left of writing a journal."""
+    if os.path.exists(disk.unfinished_name(path)):
+        disk.remove(disk.unfinished_name(path))

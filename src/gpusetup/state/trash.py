@@ -1,0 +1,73 @@
+"""Clear away a finished journal's folders. What will not go is no failure: it is named, and tried again.
+
+Such a journal is renamed to `trash-<random>.<phase>`, which needs no free space and blocks nothing.
+"""
+
+import os
+from collections.abc import Callable
+from glob import escape, glob
+
+from gpusetup.reporter import Reporter
+from gpusetup.state.format import Journal
+from gpusetup.state.journal import drop_unfinished, read_journal, sync_work
+from gpusetup.system import disk
+
+
+def clear_away(path: str, reporter: Reporter) -> None:
+    """Raises OSError only if the journal can be neither removed nor set aside."""
+    drop_unfinished(path)
+    if os.path.exists(path) and not _cleared(path, lambda folder: False, reporter):
+        folder, phase = os.path.dirname(path), os.path.splitext(path)[1]
+        disk.rename(path, f"{folder}/trash-{os.urandom(4).hex()}{phase}")
+
+
+def empty_trash(state_folder: str, in_use: Callable[[str], object], reporter: Reporter) -> None:
+    """A folder that is `in_use` by a later install stays, even if it is empty."""
+    for path in _trash_in(state_folder):
+        _cleared(path, in_use, reporter)
+
+
+def left_behind(state_folder: str) -> frozenset[str]:
+    """The folders that would have gone, but for the trash in them."""
+    return frozenset(
+        folder for path in _trash_in(state_folder) for folder in _emptied(path, read_journal(path))
+    )
+
+
+def _trash_in(state_folder: str) -> list[str]:
+    return sorted(glob(f"{escape(state_folder)}/trash-*"))
+
+
+def _emptied(path: str, journal: Journal) -> list[str]:
+    """Deepest first."""
+    return sorted(journal.emptied, reverse=True) if path.endswith(".committed") else []
+
+
+def _cleared(path: str, in_use: Callable[[str], object], reporter: Reporter) -> bool:
+    journal, state_folder = read_journal(path), os.path.dirname(path)
+    try:
+        disk.sync_folder(state_folder)  # the phase must hold before what could undo it is dropped
+        failures = _remove_each(disk.remove_tree, journal.work)
+        failures += _remove_each(
+            disk.remove_if_empty, [one for one in _emptied(path, journal) if not in_use(one)]
+        )
+        if not failures:
+            sync_work(journal)
+            disk.remove(path)
+            disk.sync_folder(state_folder)
+    except OSError as error:
+        failures = [(path, error)]
+    for left, why in failures:
+        fix = "Nothing needs it. The next apply or uninstall tries again to remove it."
+        reporter.warn(f"{left} is left over, since it could not be removed: {why.strerror}", fix)
+    return not failures or not os.path.exists(path)
+
+
+def _remove_each(remove: Callable[[str], None], paths: list[str]) -> list[tuple[str, OSError]]:
+    failures = []
+    for path in paths:
+        try:
+            remove(path)
+        except OSError as error:
+            failures.append((path, error))
+    return failures
