@@ -22,7 +22,8 @@ def test_a_hand_made_install_goes_with_its_links_and_without_a_persons_files(mac
     before = snapshot(root)
     said = machine("adopt", root / "usr/local/NVIDIA-Nsight-Compute", "--dry-run").out
     assert "run.ncu-rep  (a profiling report; left out)" in said
-    assert (snapshot(root), machine.installs()) == (before, [])
+    assert snapshot(root) == before
+    assert machine.installs() == []
 
     machine("adopt", root / NCU)
     machine("adopt", root / NCU, "--exit-code")

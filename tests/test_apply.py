@@ -38,8 +38,11 @@ def test_install_repeat_and_uninstall(machine, server, tool, target):
 
     everything, asked = snapshot(machine.folder, times=True), len(server.requests)
     again = machine("apply", plan, "--json", "--exit-code").json
-    assert (again["changed"], again["changes"], again["downloads"]) == (False, [], [])
-    assert (snapshot(machine.folder, times=True), len(server.requests)) == (everything, asked)
+    assert again["changed"] is False
+    assert again["changes"] == []
+    assert again["downloads"] == []
+    assert snapshot(machine.folder, times=True) == everything
+    assert len(server.requests) == asked
 
     plan.unlink()
     shutil.rmtree(machine.cache)
@@ -52,7 +55,8 @@ def test_a_preview_writes_and_fetches_nothing_and_equals_the_apply(machine, serv
     plan = tool(tar(ONE), links={"~/bin/run": "bin/run"}, files={"~/.toolrc": "x"})
     before = snapshot(machine.folder, times=True)
     preview = machine("apply", plan, "-n", "--json", "--exit-code", code=3)
-    assert (snapshot(machine.folder, times=True), server.requests) == (before, [])
+    assert snapshot(machine.folder, times=True) == before
+    assert server.requests == []
     assert preview.json["downloads"][0]["size"] is None
     assert preview.json["changes"] == machine("apply", plan, "--json").json["changes"]
 
@@ -132,7 +136,9 @@ def test_an_edit_is_a_conflict_even_if_size_and_time_are_kept(machine, tool, tar
     said = machine("apply", plan, "--force").out
     machine("cache", "clean")
     (backup,) = machine.state.glob("backups/**/x")
-    assert (str(backup) in said, backup.read_text(), (target / "old/x").read_text()) == (True, "y", "x")
+    assert str(backup) in said
+    assert backup.read_text() == "y"
+    assert (target / "old/x").read_text() == "x"
     machine("verify")
 
 
@@ -223,9 +229,11 @@ def test_a_plans_files_change_without_a_download(machine, server, tool, target):
     machine("cache", "clean")
     files = {"${target}/etc/rc": {"text": "new", "mode": "0600"}, "${target}/old/x": "over"}
     machine("apply", tool(data, files=files), "--offline")
-    assert ((target / "etc/rc").stat().st_mode, (target / "etc/rc").read_text()) == (0o100600, "new")
+    assert (target / "etc/rc").stat().st_mode == 0o100600
+    assert (target / "etc/rc").read_text() == "new"
     machine("apply", tool(data))
-    assert ((target / "etc").exists(), (target / "old/x").read_text()) == (False, "x")
+    assert not ((target / "etc").exists())
+    assert (target / "old/x").read_text() == "x"
 
 
 def test_plans_share_an_install_and_it_goes_with_the_last(machine, tool, target):
@@ -258,7 +266,8 @@ def test_prune_makes_way_for_a_renamed_component(machine):
 
     machine("apply", plan("old"))
     machine("apply", plan("new"), "--prune")
-    assert (machine.installs(), (machine.home / "rc").read_text()) == ([("new", "")], "new")
+    assert machine.installs() == [("new", "")]
+    assert (machine.home / "rc").read_text() == "new"
 
 
 def test_a_path_that_is_not_utf_8_is_refused(machine, tool):

@@ -62,7 +62,8 @@ def test_colour_and_bars_only_on_a_terminal(machine, tool):
     plan = tool(tar({"f": "", "\x1b[2Jname": ""}))
     assert "\x1b[32m" in on_a_terminal(machine, "apply", plan, "-n")
     shown = on_a_terminal(machine, "apply", plan, "-v", NO_COLOR="1")
-    assert ("B/s]" in shown, "\x1b" in shown) == (True, False)
+    assert "B/s]" in shown
+    assert "\x1b" not in shown
     machine("uninstall", "tool")
     logged = machine("apply", plan)
     assert logged.err.startswith("tool.tar.gz: ")

@@ -112,7 +112,8 @@ def test_every_generation_gives_one_layout_and_writes_nothing_outside(machine, s
     assert os.readlink(target / "lib64/libcudart.so") == f"libcudart.so.{version[:2]}"
     assert (target / "extras/CUPTI/lib64/libcupti.so").is_file()
     assert json.loads((target / "version.json").read_text())["cuda"]["version"] == version
-    assert (os.listdir(machine.prefix), os.listdir(machine.home)) == ([target.name], [])
+    assert os.listdir(machine.prefix) == [target.name]
+    assert os.listdir(machine.home) == []
     assert machine("verify", "--json").json["findings"] == []
 
 

@@ -40,9 +40,11 @@ def test_a_healthy_machine_has_no_findings_and_the_ceiling_is_no_toolkit(machine
     furnish(machine, HEALTHY, hosts.smi(banner))
     before = snapshot(machine.folder, times=True)
     report = doctor(machine)
-    assert (report["findings"], report["installs"]) == ([], [])
+    assert report["findings"] == []
+    assert report["installs"] == []
     assert report["gpus"] == [{"name": "Tesla V100-SXM2-16GB", "compute_capability": "7.0"}]
-    assert (report["driver"]["version"], report["driver"]["highest_cuda"]) == ("550.90.07", "12.4")
+    assert report["driver"]["version"] == "550.90.07"
+    assert report["driver"]["highest_cuda"] == "12.4"
     assert "a limit, not an installed toolkit" in machine("doctor").out
     assert snapshot(machine.folder, times=True) == before
 
@@ -69,10 +71,8 @@ def test_an_old_nvidia_smi_is_asked_for_less(machine):
         ),
     )
     report = doctor(machine)
-    assert ([one["compute_capability"] for one in report["gpus"]], report["driver"]["version"]) == (
-        ["7.5", "7.5"],
-        "460.89",
-    )
+    assert [one["compute_capability"] for one in report["gpus"]] == ["7.5", "7.5"]
+    assert report["driver"]["version"] == "460.89"
 
 
 @pytest.mark.parametrize(
@@ -305,10 +305,8 @@ def test_the_real_device(machine):
     query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
     name, capability, version = subprocess.check_output(query, text=True).splitlines()[0].split(", ")
     report = doctor(machine, PATH=os.environ["PATH"], LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", ""))
-    assert (report["gpus"][0], report["driver"]["version"]) == (
-        {"name": name, "compute_capability": capability},
-        version,
-    )
+    assert report["gpus"][0] == {"name": name, "compute_capability": capability}
+    assert report["driver"]["version"] == version
 
 
 @pytest.mark.gpu

@@ -39,7 +39,8 @@ def test_the_cache_serves_by_checksum_and_is_never_linked_to(machine, server, to
     machine("apply", plan)
     machine("uninstall", "tool")
     machine("apply", plan_for(machine, url=f"{server.url}/other-name", sha256=sha256(DATA)), "--offline")
-    assert (len(server.requests), (machine.prefix / "tool/f").stat().st_nlink) == (1, 1)
+    assert len(server.requests) == 1
+    assert (machine.prefix / "tool/f").stat().st_nlink == 1
     assert [file["sha256"] for file in machine("cache", "clean", "--json").json["files"]] == [sha256(DATA)]
     assert machine("cache", "list", "--json").json["files"] == []
 

@@ -48,7 +48,8 @@ def test_install_repeat_and_uninstall(machine, server, plan):
         "sh NVIDIA-Linux-x86_64-580.95.05.run --silent --dkms --no-disable-nouveau  (not reversible)"
         in preview
     )
-    assert (calls(machine), server.requests) == ([], [])
+    assert calls(machine) == []
+    assert server.requests == []
 
     assert not machine("apply", path, "--json", env={"DISPLAY": ":0"}).json["reboot_required"]
     assert "RestrictProfilingToAdminUsers=0" in next(machine.root.glob("etc/modprobe.d/*")).read_text()
@@ -141,12 +142,14 @@ def test_a_driver_that_is_there_is_left_alone_and_replaced_only_when_told(machin
     )
     machine("uninstall", "driver")
     assert "replace: true" in machine.refuses("apply", plan())
-    assert (calls(machine), server.requests) == ([], [])
+    assert calls(machine) == []
+    assert server.requests == []
 
     lay_out(machine.sysroot, hosts.loaded("580.65.06", "open"))
     assert machine("apply", plan(replace=True), "--json").json["reboot_required"]
     again = machine("apply", plan(replace=True), "--json").json
-    assert (again["changed"], again["reboot_required"]) == (False, True)
+    assert again["changed"] is False
+    assert again["reboot_required"] is True
     machine("apply", plan("590.48.01"))  # now ours, so an upgrade needs no `replace`
     assert machine.installs() == [("driver", "590.48.01")]
 
@@ -188,12 +191,11 @@ def test_disabling_nouveau_takes_a_reboot_and_goes_on_from_there(machine, server
     )
     assert machine("apply", path, "--json").json["reboot_required"]
     again = machine("apply", path, "--json").json
-    assert (again["changed"], again["reboot_required"]) == (False, True)
-    assert (calls(machine), server.requests, machine.prefix.exists()) == (
-        ["initramfs gpusetup-disable-nouveau.conf"],
-        [],
-        False,
-    )
+    assert again["changed"] is False
+    assert again["reboot_required"] is True
+    assert calls(machine) == ["initramfs gpusetup-disable-nouveau.conf"]
+    assert server.requests == []
+    assert not (machine.prefix.exists())
 
     lay_out(machine.sysroot, {"proc/sys/kernel/random/boot_id": "2"})
     assert "still active after a reboot" in machine.refuses("apply", path)

@@ -56,11 +56,9 @@ def test_the_module_is_true_to_fact(machine, tool):
 
     text = {"text": "$HOME; 'x'"}
     preview = module("--check", "--diff", vars=text)
-    assert ("CHANGED" in preview, f"a: create {machine.prefix}/a" in preview, machine.prefix.exists()) == (
-        True,
-        True,
-        False,
-    )
+    assert "CHANGED" in preview
+    assert f"a: create {machine.prefix}/a" in preview
+    assert not (machine.prefix.exists())
     assert '"reboot_required": false' in module(vars=text)
     assert (machine.prefix / "a/f").read_text() == text["text"]
     assert "SUCCESS" in module(vars=text)

@@ -83,8 +83,6 @@ def test_set_uid_bits_are_dropped_and_of_repeated_names_the_last_wins(machine, t
         "apply",
         tool(tar({}, extra=[(outside, b""), (member("f"), b"first"), (member("f", mode=0o6777), b"last")])),
     )
-    assert (snapshot(machine.prefix)["tool/f"][0], (machine.prefix / "tool/f").read_text()) == (
-        "-rwxr-xr-x",
-        "last",
-    )
+    assert snapshot(machine.prefix)["tool/f"][0] == "-rwxr-xr-x"
+    assert (machine.prefix / "tool/f").read_text() == "last"
     assert not (machine.folder / "outside").exists()

@@ -57,11 +57,9 @@ def test_a_signal_ends_a_stalled_download_and_keeps_it(machine, server, tool, en
         eventually(lambda: partial_size(machine) == 2_000_000)
         process.send_signal(ending)
         out, err = process.communicate(timeout=30)
-    assert (process.returncode, json.loads(out)["error"]["message"], "Traceback" in err) == (
-        130,
-        "interrupted",
-        False,
-    )
+    assert process.returncode == 130
+    assert json.loads(out)["error"]["message"] == "interrupted"
+    assert "Traceback" not in err
     assert machine.snapshot() == before
     machine("apply", plan)
     assert server.ranges() == [None, "bytes=2000000-"]
@@ -75,7 +73,8 @@ def test_a_waiting_run_says_whom_it_waits_for(machine, server, tool):
         with machine.start("apply", plan, "--exit-code") as second:
             said = second.stderr.readline()
             server.released.set()
-            assert (first.wait(60), second.wait(60)) == (0, 0)
+            assert first.wait(60) == 0
+            assert second.wait(60) == 0
     assert f"Waiting for another gpusetup (process {first.pid})" in said
 
 
@@ -103,7 +102,8 @@ def test_eight_runs_at_once(machine, server, tool, sharing):
                 for name in names
             ]
             assert [(run.communicate(timeout=300)[1], run.returncode)[1] for run in started] == [0] * 8
-    assert (machine.snapshot(), len(server.requests)) == (before, 1)
+    assert machine.snapshot() == before
+    assert len(server.requests) == 1
 
 
 def test_a_damaged_cache_entry_is_named_and_fetched_again(machine, server, tool):

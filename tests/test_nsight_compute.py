@@ -123,7 +123,8 @@ def test_a_cached_index_and_package_serve_offline(machine, server):
     machine("uninstall", plan)
     server.requests.clear()
     machine("apply", plan, "--offline")
-    assert (machine.installs(), server.requests) == ([("nsight-compute", "2025.1.0.4")], [])
+    assert machine.installs() == [("nsight-compute", "2025.1.0.4")]
+    assert server.requests == []
 
 
 @pytest.mark.parametrize("given", ["link", "file"])

@@ -41,7 +41,8 @@ def test_a_fetched_folder_carries_unpinned_and_local_files_too(machine, server):
     other("apply", "plan.yaml", "--offline", "--from", "bundle")
     other("apply", "plan.yaml", "--offline", "--exit-code")
     machine("apply", plan)
-    assert (installed(other), snapshot(other.folder / "bundle", times=True)) == (installed(machine), before)
+    assert installed(other) == installed(machine)
+    assert snapshot(other.folder / "bundle", times=True) == before
 
     other("uninstall", "tool")
     (damaged,) = other.folder.glob("bundle/downloads/*/t.tgz")

@@ -32,7 +32,8 @@ def custom(body):
 
 def test_scalars_stay_text(tmp_path):
     (component,) = load(tmp_path, CLEAN).components
-    assert (component.version, component.target) == ("2024.10", "/data/工具 箱/ncu")
+    assert component.version == "2024.10"
+    assert component.target == "/data/工具 箱/ncu"
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,8 @@ def test_paths_start_at_the_plan_or_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.delenv("SUDO_USER", raising=False)
     (component,) = load(tmp_path, custom("target: ~/t\n    downloads: [{path: files/a.tgz}]")).components
-    assert (component.target, component.downloads[0].path) == ("/home/me/t", f"{tmp_path}/files/a.tgz")
+    assert component.target == "/home/me/t"
+    assert component.downloads[0].path == f"{tmp_path}/files/a.tgz"
 
 
 def test_home_is_ambiguous_under_sudo(tmp_path, monkeypatch):

@@ -63,7 +63,8 @@ class Installs(RuleBasedStateMachine):
         try:
             outcome = command(dry_run=False)
         except gpusetup.GpusetupError:
-            assert (foretold, self.machine.snapshot()) == (None, content)
+            assert foretold is None
+            assert self.machine.snapshot() == content
             return None
 
         def told(one):
@@ -74,7 +75,8 @@ class Installs(RuleBasedStateMachine):
                 if not (c.minor and any(map(c.path.startswith, fresh)))
             ]
 
-        assert (told(foretold), foretold.changed) == (told(outcome), outcome.changed)
+        assert told(foretold) == told(outcome)
+        assert foretold.changed == outcome.changed
         return outcome
 
     @rule(name=names, version=st.sampled_from(list(TREES)), force=maybe)

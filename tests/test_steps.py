@@ -46,7 +46,8 @@ def test_what_steps_create_goes_at_uninstall_and_later_additions_stay(machine, j
     machine("apply", plan)
     everything = snapshot(machine.folder, times=True)
     machine("apply", plan, "--exit-code")
-    assert (trail(machine), snapshot(machine.folder, times=True)) == (["1", "2"], everything)
+    assert trail(machine) == ["1", "2"]
+    assert snapshot(machine.folder, times=True) == everything
 
     write(target / "a/env/mine")
     write(target / "a/env/__pycache__/pkg.pyc")
@@ -73,7 +74,8 @@ def test_a_path_outside_goes_with_the_folders_made_for_it_unless_it_was_there(ma
         job(made, {"run": "echo ran >> trail", "creates": "~/theirs", "undo": "echo undone >> trail"}),
     )
     machine("uninstall", "job")
-    assert (machine.snapshot(), trail(machine)) == (before, [])
+    assert machine.snapshot() == before
+    assert trail(machine) == []
 
 
 def test_a_missing_result_runs_its_step_again(machine, job, target):
@@ -122,7 +124,8 @@ def test_undo_runs_in_reverse_from_the_receipt_and_resumes_after_a_failure(machi
     assert "--skip-undo" in machine("uninstall", "job", code=1).err
     (machine.folder / "block1").unlink()
     machine("uninstall", "job")
-    assert (trail(machine), machine.installs()) == (["undo2", "undo1"], [])
+    assert trail(machine) == ["undo2", "undo1"]
+    assert machine.installs() == []
 
 
 def test_a_broken_undo_can_be_skipped(machine, job):
@@ -146,11 +149,9 @@ def test_a_failed_step_is_not_taken_for_done(machine, job, target):
     write(machine.folder / "fixed")
     machine("apply", plan)
     machine("uninstall", "job")
-    assert (trail(machine), machine.prefix.exists(), list(machine.state.glob("backups/*"))) == (
-        ["first"],
-        False,
-        [],
-    )
+    assert trail(machine) == ["first"]
+    assert not (machine.prefix.exists())
+    assert list(machine.state.glob("backups/*")) == []
 
 
 @pytest.mark.parametrize("then", ["apply", "uninstall"])
@@ -179,7 +180,8 @@ def test_a_time_out_or_a_signal_ends_the_whole_process_group(machine, job, endin
         if ending != "timeout":
             process.send_signal(ending)
         said = process.communicate(timeout=60)[1]
-    assert (process.returncode, "Traceback" in said) == (1 if ending == "timeout" else 130, False)
+    assert (process.returncode) == (1 if ending == "timeout" else 130)
+    assert "Traceback" not in said
     eventually(lambda: not is_running(child))
 
 
@@ -216,7 +218,8 @@ def test_the_environment_is_built_and_values_stay_text(machine, server, toolkit)
         "",
         str(machine.folder),
     ]
-    assert ((machine.folder / odd).exists(), (machine.folder / "pwned").exists()) == (True, False)
+    assert (machine.folder / odd).exists()
+    assert not ((machine.folder / "pwned").exists())
     assert "release 12.9" in result.err
     assert "release 12.9" in next(machine.state.glob("logs/*")).read_text()
 

@@ -27,8 +27,10 @@ def test_it_is_recovered_listed_verified_and_uninstalled(machine, mnt):
     assert machine("exec", "job", "--", "printenv", "NOTE").out == "kept\n"
 
     machine("uninstall", "stored")
-    assert (os.readlink(mnt / "bin/ncu"), (mnt / "etc/rc").read_text()) == ("theirs", "theirs")
-    assert ((mnt / "undone").exists(), (mnt / "opt").exists()) == (True, False)
+    assert os.readlink(mnt / "bin/ncu") == "theirs"
+    assert (mnt / "etc/rc").read_text() == "theirs"
+    assert (mnt / "undone").exists()
+    assert not ((mnt / "opt").exists())
     machine("apply", PLAN, "--offline", "--from", "/mnt/fetched", "--only", "newer")
     assert machine.installs() == [("newer", "2024.1.1")]
 

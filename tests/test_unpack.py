@@ -53,7 +53,8 @@ def test_every_format_is_known_by_content_and_gives_the_same_tree(machine, tool,
         path: facts for path, facts in snapshot(machine.prefix / "tool").items() if ".gpusetup" not in path
     }
     assert {path: content for path, (_, content) in found.items()} == {p: c for p, (_, c) in expected.items()}
-    assert (found["bin/run"][0], found["lib/a.so.1"][0]) == ("-rwxr-xr-x", "-rw-r--r--")
+    assert found["bin/run"][0] == "-rwxr-xr-x"
+    assert found["lib/a.so.1"][0] == "-rw-r--r--"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,8 @@ def test_strip_drops_leading_folders(machine, server):
 def test_a_hard_link_becomes_a_copy(machine, tool):
     machine("apply", tool(tar({"a": "x"}, extra=[(member("b", type=tarfile.LNKTYPE, linkname="a"), b"")])))
     copy = machine.prefix / "tool/b"
-    assert (copy.read_text(), copy.stat().st_nlink) == ("x", 1)
+    assert copy.read_text() == "x"
+    assert copy.stat().st_nlink == 1
     machine("verify")
 
 
