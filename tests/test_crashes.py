@@ -15,18 +15,32 @@ FAULTS = (
     "ENOSPC",
     "EACCES",
     "EIO",
+    "lasting EIO",
     "power cut",
 )  # the first also kills the operation itself
+
+
+def outcomes(folder, scenario, fault):
+    need_namespaces()
+    lab = ["unshare", "-Urm", sys.executable, "-m", "support.crash_lab", folder.resolve(), scenario, fault]
+    report = json.loads(subprocess.check_output(lab, cwd=REPOSITORY / "tests"))
+    assert report["problems"] == []
+    return report["outcomes"].keys()
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_after_recovery_the_machine_is_old_or_new(tmp_path, scenario, fault):
-    need_namespaces()
-    lab = ["unshare", "-Urm", sys.executable, "-m", "support.crash_lab", tmp_path.resolve(), scenario, fault]
-    report = json.loads(subprocess.check_output(lab, cwd=REPOSITORY / "tests"))
-    assert report["problems"] == []
-    assert report["outcomes"].keys() == {"old", "new"}
+    assert outcomes(tmp_path, scenario, fault) == {"old", "new"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [("kill", {"old", "only p", "new"}), ("EIO", {"only p", "only q", "new"})],
+    ids=["kill", "EIO"],
+)
+def test_components_that_are_prepared_on_threads_are_each_old_or_new(tmp_path, fault, expected):
+    assert outcomes(tmp_path, "two at once", fault) >= expected
 
 
 def test_recovery_keeps_what_a_person_added_after_the_crash(machine, tool):

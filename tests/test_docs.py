@@ -1,5 +1,6 @@
 """The manual against the product."""
 
+import ast
 import re
 import shlex
 
@@ -36,21 +37,41 @@ def test_its_commands_parse():
             gpusetup.commands[name].make_context(name, arguments)
 
 
-def test_every_command_flag_key_and_part_is_in_it():
+def first_cells(*pages):
+    """The code words in the first column of the pages' tables."""
+    text = "\n".join(PAGES[REPOSITORY / "docs" / page] for page in pages)
+    return {word for cell in re.findall(r"(?m)^\| ([^|]+)\|", text) for word in re.findall("`([^`]+)`", cell)}
+
+
+@pytest.mark.parametrize("name", gpusetup.commands)
+def test_a_commands_row_has_exactly_its_flags(name):
+    command = gpusetup.commands[name]
+    rows = re.findall(rf"(?m)^\| `{name}\b.*\|.*\|(.*)\|$", PAGES[REPOSITORY / "docs/commands.md"])
+    options = [one for part in getattr(command, "commands", {"": command}).values() for one in part.params]
+    flags = {max(one.opts, key=len) for one in options if isinstance(one, click.Option)} - {"--json"}
+    assert rows
+    assert set(re.findall("`(--[a-z-]+)`", "".join(rows))) == flags
+
+
+def test_every_key_of_a_plan_has_a_row():
     def keys(schema):
         if isinstance(schema, dict):
             yield from schema.get("properties", ())
             yield from (key for inner in schema.values() for key in keys(inner))
 
-    flags = {
-        max(one.opts, key=len)
-        for command in gpusetup.commands.values()
-        for one in command.params
-        if one.opts[0][0] == "-"
-    }
-    parts = {part for kind in KINDS.values() for part in kind.parts}
-    names = {*gpusetup.commands, *flags, *keys(plan_schema()), *parts}
-    assert [name for name in names if not re.search(rf"[`\[]{name}[`\] :]", MANUAL)] == []
+    assert set(keys(plan_schema())) - KINDS.keys() - first_cells("plans.md", "kinds.md") == set()
+
+
+def test_every_kind_and_part_is_on_the_page_of_kinds():
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`]+)`", PAGES[REPOSITORY / "docs/kinds.md"]))))
+    assert {*KINDS, *(part for kind in KINDS.values() for part in kind.parts)} - named == set()
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", PAGES[REPOSITORY / "docs/architecture.md"])
+    assert len(named) > 40
+    roots = (REPOSITORY, REPOSITORY / "src/gpusetup")
+    assert [path for path in named if not any((root / path).exists() for root in roots)] == []
 
 
 def test_its_links_lead_somewhere():
@@ -60,11 +81,23 @@ def test_its_links_lead_somewhere():
             assert not anchor or anchor in (heading.lower().replace(" ", "-") for heading in headings)
 
 
-def test_the_messages_that_it_explains_exist():
-    source = "".join(path.read_text() for path in (REPOSITORY / "src").rglob("*.py"))
+def texts_in(folder):
+    """Every string in the code, but for docstrings."""
+    nodes = [
+        node for path in (REPOSITORY / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+    ]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return "\n".join(
+        str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
+    )
+
+
+@pytest.mark.parametrize("folder", ["src", "tests"], ids=["can be said", "is expected by a test"])
+def test_each_message_that_it_explains(folder):
     messages = re.findall(r"(?m)^\| `([^`]+)` \|", PAGES[REPOSITORY / "docs/troubleshooting.md"])
+    texts = texts_in(folder)
     assert messages
-    assert [message for message in messages if message not in source] == []
+    assert [message for message in messages if message not in texts] == []
 
 
 @pytest.mark.real

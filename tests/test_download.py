@@ -139,10 +139,24 @@ def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server)
     for name in "ab":
         machine("apply", plan_for(machine, url=f"{server.url}/get?id={name}"))
     assert (machine.prefix / "tool/b").exists()
-    both = [{"url": f"{server.url}/t.tgz?id={name}"} for name in "ab"]
-    assert "differ only in their query" in machine.refuses(
-        "apply", machine.plan({"custom": {"downloads": both}})
-    )
+
+
+@pytest.mark.parametrize("first", ["apply", "lock", "fetch"])
+def test_files_that_differ_only_in_their_query_need_checksums_and_then_work(machine, server, first):
+    files = {name: tar({name: name}) for name in "ab"}
+    server.add("t.tgz", b"", *[lambda handler, data: handler.answer(200, files[handler.path[-1]])] * 2)
+    both = [{"url": f"{server.url}/t.tgz?id={name}"} for name in files]
+    said = machine.refuses(first, machine.plan({"custom": {"downloads": both}}))
+    assert "differ only in their query" in said
+    assert "Give each its `sha256`" in said
+
+    pinned = [download | {"sha256": sha256(files[name])} for download, name in zip(both, files, strict=True)]
+    plan = machine.plan({"custom": {"downloads": pinned}})
+    told = machine(first, plan, "--json").json["downloads"]
+    assert [download["sha256"] for download in told] == [download["sha256"] for download in pinned]
+    machine("apply", plan)
+    assert [(machine.prefix / "custom" / name).read_text() for name in files] == ["a", "b"]
+    machine("apply", plan, "--exit-code")
 
 
 def test_a_second_apply_under_a_lock_changes_nothing(machine, tool):

@@ -34,6 +34,7 @@ TREES = {
     "3": {"bin/run": "3", "lib": Link("bin")},
 }
 ARCHIVES = {version: tar(tree, "") for version, tree in TREES.items()}
+STEP = {"run": 'mkdir "$target/made" && echo step > "$target/made/by-step"', "creates": "${target}/made"}
 names, maybe = st.sampled_from("ab"), st.booleans()
 paths = st.sampled_from(["bin/run", "lib/a", "lib/l", "x", "x/in", "x/mine", "mine"])
 
@@ -68,25 +69,21 @@ class Installs(RuleBasedStateMachine):
             return None
 
         def told(one):
-            fresh = {operation.install.target for operation in one.revisions if operation.verb == "install"}
-            return [
-                (c.action, c.path)
-                for c in one.changes
-                if not (c.minor and any(map(c.path.startswith, fresh)))
-            ]
+            return [(change.action, change.path) for change in one.changes]
 
         assert told(foretold) == told(outcome)
         assert foretold.changed == outcome.changed
         return outcome
 
-    @rule(name=names, version=st.sampled_from(list(TREES)), force=maybe)
-    def apply(self, name, version, force):
+    @rule(name=names, version=st.sampled_from(list(TREES)), force=maybe, leads_to=paths, step=maybe)
+    def apply(self, name, version, force, leads_to, step):
         archive = write(self.machine.folder / f"{version}.tar", ARCHIVES[version])
         component = {
             "kind": "custom",
             "version": version,
             "downloads": {"path": archive},
-            "links": {str(self.link): "."},
+            "links": {str(self.link): ".", f"~/own-{name}": leads_to},
+            "steps": [STEP] if step else [],
         }
         plan = self.machine.plan({name: component}, f"{name}.yaml")
         if self.previewed(lambda dry_run: gpusetup.apply(plan, dry_run=dry_run, force=force)):
@@ -94,6 +91,7 @@ class Installs(RuleBasedStateMachine):
             for path, content in TREES[version].items():
                 found = self.machine.prefix / name / path
                 assert (Link(os.readlink(found)) if found.is_symlink() else found.read_text()) == content
+            assert not step or (self.machine.prefix / name / "made/by-step").exists()
             everything = snapshot(self.machine.folder, times=True)
             assert not gpusetup.apply(plan).changed
             assert snapshot(self.machine.folder, times=True) == everything

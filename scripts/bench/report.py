@@ -53,7 +53,7 @@ def tables(results: Results) -> str:
             )
         )
     for name in ("second apply", "second dry-run"):
-        lines.append(target(f"{name}, against a bare Python start", of(name) / of("bare Python"), 15))
+        lines.append(target(f"{name}, against a bare Python start", of(name) / of("bare Python"), 12))
         lines.append(target(f"{name}, against pyinfra's rerun", of(name) / of("second pyinfra"), 0.1))
     lines.append(
         target("peak memory, one archive", peak(*(f"{form}: gpusetup" for form in FORMS)), 100, " MB")

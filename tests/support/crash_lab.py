@@ -36,6 +36,8 @@ TREES = {
         "x": "file",
         "y/in": "a file, then a folder",
     },
+    "p": {"f": "p"},
+    "q": {"f": "q"},
     "cudnn": {
         "include/cudnn.h": "#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 1\n#define CUDNN_PATCHLEVEL 0\n",
         "lib/libcudnn.so.9": "",
@@ -53,12 +55,14 @@ class Lab:
         opt, home, own = map(str, self.filesystems)
         os.environ.update(HOME=home, GPUSETUP_HOME=own, GPUSETUP_SYSROOT=opt, TMPDIR=f"{folder}/tmp")
 
+    def archive(self, tree):
+        return str(write(self.folder / f"{tree}.tar", tar(TREES[tree], "")))
+
     def plan(self, name, tree, **keys):
-        archive = write(self.folder / f"{tree}.tar", tar(TREES[tree], ""))
         component = {
             "kind": "custom",
             "version": tree,
-            "downloads": [{"path": str(archive)}],
+            "downloads": [{"path": self.archive(tree)}],
             "links": {"~/bin/run": "bin/run"},
         }
         document = {
@@ -74,6 +78,12 @@ class Lab:
         (self.folder / "own/state/installs").mkdir()
         if scenario == "install":
             return "apply", self.plan("a", "1", files={"~/etc/rc": "x"})
+        if scenario == "two at once":
+            both = {
+                name: {"kind": "custom", "downloads": {"path": self.archive(name)}} for name in ("p", "q")
+            }
+            document = {"prefix": f"{self.folder}/opt/prefix", "components": both}
+            return "apply", write(self.folder / "both.yaml", json.dumps(document))
         if scenario == "cudnn into a toolkit":
             write(self.folder / "opt/cuda/include/cuda.h", "#define CUDA_VERSION 12090\n")
             return "apply", self.plan(
@@ -128,17 +138,22 @@ def changes_of(command):
 class Sweep:
     def __init__(self, lab, scenario):
         self.lab, self.command = lab, lab.prepare(scenario)
-        self.start, self.old = lab.picture(), lab.state()
-        self.changes, self.new = changes_of(self.command), lab.state()
+        self.start, self.states = lab.picture(), {"old": lab.state()}
+        for name in "pq" if scenario == "two at once" else ():
+            lab.must((*self.command, "--only", name))
+            self.states[f"only {name}"] = lab.state()
+            lab.restore(self.start)
+        self.changes = changes_of(self.command)
+        self.states["new"] = lab.state()
         self.outcomes, self.problems = [], []
 
-    def judge(self, when, allowed=("old", "new")):
+    def judge(self, when, allowed=()):
         self.lab.must(RECOVER)
         now = self.lab.state()
-        outcome = "old" if now == self.old else "new" if now == self.new else "neither"
+        outcome = next((name for name, state in self.states.items() if state == now), "neither")
         self.outcomes.append(outcome)
-        if outcome not in allowed:
-            difference = min(now ^ self.old, now ^ self.new, key=len)
+        if outcome not in (allowed or self.states):
+            difference = min((now ^ state for state in self.states.values()), key=len)
             self.problems.append(f"{when}: {outcome}; {sorted(map(str, difference))[:6]}")
 
     def strike(self, picture, command, fault):
@@ -151,7 +166,7 @@ class Sweep:
     def strike_each(self, code=None, lasting=False):
         for change in self.changes:
             status = self.strike(self.start, self.command, faults.Fault(change, code, lasting))
-            self.judge(change, ("new",) if status == 0 else ("old", "new"))
+            self.judge(change, ("new",) if status == 0 else ())
 
     def cut_power(self, picture, command, last):
         self.lab.restore(picture)
@@ -162,7 +177,7 @@ class Sweep:
             for found in set(product(*moment)) - seen:
                 seen.add(found)
                 self.lab.restore(found)
-                allowed = (last,) if number == len(moments) else ("old", "new")
+                allowed = (last,) if number == len(moments) else ()
                 self.judge(f"power cut before change {number}", allowed)
 
     def strike_recovery(self):
@@ -181,6 +196,8 @@ def report(lab, scenario, fault):
     sweep = Sweep(lab, scenario)
     if fault == "power cut":
         sweep.cut_power(sweep.start, sweep.command, "new")
+    elif fault == "kill":
+        sweep.strike_each()
     elif fault == "kill in recovery":
         sweep.strike_each()
         sweep.strike_recovery()

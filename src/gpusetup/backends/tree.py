@@ -141,9 +141,9 @@ def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Ite
 
 def _staged_root(goal: ToInstall, operation: Operation) -> str:
     prepared = goal.prepared
-    if operation.unpacks and not prepared.root:
-        message = f"files in {operation.install.target} went missing while gpusetup was at work"
-        raise RefusedError(message, "Apply again to restore them.")
+    if (operation.unpacks or prepared.root) and not os.path.isdir(prepared.root):
+        message = f"files for {operation.install.target} were removed while gpusetup was at work"
+        raise RefusedError(message, "An earlier step may have done that. Apply again.")
     if prepared.root and not prepared.probed:
         probe(goal, host_folders(goal, None))
     return prepared.root

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpusetup.context import cache_for
 from gpusetup.download.cache import Cache, admit, locate
 from gpusetup.download.obtain import Obtained, fetch_all
+from gpusetup.download.remote import Remote
 from gpusetup.engine.resolve import Purpose, resolve
 from gpusetup.errors import RefusedError
 from gpusetup.model.goal import ToInstall
@@ -37,7 +38,7 @@ def lock(plan: Plan, options: Options, reporter: Reporter) -> Fetched:
     """Only a file with no checksum yet has to be downloaded."""
     goals, cache = _settle(plan, options, reporter, purpose="lock")
     unpinned = [remote for goal in goals for remote in remotes(goal) if not remote.artifact.sha256]
-    pinned = _lock_of(goals, fetch_all(unpinned, cache, reporter))
+    pinned = _lock_of(goals, unpinned, fetch_all(unpinned, cache, reporter))
     return Fetched(lock_path(plan), pinned, write_lock(lock_path(plan), pinned))
 
 
@@ -47,7 +48,7 @@ def fetch(plan: Plan, to: str, options: Options, reporter: Reporter) -> Fetched:
     wanted = [remote for goal in goals for remote in remotes(goal)]
     changed = not all(locate(cache, remote.artifact) for remote in wanted)
     obtained = fetch_all(wanted, cache, reporter)
-    pinned = _lock_of(goals, obtained)
+    pinned = _lock_of(goals, wanted, obtained)
     if not folder:
         return Fetched(cache.folder, pinned, changed)
     disk.ensure_folder(folder)
@@ -67,12 +68,11 @@ def _settle(
     return agenda.installs, cache_for(machine.home, options)
 
 
-def _lock_of(goals: list[ToInstall], obtained: list[Obtained[bool]]) -> Lock:
-    seen = {one.artifact.origin: one.artifact for one in obtained}
+def _lock_of(goals: list[ToInstall], wanted: list[Remote], obtained: list[Obtained[bool]]) -> Lock:
+    seen = {remote.artifact: one.artifact for remote, one in zip(wanted, obtained, strict=True)}
 
     def pinned(artifact: Artifact) -> Artifact:
-        if artifact.origin in seen:
-            artifact = replace(artifact, sha256=seen[artifact.origin].sha256, size=seen[artifact.origin].size)
+        artifact = seen.get(artifact, artifact)
         # A lock travels, and a local file's path would not.
         return replace(artifact, origin="") if artifact.is_local else artifact
 

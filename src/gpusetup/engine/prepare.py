@@ -5,9 +5,8 @@ error among its goal's findings, and stops no other.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -25,7 +24,7 @@ from gpusetup.reporter import Reporter
 from gpusetup.staging.stage import Stager, host_folders, probe
 from gpusetup.state.transaction import staging
 from gpusetup.system import disk
-from gpusetup.system.files import nearest_folder
+from gpusetup.system.files import can_write_in, filesystem_of, is_empty, nearest_folder
 
 
 @contextmanager
@@ -34,7 +33,7 @@ def prepare(forecast: Forecast, context: Context) -> Iterator[Agenda]:
     with staging(context.machine.home.state, context.reporter) as area:
 
         def make_folder(goal: ToInstall) -> str:
-            folder = area.fresh_path(_lasting_folder(goal.component.target, forecast.operations))
+            folder = area.fresh_path(_lasting_folder(goal, forecast))
             disk.make_folder(folder, 0o700)
             return folder
 
@@ -97,8 +96,7 @@ def _finish(
     goal = stager.finish(folders)
 
     # An earlier program may install what this product needs to start. Then the probe waits for its commit.
-    earlier = takewhile(lambda one: one is not operation, forecast.operations)
-    probed = bool(goal.prepared.root) and not any(one.runs_programs for one in earlier)
+    probed = bool(goal.prepared.root) and not _follows_programs(stager.goal, forecast)
     if probed:
         probe(goal, folders)
 
@@ -130,11 +128,29 @@ def _host_of(goal: ToInstall, goals: dict[str, ToInstall]) -> ToInstall | None:
     return next((other for other in goals.values() if other.id == host), None)
 
 
-def _lasting_folder(target: str, operations: Sequence[Operation]) -> str:
-    """The nearest folder to a target that exists, and that none of the operations takes away."""
-    going = {change.path for one in operations for change in one.changes if change.edit and change.edit.found}
-    outermost = [path for path in (target, *parents(target)) if path in going][-1:]
-    return nearest_folder(os.path.dirname(outermost[0]) if outermost else target)
+def _follows_programs(goal: ToInstall, forecast: Forecast) -> bool:
+    earlier = forecast.operations[: forecast.agenda.goals.index(goal)]
+    return any(operation.runs_programs for operation in earlier)
+
+
+def _lasting_folder(goal: ToInstall, forecast: Forecast) -> str:
+    """The nearest folder to a target that will still be there at its commit."""
+    target = goal.component.target
+    edits = ((change.path, change.edit) for one in forecast.operations for change in one.changes)
+    going = {path for path, edit in edits if edit and edit.found}
+    folder = nearest_folder(target)
+    for path in (target, *parents(target)):
+        if path in going:
+            folder = nearest_folder(os.path.dirname(path))
+    if _follows_programs(goal, forecast):  # which may clear the target, or mount a disk on an empty folder
+        while (folder == target or is_empty(folder)) and _can_stage_above(folder):
+            folder = os.path.dirname(folder)
+    return folder
+
+
+def _can_stage_above(folder: str) -> bool:
+    above = os.path.dirname(folder)
+    return above != folder and can_write_in(above) and filesystem_of(above) == filesystem_of(folder)
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def bind(component: Component, target: str, version: str) -> Component:
         downloads=tuple(
             replace(d, urls=tuple(map(text, d.urls)), path=path(d.path)) for d in component.downloads
         ),
-        links={path(at): path(os.path.join(TARGET, to)) for at, to in component.links.items()},
+        links={path(at): path(os.path.join(target, text(to))) for at, to in component.links.items()},
         files={path(at): File(text(file.text), file.mode) for at, file in component.files.items()},
         steps=tuple(steps),
         env=table(component.env),

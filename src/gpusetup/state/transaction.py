@@ -42,7 +42,13 @@ class Transaction(WorkFolders):
         for move in self.journal.moves:
             _make(move)
         disk.sync_filesystems(self.journal.work)
-        disk.rename_durably(journal_path(self._state, "open"), journal_path(self._state, "committed"))
+        opened, committed = journal_path(self._state, "open"), journal_path(self._state, "committed")
+        disk.rename(opened, committed)
+        try:
+            disk.sync_folder(self._state)
+        except OSError:
+            disk.rename(committed, opened)  # a commit that is reported as failed must be undone
+            raise
 
 
 @contextmanager

@@ -56,6 +56,11 @@ def is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
+def is_empty(folder: str) -> bool:
+    with os.scandir(folder) as entries:
+        return next(entries, None) is None
+
+
 def nearest_folder(path: str) -> str:
     """The path or the closest above it that is a folder, and is reached through no link."""
     places = (path, *parents(path))

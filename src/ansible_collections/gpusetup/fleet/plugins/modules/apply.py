@@ -51,7 +51,10 @@ def command_for(module: Any) -> list[str]:
     given = module.params
     present = given["state"] == "present"
     command = [given["executable"], "apply" if present else "uninstall", "--json"]
-    command += ["--dry-run"] * module.check_mode + ["--force"] * given["force"]
+    if module.check_mode:
+        command.append("--dry-run")
+    if given["force"]:
+        command.append("--force")
     for name, value in given["vars"].items():
         if not isinstance(value, (str, int)):  # by now 9.10 has become 9.1
             module.fail_json(msg=f"vars.{name} is not text. Quote it.")

@@ -1,0 +1,280 @@
+"""What the order of the pipeline promises: plan, prepare everything, plan again, commit, clear away."""
+
+import json
+import os
+import shlex
+import threading
+from unittest import mock
+
+import pytest
+from support import replicas
+from support.archives import conda, runfile, tar, within
+from support.machine import files_in, need, snapshot, write
+from support.server import answer, serve, sha256
+
+import gpusetup
+
+DATA = tar({"bin/run": "1"})
+
+
+def custom(download, **keys):
+    return {"kind": "custom", "downloads": [download], **keys}
+
+
+def local(machine, data=DATA, name="tool.tgz"):
+    return {"path": write(machine.folder / name, data), "sha256": sha256(data)}
+
+
+@pytest.fixture
+def in_process(machine):
+    with mock.patch.dict(os.environ, machine.env):
+        yield
+
+
+def test_all_components_are_downloaded_at_once_and_before_the_first_commit(machine, server):
+    everyone, installed_by_then = threading.Barrier(3, timeout=60), []
+
+    def together(handler, data):
+        everyone.wait()
+        installed_by_then.extend(machine.prefix.glob("*"))
+        serve(handler, data)
+
+    machine(
+        "apply", machine.plan({name: custom(server.add(name, tar({name: ""}), together)) for name in "abc"})
+    )
+    assert installed_by_then == []
+    assert files_in(machine.prefix) == {"a/a", "b/b", "c/c"}
+
+
+def test_a_file_that_two_components_share_is_downloaded_once(machine, server):
+    download = server.add("t.tgz", DATA)
+    machine("apply", machine.plan({name: custom(download) for name in "ab"}))
+    assert files_in(machine.prefix) == {"a/bin/run", "b/bin/run"}
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("fault", ["download", "archive", "link", "conflict"])
+def test_a_component_that_fails_leaves_the_independent_ones_done(machine, server, fault):
+    bad = {
+        "download": custom(server.add("gone.tgz", tar({"f": ""}), answer(404))),
+        "archive": custom(server.add("cut.tgz", DATA[:40])),
+        "link": custom(server.add("link.tgz", tar({"g": ""})), links={"~/x": "mistyped"}),
+        "conflict": custom(server.add("clash.tgz", tar({"mine": "theirs"}))),
+    }[fault]
+    write(machine.prefix / "bad/mine", "mine")
+    good = custom(server.add("t.tgz", DATA))
+    plan = machine.plan({"bad": bad, "after-bad": good | {"needs": "bad"}, "apart": good})
+    errors = [
+        one for one in machine("apply", plan, "--json", code=1).json["findings"] if one["level"] == "error"
+    ]
+    assert [one["component"] for one in errors] == ["bad", "after-bad"]
+    assert errors[1]["message"] == "after-bad: skipped, since it needs bad"
+    assert machine.installs() == [("apart", "")]
+    assert sorted(os.listdir(machine.prefix)) == ["apart", "bad"]
+    assert os.listdir(machine.prefix / "bad") == ["mine"]
+
+
+def test_nothing_is_pruned_to_make_way_for_a_component_that_fails(machine, server):
+    place = machine.prefix / "place"
+    before = machine.snapshot()
+    machine("apply", machine.plan({"old": custom(server.add("t.tgz", DATA), target=place)}))
+    plan = machine.plan(
+        {"new": custom(server.add("new.tgz", tar({"bin/run": "2"}), answer(404)), target=place)}
+    )
+    assert "old is not pruned until this is done: new" in machine.refuses("apply", plan, "--prune")
+
+    machine("apply", plan, "--prune")
+    assert machine.installs() == [("new", "")]
+    assert (place / "bin/run").read_text() == "2"
+    machine("uninstall", "new")
+    assert machine.snapshot() == before
+
+
+def test_a_toolkit_is_not_upgraded_from_under_a_library_whose_new_build_fails(
+    machine, server, toolkit, cudnn
+):
+    def plan(cuda):
+        library = cudnn("9.14.0", cuda, into="cuda")
+        return machine.plan({"cuda": toolkit(cuda, target=machine.prefix / "cuda"), "cudnn": library})
+
+    machine("apply", plan("12.9"))
+    upgrade = plan("13.0")
+    server.scripts[next(name for name in server.files if "cuda13" in name)] = [answer(404)]
+    assert "cuda 13.0 would break cudnn 9.14.0" in machine.refuses("apply", upgrade)
+    machine("apply", upgrade)
+    assert machine.installs() == [("cuda", "13.0"), ("cudnn", "9.14.0")]
+
+
+def test_a_product_is_probed_after_the_steps_that_come_before_it(machine):
+    ready = machine.home / "ready"
+    tree = {"ncu": replicas.ncu_program("2024.1.1").replace("\n", f"\ntest -e {ready} || exit 1\n", 1)}
+    profiler = {
+        "version": "2024.1.1",
+        "downloads": local(machine, tar(within("pkg", tree))),
+        "needs": "first",
+    }
+    first = {"kind": "custom", "steps": {"run": ["touch", ready]}}
+    machine("apply", machine.plan({"first": first, "nsight-compute": profiler}))
+    machine("uninstall", "plan.yaml")
+    wrong = machine.plan({"first": first, "nsight-compute": profiler | {"version": "2023.3.1"}})
+    assert "but the plan says 2023.3.1" in machine("apply", wrong, code=1).err
+    assert machine.installs() == [("first", "")]
+
+
+def test_a_target_on_a_filesystem_that_an_earlier_step_mounts(machine):
+    disk = machine.root / "disk"
+    disk.mkdir()
+    mount = {"kind": "custom", "steps": {"run": ["mount", "-t", "tmpfs", "none", disk]}}
+    plan = machine.plan({"mount": mount, "tool": custom(local(machine), target=disk / "a/tool")})
+    with machine.namespace("true") as inside:
+        machine("apply", plan)
+        assert files_in(inside(disk)) == {"a/tool/bin/run"}
+        machine("verify")
+    assert os.listdir(disk) == []
+
+
+def test_an_earlier_step_may_clear_a_target(machine):
+    write(machine.prefix / "tool/stale")
+    clear = {"kind": "custom", "steps": {"run": ["rm", "-r", machine.prefix / "tool"]}}
+    machine("apply", machine.plan({"clear": clear, "tool": custom(local(machine))}))
+    assert files_in(machine.prefix) == {"tool/bin/run"}
+
+
+def test_a_dry_run_refuses_a_mistyped_link_as_apply_does(machine):
+    plan = machine.plan({"tool": custom(local(machine), links={"~/run": "bin/rnu"})})
+    foretold, told = (machine("apply", plan, "--json", *flag, code=1).json["error"] for flag in (["-n"], []))
+    assert "would lead to bin/rnu" in foretold["message"]
+    assert foretold == told
+
+
+def test_an_upgrade_that_takes_away_what_a_link_leads_to_is_refused(machine):
+    links = {"~/run": "bin/run"}
+    machine("apply", machine.plan({"tool": custom(local(machine), links=links)}))
+    plan = machine.plan({"tool": custom(local(machine, tar({"bin/other": ""})), links=links)})
+    for flag in (["-n"], []):
+        assert "would lead to bin/run" in machine.refuses("apply", plan, *flag)
+
+
+def test_a_link_may_lead_to_what_an_earlier_step_makes(machine):
+    made = machine.prefix / "shared/made"
+    maker = {"kind": "custom", "target": made.parent, "steps": {"run": ["touch", made]}}
+    plan = machine.plan(
+        {"maker": maker, "tool": custom(local(machine), target=made.parent, links={"~/m": "made"})}
+    )
+    assert "unless an earlier component makes" in machine("apply", plan, "-n").err
+    machine("apply", plan)
+    assert (machine.home / "m").resolve(strict=True) == made
+
+
+@pytest.mark.parametrize(
+    ("data", "keys", "said"),
+    [
+        (DATA, {"sha256": "0" * 64}, "checksum mismatch"),
+        (DATA, {"strip": 5}, "leaves nothing"),
+        (tar({"../out": ""}), {}, "../out"),
+    ],
+    ids=["checksum", "strip", "unsafe"],
+)
+def test_a_dry_run_reads_a_file_that_is_at_hand(machine, data, keys, said):
+    plan = machine.plan({"tool": custom(local(machine, data) | keys)})
+    before = snapshot(machine.folder, times=True)
+    assert said in machine("apply", plan, "-n", code=1).err
+    assert snapshot(machine.folder, times=True) == before
+
+
+def test_a_dry_run_does_not_run_a_file_that_must_unpack_itself(machine):
+    need("makeself")
+    unreadable_header = (
+        runfile({"bin/run": "1"}).replace(b"filesizes=", b"Filesizes=").replace(b"$filesizes", b"$Filesizes")
+    )
+    plan = machine.plan({"tool": custom(local(machine, unreadable_header, "tool.run"))})
+    assert "its files can be listed once" in machine("apply", plan, "-nv").out
+    machine("apply", plan)
+    assert files_in(machine.prefix) == {"tool/bin/run"}
+
+
+@pytest.mark.parametrize("reinstall", [False, True])
+def test_an_old_file_that_will_not_go_fails_nothing_and_goes_later(machine, tool, reinstall):
+    before, plan = machine.snapshot(), tool(DATA)
+    machine("apply", plan)
+    busy = shlex.quote(str(write(machine.prefix / "tool/__pycache__/busy")))
+    with machine.namespace(f"mount --bind /dev/null {busy}"):
+        assert "is left over, since it could not be removed" in machine("uninstall", "tool").err
+        assert machine.installs() == []
+        if reinstall:
+            assert "is left over" in machine("apply", plan).err
+            machine("verify")
+    machine.wrapper = []
+    assert "is left over" not in machine("uninstall", "tool").err
+    assert machine.snapshot() == before
+    assert list(machine.state.glob("trash-*")) == []
+
+
+def test_a_receipt_keeps_its_request_without_secrets_and_it_can_be_applied(machine, server, in_process):
+    download = server.add("t.tgz", DATA)
+    signed = download["url"].replace("//", "//me:hunter22@") + "?token=hunter33"
+    component = custom(download | {"url": signed}, version="1", target="opt/$${odd}-${version}")
+    component |= {"links": {"~/run": "${target}/bin/run"}, "env": {"API_TOKEN": "hunter44"}}
+    machine("apply", machine.plan({"tool": component}))
+    listed = machine("list", "--json")
+    stored = "".join(path.read_text() for path in machine.folder.rglob("*.json"))
+    assert "hunter" not in listed.out + stored
+
+    [request] = listed.json["installs"][0]["requests"]
+    assert request["components"]["tool"]["target"] == f"{machine.folder}/opt/$${{odd}}-${{version}}"
+    os.environ["API_TOKEN"] = "hunter44"
+    outcome = gpusetup.apply(gpusetup.parse_plan(request))
+    assert [operation.verb for operation in outcome.operations] == ["unchanged"]
+
+
+def test_the_request_has_the_version_as_asked_and_other_words_for_it_change_nothing(machine, server):
+    server.publish(
+        "nsight-compute", "2024.1.1", conda(within("nsight-compute", replicas.nsight_compute("2024.1.1")))
+    )
+    flags = ("--mirror", server.url, "--source", "conda-forge")
+    machine("apply", machine.plan({"nsight-compute": "2024"}), *flags)
+    [request] = machine("list", "--json").json["installs"][0]["requests"]
+    asked = request["components"]["nsight-compute"]
+    assert asked == {"kind": "nsight-compute", "version": "2024", "source": "conda-forge"}
+    machine("apply", machine.plan({"nsight-compute": "2024.1"}), *flags, "--exit-code")
+
+
+def test_an_install_of_a_kind_that_is_no_longer_known_is_verified_and_removed(machine):
+    before = machine.snapshot()
+    profiler = local(machine, tar(within("pkg", replicas.nsight_compute("2024.1.1"))))
+    step = {"run": "true", "undo": ["touch", machine.folder / "undone"]}
+    machine(
+        "apply",
+        machine.plan({"nsight-compute": {"version": "2024.1.1", "downloads": profiler, "steps": step}}),
+    )
+    for path in list(machine.folder.rglob("nsight-compute*.json")):
+        receipt = json.loads(path.read_text()) | {"kind": "retired"}
+        path.unlink()
+        write(path.with_name(path.name.replace("nsight-compute", "retired")), json.dumps(receipt))
+    assert machine("list", "--json").json["installs"][0]["kind"] == "retired"
+    machine("verify")
+    machine("uninstall", "nsight-compute")
+    assert (machine.folder / "undone").exists()
+    assert machine.snapshot() == before
+
+
+def test_the_api_takes_vars_words_its_changes_and_hands_out_no_secret(machine, in_process):
+    component = custom(
+        local(machine), target="${root}", links={"~/run": "bin/run"}, env={"PASSWORD": "hunter22"}
+    )
+    plan = machine.plan({"tool": component}, vars={"root": "/nowhere"})
+    outcome = gpusetup.apply(plan, vars={"root": str(machine.prefix)})
+    assert outcome.revisions[0].install.target == str(machine.prefix)
+    assert [change.note for change in outcome.changes if change.action == "link"] == ["was nothing"]
+    assert "hunter22" not in repr(outcome)
+    assert gpusetup.verify("tool") == gpusetup.Inspection(["tool"], [], files=1)
+    with pytest.raises(gpusetup.UsageError, match="`conda` is not a source"):
+        gpusetup.apply(plan, source="conda")
+
+
+def test_a_plan_without_a_file_needs_a_name_and_starts_at_its_folder(machine, in_process):
+    components = {"tool": {"kind": "custom", "target": "here", "steps": {"run": "touch ran"}}}
+    with pytest.raises(gpusetup.PlanError, match="the plan: it has no `name`"):
+        gpusetup.parse_plan({"components": components})
+    gpusetup.apply(gpusetup.parse_plan({"name": "mine", "components": components}, machine.home))
+    assert sorted(os.listdir(machine.home)) == ["here", "ran"]
