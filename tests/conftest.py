@@ -16,8 +16,11 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("real") and not (item.config.getoption("--real") or os.environ.get("CI")):
+    everything = item.config.getoption("--real") or os.environ.get("CI")
+    if item.get_closest_marker("real") and not everything:
         pytest.skip("downloads real packages; run with --real")
+    if item.get_closest_marker("thorough") and not everything:
+        pytest.skip("is slow; run with --real")
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU")
 

@@ -11,13 +11,13 @@ from support.stored import KILL_BEFORE_COMMIT
 
 SCENARIOS = ("install", "upgrade", "cudnn into a toolkit", "link switch", "force", "uninstall")
 FAULTS = (
-    "kill in recovery",
-    "ENOSPC",
-    "EACCES",
+    "kill in recovery",  # which also kills the operation itself
+    "power cut",
     "EIO",
     "lasting EIO",
-    "power cut",
-)  # the first also kills the operation itself
+    pytest.param("ENOSPC", marks=pytest.mark.thorough),
+    pytest.param("EACCES", marks=pytest.mark.thorough),
+)
 
 
 def outcomes(folder, scenario, fault):

@@ -1,9 +1,10 @@
 import base64
 import os
+import subprocess
 
 import pytest
 from support.archives import noise, tar
-from support.machine import snapshot, write
+from support.machine import need, snapshot, write
 from support.server import Server, answer, cut_after, sha256
 
 CONTENT = noise(300_000)
@@ -77,10 +78,10 @@ def test_a_proxy_is_used_and_a_dead_one_is_named(machine, server):
 @pytest.mark.parametrize(
     ("query", "reply", "said"),
     [
-        ("", answer(200, b"\n<!DOCTYPE html><title>Log in</title>"), "login page"),
+        ("", answer(200, b"\n<!DOCTYPE html><title>Log in</title>"), "gave a web page, not the file"),
         ("", answer(401), "needs a login"),
-        ("?__token__=exp=1700000000~hmac=0", answer(403), "signed link expired on 2023-11-14"),
-        ("?X-Amz-Signature=0", answer(403), "signed link has expired"),
+        ("?__token__=exp=1700000000~hmac=0", answer(403), "expired on 2023-11-14"),
+        ("?X-Amz-Signature=0", answer(403), "the signed link has expired"),
         ("", answer(200), "empty file"),
         ("", answer(404), "HTTP 404"),
     ],
@@ -89,6 +90,23 @@ def test_an_answer_that_is_not_the_file_is_named_and_not_retried(machine, server
     url = server.add("t.tgz", DATA, reply)["url"]
     assert said in machine.refuses("apply", plan_for(machine, url=url + query))
     assert len(server.requests) == 1
+
+
+def test_a_server_that_is_not_there_is_named(machine):
+    url = "http://127.0.0.1:1/t.tgz"
+    assert f"cannot download {url}" in machine.refuses("apply", plan_for(machine, url=url))
+
+
+def test_a_certificate_is_refused_until_its_issuer_is_named(machine):
+    need("openssl")
+    pem = machine.folder / "server.pem"
+    name = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    made = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "-", *name]
+    write(pem, subprocess.run(made, check=True, capture_output=True).stdout)
+    with Server(certificate=pem) as server:
+        plan = plan_for(machine, **server.add("t.tgz", DATA))
+        assert "is not trusted" in machine.refuses("apply", plan)
+        machine("apply", plan, env={"REQUESTS_CA_BUNDLE": str(pem)})
 
 
 def test_secrets_reach_the_server_and_nothing_else(machine, server):

@@ -157,7 +157,7 @@ def test_paths_start_at_the_plan_or_at_home(tmp_path, monkeypatch):
 def test_home_is_ambiguous_under_sudo(tmp_path, monkeypatch):
     monkeypatch.setattr("os.geteuid", lambda: 0)
     monkeypatch.setenv("SUDO_USER", "someone")
-    assert "ambiguous under sudo" in problems(tmp_path, "prefix: ~/opt\ncomponents: {}\n")[0]
+    assert "is ambiguous under sudo" in problems(tmp_path, "prefix: ~/opt\ncomponents: {}\n")[0]
 
 
 def test_set_must_name_a_variable(tmp_path):

@@ -287,7 +287,7 @@ def test_an_undo_never_runs_with_a_hole_where_a_secret_was(machine, job):
     )
     machine("apply", plan)
     assert machine("exec", "job", "--", "printenv", "AUTH").out == "false\n"
-    assert "needs hf_token" in machine.refuses("uninstall", "job")
+    assert "needs hf_token, and secrets are never stored" in machine.refuses("uninstall", "job")
     machine("uninstall", "job", env={"hf_token": "SECRET2"})
     assert trail(machine) == ["bert-base/SECRET2", "http://127.0.0.1/api?id=5"]
 

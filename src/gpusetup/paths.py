@@ -14,7 +14,9 @@ def is_inside(path: str, folder: str) -> bool:
 
 
 def absolute(target: str, key: str) -> str:
-    return target if key == "." else key if key[0] == "/" else f"{target}/{key}"
+    if key == ".":
+        return target
+    return key if key[0] == "/" else f"{target}/{key}"
 
 
 def key_for(target: str, path: str) -> str:

@@ -19,7 +19,8 @@ def example_names() -> list[str]:
 
 
 def example(name: str) -> str:
-    if (name := name.removesuffix(".yaml")) not in example_names():
+    name = name.removesuffix(".yaml")
+    if name not in example_names():
         fix = did_you_mean(name, example_names()) + " `gpusetup init --list` describes them."
         raise UsageError(f"there is no example named `{name}`", fix)
     return (_EXAMPLES / f"{name}.yaml").read_text(encoding="utf-8")
@@ -28,7 +29,8 @@ def example(name: str) -> str:
 def plan_for(stack: Stack) -> str:
     """A plan that suits the stack's framework, GPUs and driver."""
     framework = frameworks.parse(stack.framework)
-    if not (builds := framework.builds()):
+    builds = framework.builds()
+    if not builds:
         fix = f"`gpusetup compat {framework.name}` lists the versions that are."
         raise RefusedError(f"{framework} is not in gpusetup's tables", fix)
     cards = ", ".join(dict.fromkeys(" ".join(gpu.name.split()) for gpu in stack.gpus))
@@ -44,7 +46,8 @@ def plan_for(stack: Stack) -> str:
         lines.append(f"# {framework} brings its own CUDA and cuDNN, so it needs only a driver.")
         return "\n".join([*lines, *head, "components:", *_driver(stack, usable[0]["cuda"]), ""])
 
-    if not (found := advice.working(stack)):
+    found = advice.working(stack)
+    if not found:
         tested = replace(
             stack, cuda=builds[0]["cuda"].removesuffix(".x"), cudnn=builds[0]["cudnn"].removesuffix(".x")
         )

@@ -67,10 +67,6 @@ def cudnn_row_suits(row: Row, cuda: str) -> bool:
 def flavour_needed(name: str, capability: str) -> str:
     """The only kernel modules that a GPU works with, or empty if both do."""
     support = (architecture_of(capability) or {}).get("open_modules")
-    return (
-        "open"
-        if support == "required" or "GH200" in name
-        else "proprietary"
-        if support == "unsupported"
-        else ""
-    )
+    if support == "required" or "GH200" in name:
+        return "open"
+    return "proprietary" if support == "unsupported" else ""

@@ -63,7 +63,8 @@ def parse(text: str) -> Framework:
     found = re.fullmatch(r"\s*([A-Za-z][\w-]*?)[ =@]*([0-9]{1,9}(?:\.[0-9]{1,9})*)\s*", text)
     if not found:
         raise UsageError(f"{text!r} is not a framework and its version", 'Write it like "tensorflow 2.1".')
-    if (name := canonical(found[1])) not in TITLES:
+    name = canonical(found[1])
+    if name not in TITLES:
         raise UsageError(f"`{found[1]}` is not a framework that gpusetup knows", did_you_mean(name, TITLES))
     return Framework(name, found[2])
 
@@ -83,7 +84,8 @@ def check_framework(stack: Stack) -> list[Finding]:
     if not stack.framework:
         return []
     framework = parse(stack.framework)
-    if not (builds := framework.builds()):
+    builds = framework.builds()
+    if not builds:
         return [rules.unknown(str(framework))]
     findings = list(_python(framework, builds[0], stack.python))
     if framework.brings_cuda or (framework.extra and not stack.cuda):
@@ -101,7 +103,8 @@ def _gravity(findings: list[Finding]) -> tuple[int, int]:
 
 
 def _python(framework: Framework, row: Row, python: str) -> Iterator[Finding]:
-    if not (span := python_range(row)):
+    span = python_range(row)
+    if not span:
         return
     within = not is_older(python, row["python_min"]) and not is_older(row.get("python_max", ""), python)
     if not python or within or (python == "2.7" and row.get("python27") == "yes"):

@@ -50,7 +50,8 @@ def by_name(typed: str) -> list[Gpu]:
     """One for each capability that the name can mean. A capability itself, such as 8.6, works too."""
     if re.fullmatch(r"[0-9]{1,2}\.[0-9]", typed):
         return [by_capability(f"a GPU of capability {typed}", typed)]
-    if not (rows := rows_named(typed)):
+    rows = rows_named(typed)
+    if not rows:
         raise unknown_gpu(typed)
     found = {row["compute_capability"]: from_row(row) for row in reversed(rows)}
     # Many cards of one family: the name as typed says it better than any of theirs.

@@ -91,7 +91,8 @@ def _driver(version: str, windows: bool) -> list[Row]:
 
 
 def _gpus(name: str) -> list[Row]:
-    if not (rows := gpus.rows_named(name) if name else facts.rows("gpus")):
+    rows = gpus.rows_named(name) if name else facts.rows("gpus")
+    if not rows:
         raise gpus.unknown_gpu(name)
     answer: dict[tuple[str, str], Row] = {}
     for row in rows:
@@ -119,7 +120,7 @@ def _gpus(name: str) -> list[Row]:
             "name": row["name"],
             "compute_capability": capability,
             "architecture": row["architecture"],
-            "cuda": _span(usable) if ended else f"{usable[0]} or newer" if usable else "",
+            "cuda": _span(usable) if ended else _onwards(usable),
             "last_driver": row["last_branch"],
             "last_cudnn": cudnn[-1]["cudnn"] if ended and cudnn else "",
             "last_nsight_compute": profilers[-1]["version"] if ended and profilers else "",
@@ -131,3 +132,7 @@ def _gpus(name: str) -> list[Row]:
 def _span(known: list[str]) -> str:
     ordered = versions.in_order(known)
     return " to ".join(dict.fromkeys(ordered[:1] + ordered[-1:]))
+
+
+def _onwards(releases: list[str]) -> str:
+    return f"{releases[0]} or newer" if releases else ""

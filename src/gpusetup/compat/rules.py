@@ -38,7 +38,8 @@ def check_cuda(stack: Stack) -> Iterator[Finding]:
     cuda = stack.cuda
     if not cuda:
         return
-    if not (releases := facts.driver_rows(cuda)):
+    releases = facts.driver_rows(cuda)
+    if not releases:
         yield unknown(f"CUDA {cuda}")
         return
     least, full = facts.driver_bounds(releases[0], stack.windows_driver)
@@ -83,7 +84,8 @@ def check_cudnn(stack: Stack) -> Iterator[Finding]:
     cudnn = stack.cudnn
     if not cudnn:
         return
-    if not (builds := facts.rows_for("cudnn-cuda", "cudnn", cudnn)):
+    builds = facts.rows_for("cudnn-cuda", "cudnn", cudnn)
+    if not builds:
         yield unknown(f"cuDNN {cudnn}")
         return
     fitting = [row for row in builds if suits(row["cuda"].removesuffix(".x"), stack.cuda)]
@@ -112,7 +114,8 @@ def check_nsight_compute(stack: Stack) -> Iterator[Finding]:
     version = stack.nsight_compute
     if not version:
         return
-    if not (found := facts.rows_for("nsight-compute", "version", versions.first(2, version))):
+    found = facts.rows_for("nsight-compute", "version", versions.first(2, version))
+    if not found:
         yield unknown(f"Nsight Compute {version}")
         return
     row, known = found[0], facts.rows("nsight-compute")

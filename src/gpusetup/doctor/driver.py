@@ -33,7 +33,8 @@ class DriverFacts(Struct, frozen=True):
 def gather(answer: Smi) -> DriverFacts | None:
     loaded, on_disk, libraries = driver.loaded(), driver.on_disk(kernel.release()), driver.libraries()
     told = (loaded and loaded.version, answer.driver, on_disk and on_disk.version, *libraries.values())
-    if not (version := next(filter(None, told), "")):
+    version = next(filter(None, told), "")
+    if not version:
         return None
     highest = answer.highest_cuda or tables.highest_cuda(version)
     return DriverFacts(version, loaded, on_disk, libraries, highest, packages.driver_package())
@@ -138,7 +139,8 @@ def _running(facts: DriverFacts, loaded: Module, host: Stack) -> Iterator[Findin
                 _rebuild(newest),
             )
     for gpu in dict.fromkeys(host.gpus):
-        if (needed := tables.flavour_needed(gpu.name, gpu.compute_capability)) not in ("", loaded.flavour):
+        needed = tables.flavour_needed(gpu.name, gpu.compute_capability)
+        if needed not in ("", loaded.flavour):
             fix = (
                 f"Install the distribution's {needed} modules."
                 if facts.package

@@ -44,7 +44,8 @@ def check(product: Product) -> Iterator[Finding]:
     if not product.version:
         message = f"nothing in {product.path} tells its version of {product.kind}"
         yield Finding("note", message, "It may be incomplete; install it again if so.")
-    if not (stem := _STEMS.get(product.kind)) or product.installer == "wheels":
+    stem = _STEMS.get(product.kind)
+    if not stem or product.installer == "wheels":
         return
     for folder in dict.fromkeys(map(sysroot.real, find(product.path, "lib64", "lib", "lib/*-linux-gnu"))):
         files = find(folder, f"{stem}.so*", f"{stem}_*.so*")

@@ -64,9 +64,8 @@ def _with_real_name(path: str) -> str:
 
 def _check_program(winner: Winner) -> Iterator[Finding]:
     real = sysroot.real(winner.path)
-    if not (ran := probe([real, "--version"], timeout=10)).ok or re.search(
-        "not found|not installed", ran.output
-    ):
+    ran = probe([real, "--version"], timeout=10)
+    if not ran.ok or re.search("not found|not installed", ran.output):
         fix = "Remove it, or install the product that it looks for: gpusetup init nsight-compute"
         fix = fix if winner.name == "ncu" else "Install it again, or take it off PATH."
         yield Finding("error", f"{winner.path} is on PATH but does not work: it {ran.failure}", fix)
@@ -79,7 +78,8 @@ def _check_toolkits(found: list[Winner], toolkits: list[Product]) -> Iterator[Fi
     """PATH, CUDA_HOME and the default link are three routes that should lead to one toolkit."""
     routes = {f"{winner.name} on PATH": winner.path for winner in found if winner.name == "nvcc"}
     for variable in ("CUDA_HOME", "CUDA_PATH"):
-        if (value := os.environ.get(variable)) and sysroot.exists(value):
+        value = os.environ.get(variable)
+        if value and sysroot.exists(value):
             routes[variable] = value
         elif value:
             yield Finding("warning", f"{variable} is {value}, which does not exist", f"unset {variable}")

@@ -29,8 +29,10 @@ def locate(cache: Cache, artifact: Artifact) -> str | None:
     """Where the file can be read without the network. Its checksum is tested as it is read."""
     if artifact.is_local and os.path.isfile(artifact.origin):
         return artifact.origin
-    for folder in (cache.fetched, cache.folder):
-        if folder and artifact.sha256 and (files := _files(f"{folder}/downloads/{artifact.sha256}")):
+    if not artifact.sha256:
+        return None
+    for folder in filter(None, (cache.fetched, cache.folder)):
+        if files := _files(f"{folder}/downloads/{artifact.sha256}"):
             return files[0].path
     return None
 

@@ -111,7 +111,8 @@ class _Job(Generic[T]):
         return Obtained(artifact, path, result)
 
     def from_disk(self, progress: Progress) -> tuple[Artifact, str, T | None] | None:
-        if not (path := locate(self.cache, self.artifact)):
+        path = locate(self.cache, self.artifact)
+        if not path:
             return None
         digest = sha256()
 

@@ -48,7 +48,8 @@ def module_files(kernel: str) -> list[str]:
 
 
 def on_disk(kernel: str) -> Module | None:
-    if not (files := module_files(kernel)):
+    files = module_files(kernel)
+    if not files:
         return None
     from gpusetup.unpack.formats import open_decompressed  # noqa: PLC0415
     from gpusetup.unpack.streams import Damaged  # noqa: PLC0415

@@ -21,7 +21,8 @@ class Smi(Struct, frozen=True):
 
 
 def ask() -> Smi:
-    if not (found := sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES))):
+    found = sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES))
+    if not found:
         return Smi()
     program, env = (
         sysroot.real(found[0]),

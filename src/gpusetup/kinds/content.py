@@ -52,7 +52,8 @@ def linker_names(tree: Tree, folder: str) -> dict[str, Entry | bytes]:
 
 def load_libraries(paths: list[str], search: list[str]) -> Iterator[Finding]:
     """Load each shared library, in a process of its own."""
-    if not (libraries := sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})):
+    libraries = sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})
+    if not libraries:
         return
     ran = probe([sys.executable, "-I", "-c", _LOAD, *libraries], {"LD_LIBRARY_PATH": ":".join(search)}, 300)
     if not ran.ok:

@@ -53,7 +53,8 @@ def _version_of_files(root: str) -> Reading | None:
 
 def nvcc_release(nvcc: str) -> str:
     ran = probe([nvcc, "--version"], timeout=20)
-    if not ran.ok or not (found := re.search(r"release ([0-9]+\.[0-9]+)", ran.output)):
+    found = re.search(r"release ([0-9]+\.[0-9]+)", ran.output)
+    if not ran.ok or not found:
         raise NotTheProduct(f"has an nvcc that tells no version: `nvcc --version` {ran.failure}")
     return found[1]
 
@@ -65,7 +66,8 @@ def _identify(root: str, build: Build) -> str:
             raise NotTheProduct(f"has no {pattern}, which the part `{part}` needs")
     if not find(root, "bin/*", "include/*", "lib64/*", "compute-sanitizer"):
         raise NotTheProduct("has none of the chosen parts")
-    told = [reading.version] if (reading := _version_of_files(root)) else []
+    reading = _version_of_files(root)
+    told = [reading.version] if reading else []
     told += [nvcc_release(f"{root}/bin/nvcc")] if "compiler" in build.parts else []
     if not versions.agree(min(told, default=""), max(told, default="")):
         raise NotTheProduct(f"mixes releases: its runtime is of {told[0]} and its nvcc of {told[1]}")
@@ -78,7 +80,8 @@ def _identify(root: str, build: Build) -> str:
 def _exercise(target: str, build: Build) -> Iterator[Finding]:
     for tool in find(f"{target}/bin", *_TOOLS, *_OPTIONAL_TOOLS):
         name = os.path.basename(tool)
-        if not (ran := probe([tool, "-v" if name == "cu++filt" else "--version"])).ok:
+        ran = probe([tool, "-v" if name == "cu++filt" else "--version"])
+        if not ran.ok:
             level: Level = "warning" if name in _OPTIONAL_TOOLS else "error"
             yield Finding(level, f"{tool} {ran.failure}", "Install what it says is missing.")
     yield from load_libraries(find(target, "lib64/lib*.so.*"), [f"{target}/lib64"])

@@ -43,7 +43,10 @@ def installer_flags(settings: Driver, version: str) -> list[str]:
     if not settings.kernel_modules:
         flags += ["--no-kernel-module", "--no-nouveau-check"]
     else:
-        flags += ["--dkms"] if settings.dkms else ["--no-dkms"] if knows("520.56.06") else []
+        if settings.dkms:
+            flags.append("--dkms")
+        elif knows("520.56.06"):
+            flags.append("--no-dkms")
         if settings.modules and knows("555.42.02"):
             flags.append(f"-M={settings.modules}")
         elif settings.modules == "open":

@@ -56,7 +56,8 @@ class Library(Struct, frozen=True):
             if licence := re.search(r"(?i)(?:^|/)((?:LICENSE|NVIDIA_SLA)[^/]*\.txt|LICENSE)$", path):
                 return f"licenses/{self.name}/{licence[1]}"
             for folder, pattern in _FOLDERS.items():
-                if (found := re.search(pattern, path)) and not path.endswith(".py"):
+                found = re.search(pattern, path)
+                if found and not path.endswith(".py"):
                     return f"{folders.get(folder, folder)}/{found[1] or found[2]}"
             return None
 
@@ -74,16 +75,14 @@ class Library(Struct, frozen=True):
     def identify(self, root: str, build: Build) -> str:
         include, lib = f"{root}/{build.include}", f"{root}/{build.lib}"
         libraries = [path for path in find(lib, f"{self.stem}.so*") if os.path.isfile(path)]
-        if not libraries or not (reading := self.read_version(include, lib)):
+        reading = self.read_version(include, lib)
+        if not libraries or not reading:
             raise NotTheProduct(f"has no {self.stem}.so")
         named = self.read_version(lib, lib)
         if named and not versions.agree(named.version, reading.version):
             raise NotTheProduct(f"mixes headers of {reading.version} with a library of {named.version}")
-        if (
-            self.name == "cudnn"
-            and build.cuda
-            and not suits(built := _cudnn_built_for(libraries[0]), build.cuda)
-        ):
+        built = _cudnn_built_for(libraries[0]) if self.name == "cudnn" and build.cuda else ""
+        if not suits(built, build.cuda):
             raise NotTheProduct(f"was built for CUDA {built}, not {build.cuda}")
         return reading.version
 

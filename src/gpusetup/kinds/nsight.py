@@ -44,6 +44,7 @@ def reported_version(program: str, timeout: float = 60) -> str:
     if not os.path.isfile(program):
         raise NotTheProduct(f"has no {name}")
     ran = probe([program, "--version"], timeout=timeout)
-    if not ran.ok or not (found := re.search(r"(?i)version:? ([0-9]{4}\.[0-9]+(\.[0-9]+)?)", ran.output)):
+    found = re.search(r"(?i)version:? ([0-9]{4}\.[0-9]+(\.[0-9]+)?)", ran.output)
+    if not ran.ok or not found:
         raise NotTheProduct(f"has a {name} that tells no version: `{name} --version` {ran.failure}")
     return found[1]

@@ -32,8 +32,13 @@ def _layout(archive: Archive, build: Build) -> Place:
         if (found := re.fullmatch(pattern, path))
     )
     place = nsight.from_root(archive, next(roots, None))
-    # Some archives have the programs' folders at the top, where the launcher does not look.
-    return lambda path: (inside := place(path)) and re.sub("^(?=linux-[^/]+/)", "target/", inside)
+
+    def under_target(path: str) -> str | None:
+        """Some archives have the programs' folders at the top, where the launcher does not look."""
+        inside = place(path)
+        return inside and re.sub("^(?=linux-[^/]+/)", "target/", inside)
+
+    return under_target
 
 
 def _additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:

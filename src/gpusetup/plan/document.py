@@ -82,7 +82,8 @@ def _parse(data: bytes, problems: Problems) -> Node:
 def _syntax_fix(line: bytes, data: bytes, error: yaml.MarkedYAMLError) -> str:
     if line.startswith(b"```"):
         return "Remove the ``` lines that were copied with it."
-    if (odd := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+    odd = data.find("\N{NO-BREAK SPACE}".encode())
+    if odd >= 0:
         number = len(data[: odd + 1].splitlines())
         return f"Line {number} has a no-break space, as from a web page: type a plain one."
     if b"${" in line and "flow" in (error.context or ""):

@@ -69,8 +69,7 @@ def convert(shape: Shape, node: Node, name: str, variables: Variables) -> Any:
     if isinstance(shape, Text):
         return _text(shape, node, name, variables)
     if isinstance(shape, Many):
-        items = value if isinstance(value, list) else [] if value is None else [node]
-        converted = (convert(shape.item, item, name, variables) for item in items)
+        converted = (convert(shape.item, item, name, variables) for item in _items(node))
         return tuple(item for item in converted if item is not None)
     if isinstance(value, str | list):
         fix = "Write one `key: value` to a line below it, with a space after the colon and no `-` in front."
@@ -79,6 +78,12 @@ def convert(shape: Shape, node: Node, name: str, variables: Variables) -> Any:
     if isinstance(shape, Table):
         return _table(shape, value or {}, name, variables)
     return _record(shape, value or {}, node.line, name, variables)
+
+
+def _items(node: Node) -> list[Node]:
+    if node.value is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
 
 
 def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:

@@ -74,7 +74,8 @@ class Variables:
             return "?"
         if not name.startswith("env:"):
             return self.value(name, line)
-        if (value := os.environ.get(name[4:])) is None:
+        value = os.environ.get(name[4:])
+        if value is None:
             self.problems.add(line, f"the environment variable {name[4:]} is not set", "Export it first.")
             return name
         self.from_environment[name[4:]] = value

@@ -37,7 +37,9 @@ class Offer(Struct, frozen=True, kw_only=True):
 
     @property
     def remark(self) -> str:
-        return "beta" if self.beta else "" if self.is_public else "needs a login"
+        if self.beta:
+            return "beta"
+        return "" if self.is_public else "needs a login"
 
     @property
     def artifact(self) -> Artifact:
@@ -82,7 +84,8 @@ def _offer(kind: str, release: str, row: Row) -> Offer:
 
 def usual_address(component: str, platform: str, version: str, cuda: str) -> str:
     """The catalog leaves out an address only where the manifest gave exactly this one."""
-    product, variant = "cudnn" if component == "cudnn" else "cuda", f"_cuda{cuda}" if cuda else ""
+    product = "cudnn" if component == "cudnn" else "cuda"
+    variant = f"_cuda{cuda}" if cuda else ""
     name = f"{component}-{platform}-{version}{variant}-archive.tar.xz"
     return f"{SITE}/compute/{product}/redist/{component}/{platform}/{name}"
 

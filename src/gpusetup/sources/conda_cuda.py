@@ -49,7 +49,8 @@ def resolve(query: Query, access: Access) -> Package:
     index = _index(query, access)
     releases = _releases(query, index)
     usable = _usable(query, index, releases)
-    if not (matching := [version for version in usable if versions.matches(query.version, version)]):
+    matching = [version for version in usable if versions.matches(query.version, version)]
+    if not matching:
         raise unknown_version(query, usable)
     for version in reversed(matching):
         chosen, lacking = _packages_of(query, version, index, releases)
@@ -123,7 +124,8 @@ def _part(part: str, pins: dict[str, str], index: _Index, platform: str) -> list
     chosen: list[Listing] = []
     for component in (component for component in PARTS[part].components if component in pins):
         names = _names(component, platform)
-        there = [index[key] for name in names if (key := (name.rstrip("?"), pins[component])) in index]
+        keys = [(name.rstrip("?"), pins[component]) for name in names]
+        there = [index[key] for key in keys if key in index]
         asked_for = {f"{depend.split()[0]}?" for package in there for depend in package.depends}
         needed = {name.rstrip("?") for name in names if not name.endswith("?") or name in asked_for}
         if not needed <= {package.name for package in there}:

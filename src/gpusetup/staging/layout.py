@@ -79,9 +79,12 @@ def follow(key: str, tree: Tree) -> str | None:
 def _add_archive(layout: Layout, index: int, archive: Archive, place: Place) -> None:
     filled = {folder for path in archive.entries for folder in parents(path)}
     for path, entry in archive.entries.items():
-        if (entry.type == "folder" and path in filled) or not (key := place(path)):
+        is_implied = entry.type == "folder" and path in filled
+        key = None if is_implied else place(path)
+        if not key:
             continue
-        if placed := _moved_link(path, key, entry, place) if entry.type == "link" else entry:
+        placed = _moved_link(path, key, entry, place) if entry.type == "link" else entry
+        if placed:
             layout.tree[key] = placed
             layout.origins[key] = (index, path)
 

@@ -120,7 +120,8 @@ def _lines(process: Any, deadline: float) -> Iterator[bytes]:
             deadline = min(deadline, time.monotonic() + 0.2)
         if not select.select([pipe], [], [], min(left, 0.1))[0]:
             continue
-        if not (chunk := os.read(pipe, _LONGEST_LINE)):
+        chunk = os.read(pipe, _LONGEST_LINE)
+        if not chunk:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(left)
             break

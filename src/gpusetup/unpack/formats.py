@@ -178,7 +178,8 @@ def _self_extracted(origin: Origin) -> Members:
         raise CannotBeDescribed(f"{origin.name} tells what it holds only when it is run")
     into = f"{origin.scratch}/extracted"
     argv = ["sh", origin.whole, "--noexec", "--nox11", "--target", into]
-    if not (ran := programs.probe(argv, timeout=1800)).ok:
+    ran = programs.probe(argv, timeout=1800)
+    if not ran.ok:
         raise Damaged(f"has a header that cannot be read, and asked to unpack itself it {ran.failure}")
     for folder, folders, files in os.walk(into):
         for path in (f"{folder}/{name}" for name in sorted(folders + files)):

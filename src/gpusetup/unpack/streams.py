@@ -33,7 +33,8 @@ class Stream:
     def take(self, size: int) -> Iterator[memoryview]:
         """Exactly so many bytes."""
         while size > 0:
-            if not (piece := self._next(size)):
+            piece = self._next(size)
+            if not piece:
                 raise Damaged("ends early")
             size -= len(piece)
             yield piece

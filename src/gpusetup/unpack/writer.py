@@ -83,7 +83,8 @@ class _Writer:
                 if self.seen > MAX_ENTRIES:
                     raise Damaged(f"has more entries than the limit of {MAX_ENTRIES:,}")
                 self.count_bytes(member.size)
-                if not (name := _checked(member.name)):
+                name = _checked(member.name)
+                if not name:
                     continue
                 if member.type == "file" and not under and self.selection.nested(name):
                     self.add_all(members(Stream(member.content), Origin(name, layers=1)), f"{name}/")
@@ -128,7 +129,8 @@ class _Writer:
         """A hard link becomes a copy, so that editing one file never changes another."""
         if original not in self.entries and not self.selection.wanted(original):
             raise _NeedsEverything
-        if (entry := self.entries.get(original, FOLDER)).type == "folder":
+        entry = self.entries.get(original, FOLDER)
+        if entry.type == "folder":
             raise Damaged(f"has a hard link to a file that it does not hold: {path!r}")
         self.count_bytes(entry.size)
         if self.folder and entry.type == "file":

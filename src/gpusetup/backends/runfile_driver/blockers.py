@@ -97,7 +97,8 @@ def _flavour_blockers(settings: Driver, version: str, gpus: tuple[Gpu, ...]) -> 
     if settings.modules == "open" and is_older(version, FIRST_WITH_OPEN_MODULES):
         yield _blocker(f"driver {version} has no open modules", f"Choose {FIRST_WITH_OPEN_MODULES} or newer.")
     for gpu in dict.fromkeys(gpus):
-        if (needed := flavour_needed(gpu.name, gpu.compute_capability)) not in ("", settings.modules):
+        needed = flavour_needed(gpu.name, gpu.compute_capability)
+        if needed not in ("", settings.modules):
             fix = f"Write `modules: {needed}`. One machine cannot have both kinds."
             yield _blocker(f"{gpu.name} cannot use the {settings.modules} modules", fix)
 

@@ -68,8 +68,8 @@ def run_driver(work: DriverWork, recorder: Recorder, goal: ToInstall) -> None:
 def removal_changes(receipt: Receipt) -> list[Change]:
     record = receipt.driver
     changes = [running(receipt, _UNINSTALL)] if status.is_ours(record, status.present_version()) else []
-    if record.nouveau_off_at and (command := status.initramfs_command()):
-        changes.append(running(receipt, command))
+    if record.nouveau_off_at and status.initramfs_command():
+        changes.append(running(receipt, status.initramfs_command()))
     return changes
 
 

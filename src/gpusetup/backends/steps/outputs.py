@@ -46,11 +46,14 @@ def with_step_files(receipt: Receipt, machine: Machine, not_ours: set[str], sinc
         path, recorded = absolute(target, key), receipt.files.get(key)
         if recorded and (path in not_ours or recorded.borrowed):
             files[key] = recorded
-        elif (found := machine.look(path, recorded or Entry(), since)) and _can_be_recorded(path, found):
-            if recorded and same_content(found, recorded) and found.mode == recorded.mode:
-                files[key] = recorded
-            elif path not in receipt.links and not owner_of(path, others):
-                files[key] = replace(found, origin="step", patched=_first_content(recorded))
+            continue
+        found = machine.look(path, recorded or Entry(), since)
+        if not found or not _can_be_recorded(path, found):
+            continue
+        if recorded and same_content(found, recorded) and found.mode == recorded.mode:
+            files[key] = recorded
+        elif path not in receipt.links and not owner_of(path, others):
+            files[key] = replace(found, origin="step", patched=_first_content(recorded))
     return replace(receipt, files=dict(sorted(files.items())))
 
 
