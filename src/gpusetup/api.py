@@ -36,6 +36,7 @@ from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.model.options import Options
 from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import Receipt
+from gpusetup.notes import note_on
 from gpusetup.plan.load import load_plan
 from gpusetup.plan.schema import plan_schema
 from gpusetup.reconcile.links import top_claimant
@@ -46,7 +47,6 @@ from gpusetup.system.home import find_home
 from gpusetup.system.identity import platform
 from gpusetup.tables import Row
 from gpusetup.versions import fields, in_order
-from gpusetup.wording import note_on
 
 # For the command line, which imports nothing below this module that can act.
 Cached = cache.Cached

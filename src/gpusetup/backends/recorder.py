@@ -15,6 +15,7 @@ from gpusetup.model.change import Change
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
+from gpusetup.notes import command_line
 from gpusetup.secrets import concealed, secrets_among, without_secrets
 from gpusetup.sources import remotes
 from gpusetup.state.commit import commit
@@ -23,7 +24,6 @@ from gpusetup.state.receipts import write_receipt
 from gpusetup.system import disk, programs
 from gpusetup.system.files import nearest_folder
 from gpusetup.system.programs import Ran
-from gpusetup.wording import command_line
 
 
 class ProgramError(GpusetupError):
@@ -84,7 +84,7 @@ class Recorder:
             self._fetched = {one.artifact.var: one.path for one in obtained}
         return self._fetched
 
-    def execute(
+    def run_program(
         self, change: Change, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> Ran:
         """Run a program that changes the machine. It inherits the lock, in case it outlives gpusetup."""

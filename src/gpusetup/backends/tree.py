@@ -16,6 +16,7 @@ from gpusetup.model.options import Options
 from gpusetup.model.package import Package
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Tree, link, same_content
+from gpusetup.notes import describe
 from gpusetup.paths import absolute, key_for
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reconcile.operations import (
@@ -29,7 +30,6 @@ from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
 from gpusetup.staging.stage import host_folders, probe
 from gpusetup.state.machine import Machine
-from gpusetup.wording import describe
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
 

@@ -11,7 +11,7 @@ from gpusetup.cli.terminal import say, short
 from gpusetup.model.change import Change, Why
 from gpusetup.model.operation import Operation, Outcome, Verb
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact
-from gpusetup.wording import caveat, command_line, note_on
+from gpusetup.notes import caveat, command_line, note_on
 
 _SIGNS = {
     "download": ("<", "cyan"),

@@ -1,15 +1,14 @@
-"""Which installs go, and in what order."""
+"""`--prune`: which installs go, and when."""
 
 from msgspec.structs import replace
 
 from gpusetup.engine.resolve import selected
+from gpusetup.engine.select import dependants_first
 from gpusetup.errors import errors_in
 from gpusetup.model.goal import Agenda, ToInstall, ToRemove
 from gpusetup.model.options import Options
 from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import Receipt
-from gpusetup.ordering import needs_first
-from gpusetup.paths import is_inside
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.state.machine import Machine
 
@@ -43,19 +42,3 @@ def _stale(plan: Plan, goals: list[ToInstall], machine: Machine, only: tuple[str
 def _is_in_the_way(old: Receipt, goal: ToInstall) -> bool:
     same_place = old.target == goal.component.target and not old.guest
     return same_place or any(path in old.files for path in texts_of(goal))
-
-
-def dependants_first(receipts: list[Receipt]) -> list[Receipt]:
-    by_id = {receipt.id: receipt for receipt in receipts}
-    ordered, in_a_circle = needs_first(
-        {receipt.id: [one.id for one in receipts if _rests_on(one, receipt)] for receipt in receipts}
-    )
-    return [by_id[install] for install in (*ordered, *in_a_circle)]
-
-
-def _rests_on(one: Receipt, other: Receipt) -> bool:
-    if other.id in one.needs:
-        return True
-    if one.target == other.target:
-        return one.guest and not other.guest
-    return is_inside(one.target, other.target)

@@ -10,6 +10,8 @@ from gpusetup import versions
 from gpusetup.engine.targets import rediscover_targets
 from gpusetup.errors import PlanError, RefusedError
 from gpusetup.model.receipt import Receipt
+from gpusetup.ordering import needs_first
+from gpusetup.paths import is_inside
 from gpusetup.plan.load import load_plan
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.state.machine import Machine
@@ -95,3 +97,19 @@ def _claimed_by(path: str, written: str, machine: Machine, vars: dict[str, str] 
         for component in plan.components:
             rediscover_targets(plan, component, machine)
     return Selected([receipt for receipt in machine.receipts.values() if name in receipt.plans], name)
+
+
+def dependants_first(receipts: list[Receipt]) -> list[Receipt]:
+    by_id = {receipt.id: receipt for receipt in receipts}
+    ordered, in_a_circle = needs_first(
+        {receipt.id: [one.id for one in receipts if _rests_on(one, receipt)] for receipt in receipts}
+    )
+    return [by_id[install] for install in (*ordered, *in_a_circle)]
+
+
+def _rests_on(one: Receipt, other: Receipt) -> bool:
+    if other.id in one.needs:
+        return True
+    if one.target == other.target:
+        return one.guest and not other.guest
+    return is_inside(one.target, other.target)

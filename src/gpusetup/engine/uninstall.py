@@ -3,8 +3,7 @@
 from gpusetup.engine.begin import begin
 from gpusetup.engine.execute import conclude
 from gpusetup.engine.planning import plan_operations
-from gpusetup.engine.pruning import dependants_first
-from gpusetup.engine.select import ambiguous, refuse_if_roots, select
+from gpusetup.engine.select import ambiguous, dependants_first, refuse_if_roots, select
 from gpusetup.model.goal import Agenda, ToRemove
 from gpusetup.model.operation import Outcome
 from gpusetup.model.options import Options

@@ -1,4 +1,4 @@
-"""One edit of the disk, or one command, as data. `wording` puts it into words."""
+"""One edit of the disk, or one command, as data. `notes` puts it into words."""
 
 from enum import Enum, auto
 from typing import Literal

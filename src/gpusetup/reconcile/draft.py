@@ -8,9 +8,9 @@ from gpusetup.errors import Finding, about
 from gpusetup.model.change import Action, Change, Edit, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry
+from gpusetup.notes import reason
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path
-from gpusetup.wording import reason
 
 _FORCE = "Move it away, or use --force, which moves it to a backup."
 _MOST_CONFLICTS = 20

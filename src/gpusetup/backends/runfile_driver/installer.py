@@ -112,4 +112,4 @@ def _execute(recorder: Recorder, argv: tuple[str, ...]) -> Ran:
     path = f"{programs.base_environment()['PATH']}:{programs.SYSTEM_PATH}"
     env = {**programs.base_environment(), "PATH": path, "HOME": "/nonexistent", "TMPDIR": "/tmp"}
     shown = (*argv[:1], os.path.basename(argv[1]), *argv[2:]) if argv[0] == "sh" else argv
-    return recorder.execute(running(recorder.receipt, shown), argv, env, "/", _TIME_LIMIT)
+    return recorder.run_program(running(recorder.receipt, shown), argv, env, "/", _TIME_LIMIT)

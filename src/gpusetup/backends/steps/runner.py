@@ -87,7 +87,7 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
 
     note(record)
     try:
-        ran = recorder.execute(
+        ran = recorder.run_program(
             pending.change(recorder.receipt, sure=True), argv_of(step.run), env, cwd, step.timeout
         )
     except KeyboardInterrupt:
@@ -165,7 +165,7 @@ def undo_steps(recorder: Recorder) -> None:
         env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
         argv = [revealed(word) for word in argv_of(record.undo)]
         cwd = record.cwd if os.path.isdir(record.cwd) else "/"
-        ran = recorder.execute(undoing(receipt, record), argv, env, cwd, record.timeout)
+        ran = recorder.run_program(undoing(receipt, record), argv, env, cwd, record.timeout)
         if not ran.ok:
             message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"
             if record.state != "started":
