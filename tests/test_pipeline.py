@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import threading
 from unittest import mock
 
@@ -90,6 +89,62 @@ def test_nothing_is_pruned_to_make_way_for_a_component_that_fails(machine, serve
     assert machine.snapshot() == before
 
 
+def test_a_component_waits_for_the_removal_of_one_in_its_way(machine):
+    def plan(name):
+        step = {"run": "touch shared", "undo": "test -e fixed && rm shared"}
+        return machine.plan({name: {"kind": "custom", "target": machine.prefix, "steps": step}})
+
+    machine("apply", plan("old"))
+    assert (
+        "new: skipped, since old is still in its way" in machine("apply", plan("new"), "--prune", code=1).err
+    )
+    write(machine.folder / "fixed")
+    machine("apply", plan("new"), "--prune")
+    assert (machine.folder / "shared").exists()
+
+
+@pytest.mark.parametrize("meddling", ["-delete", "-exec chmod 0 {} +", "-exec sed -i s/1/2/ {} +"])
+@pytest.mark.parametrize("installed", [False, True])
+def test_an_earlier_step_that_meddles_with_a_later_tree_spoils_nothing(machine, meddling, installed):
+    write(machine.prefix / "other")
+    tool = custom(local(machine))
+    if installed:
+        machine("apply", machine.plan({"tool": tool}))
+    first = {"kind": "custom", "steps": {"run": f"find {machine.prefix} -name run {meddling}"}}
+    machine("apply", machine.plan({"first": first, "tool": tool | {"env": {"NEW": "1"}}}), "--force")
+    assert (machine.prefix / "tool/bin/run").read_text() == "1"
+    machine("verify")
+
+
+def test_a_download_that_an_earlier_step_replaces_is_not_handed_to_a_later_one(machine):
+    download = local(machine) | {"var": "FILE"}
+    first = {"kind": "custom", "steps": {"run": "echo other > tool.tgz"}}
+    plan = machine.plan({"first": first, "tool": custom(download, steps={"run": "touch ran"})})
+    assert "checksum mismatch" in machine("apply", plan, code=1).err
+    assert not (machine.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["cuda", "cudnn", "nsight-compute", "nsight-systems"])
+def test_a_dry_run_refuses_an_archive_that_lacks_the_product(machine, kind):
+    plan = machine.plan({kind: {"version": "12.9", "downloads": local(machine)}})
+    foretold, told = (machine("apply", plan, "--skip-checks", *flag, code=1) for flag in (["-n"], []))
+    assert f"{kind} 12.9: refused" in foretold.out
+    assert "it has no " in foretold.err
+    assert foretold.err == told.err
+
+
+def test_a_dry_run_counts_a_damaged_cached_file_as_missing(machine, tool):
+    plan = tool(DATA)
+    machine("fetch", plan)
+    next(machine.cache.glob("downloads/*/*")).write_text("damaged")
+    assert "--offline forbids" in machine("apply", plan, "-n", "--offline", code=1).err
+
+
+def test_a_dry_run_warns_of_a_local_file_with_no_checksum(machine):
+    plan = machine.plan({"tool": custom({"path": local(machine)["path"]})})
+    assert f"sha256: {sha256(DATA)}" in machine("apply", plan, "-n").err
+
+
 def test_a_toolkit_is_not_upgraded_from_under_a_library_whose_new_build_fails(
     machine, server, toolkit, cudnn
 ):
@@ -123,14 +178,14 @@ def test_a_product_is_probed_after_the_steps_that_come_before_it(machine):
 
 def test_a_target_on_a_filesystem_that_an_earlier_step_mounts(machine):
     disk = machine.root / "disk"
-    disk.mkdir()
+    write(disk / "beneath")
     mount = {"kind": "custom", "steps": {"run": ["mount", "-t", "tmpfs", "none", disk]}}
     plan = machine.plan({"mount": mount, "tool": custom(local(machine), target=disk / "a/tool")})
     with machine.namespace("true") as inside:
         machine("apply", plan)
         assert files_in(inside(disk)) == {"a/tool/bin/run"}
         machine("verify")
-    assert os.listdir(disk) == []
+    assert os.listdir(disk) == ["beneath"]
 
 
 def test_an_earlier_step_may_clear_a_target(machine):
@@ -193,21 +248,35 @@ def test_a_dry_run_does_not_run_a_file_that_must_unpack_itself(machine):
     assert files_in(machine.prefix) == {"tool/bin/run"}
 
 
-@pytest.mark.parametrize("reinstall", [False, True])
-def test_an_old_file_that_will_not_go_fails_nothing_and_goes_later(machine, tool, reinstall):
-    before, plan = machine.snapshot(), tool(DATA)
-    machine("apply", plan)
-    busy = shlex.quote(str(write(machine.prefix / "tool/__pycache__/busy")))
-    with machine.namespace(f"mount --bind /dev/null {busy}"):
-        assert "is left over, since it could not be removed" in machine("uninstall", "tool").err
-        assert machine.installs() == []
-        if reinstall:
-            assert "is left over" in machine("apply", plan).err
-            machine("verify")
-    machine.wrapper = []
+OLD_FILES_ARE_BUSY = """
+import errno, os, sys
+def refuse(event, of):
+    if event == "gpusetup.disk" and of[0] == "unlink" and "/.gpusetup-" in of[1] and os.path.isfile(of[1]):
+        if open(of[1]).read() == "1":
+            raise OSError(errno.EBUSY, "it is in use")
+sys.addaudithook(refuse)
+from gpusetup.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("commands", ["uninstall", "uninstall install", "upgrade", "upgrade uninstall"])
+def test_an_old_file_that_will_not_go_fails_nothing_and_goes_later(machine, commands):
+    def plan(text):
+        return machine.plan({"tool": custom(local(machine, tar({"bin/run": text})))})
+
+    before, usual = machine.snapshot(), machine.command
+    machine("apply", plan("1"))
+    machine.command = [usual[0], "-c", OLD_FILES_ARE_BUSY]
+    for command in commands.split():
+        done = machine("uninstall", "tool") if command == "uninstall" else machine("apply", plan("2"))
+        assert "is left over, since it could not be removed: it is in use" in done.err
+        machine("verify")
+    write(machine.state / "trash-damaged.committed", "{")
+    machine.command = usual
     assert "is left over" not in machine("uninstall", "tool").err
     assert machine.snapshot() == before
-    assert list(machine.state.glob("trash-*")) == []
+    assert [path.name for path in machine.state.glob("trash-*")] == ["trash-damaged.committed"]
 
 
 def test_a_receipt_keeps_its_request_without_secrets_and_it_can_be_applied(machine, server, in_process):
@@ -265,6 +334,7 @@ def test_the_api_takes_vars_words_its_changes_and_hands_out_no_secret(machine, i
     plan = machine.plan({"tool": component}, vars={"root": "/nowhere"})
     outcome = gpusetup.apply(plan, vars={"root": str(machine.prefix)})
     assert outcome.revisions[0].install.target == str(machine.prefix)
+    assert outcome.revisions[0].install.release.source == "downloads"
     assert [change.note for change in outcome.changes if change.action == "link"] == ["was nothing"]
     assert "hunter22" not in repr(outcome)
     assert gpusetup.verify("tool") == gpusetup.Inspection(["tool"], [], files=1)

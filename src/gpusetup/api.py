@@ -48,7 +48,7 @@ from gpusetup.system.identity import platform
 from gpusetup.tables import Row
 from gpusetup.versions import fields, in_order
 
-# For the command line, which imports nothing below this module that can act.
+# For the command line, which does not import the packages that these come from.
 Cached = cache.Cached
 Fetched = fetching.Fetched
 Report = diagnosis.Report
@@ -264,20 +264,45 @@ def _hardware(gpu: str, driver: str) -> Stack:
 # Files, without installing
 
 
-def lock(plan: Plan | PathLike, *, vars: Vars = None, reporter: Reporter = SILENT, **flags: Any) -> Fetched:
-    return fetching.lock(_loaded(plan, vars), Options(**flags), reporter)
+def lock(
+    plan: Plan | PathLike,
+    *,
+    vars: Vars = None,
+    source: str = "",
+    mirror: str = "",
+    offline: bool = False,
+    upgrade: bool = False,
+    reporter: Reporter = SILENT,
+) -> Fetched:
+    options = Options(source=source, mirror=mirror, offline=offline, upgrade=upgrade)
+    return fetching.lock(_loaded(plan, vars), options, reporter)
 
 
 def fetch(
-    plan: Plan | PathLike, *, to: str = "", vars: Vars = None, reporter: Reporter = SILENT, **flags: Any
+    plan: Plan | PathLike,
+    *,
+    to: str = "",
+    vars: Vars = None,
+    source: str = "",
+    mirror: str = "",
+    offline: bool = False,
+    upgrade: bool = False,
+    reporter: Reporter = SILENT,
 ) -> Fetched:
-    return fetching.fetch(_loaded(plan, vars), to, Options(**flags), reporter)
+    options = Options(source=source, mirror=mirror, offline=offline, upgrade=upgrade)
+    return fetching.fetch(_loaded(plan, vars), to, options, reporter)
 
 
-def cached(*, clean: bool = False) -> tuple[str, list[Cached]]:
-    """The cache's folder and its files or, with `clean`, those that were removed from it."""
+def list_cache() -> tuple[str, list[Cached]]:
+    """The cache's folder, and its files."""
     found = Cache(find_home().cache)
-    return found.folder, cache.clean(found) if clean else cache.contents(found)
+    return found.folder, cache.contents(found)
+
+
+def clean_cache(*, dry_run: bool = False) -> tuple[str, list[Cached]]:
+    """The cache's folder, and the files that are removed from it."""
+    found = Cache(find_home().cache)
+    return found.folder, cache.contents(found) if dry_run else cache.clean(found)
 
 
 # Writing a plan

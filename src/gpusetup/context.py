@@ -11,6 +11,7 @@ from gpusetup.model.options import Options
 from gpusetup.reporter import Reporter, report
 from gpusetup.sources import SOURCES
 from gpusetup.sources.base import Access
+from gpusetup.state.journal import WorkFolders
 from gpusetup.state.lockfile import FETCHED_LOCK
 from gpusetup.state.machine import Machine
 from gpusetup.system.home import Home
@@ -21,6 +22,7 @@ class Context(Struct, frozen=True):
     options: Options
     reporter: Reporter
     lock: int | None  # None in a dry run
+    work_area: WorkFolders | None  # likewise; where trees wait for their commits
     _told: set[Finding] = set()
 
     @property

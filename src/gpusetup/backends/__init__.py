@@ -4,6 +4,7 @@ from gpusetup.backends.base import Backend
 from gpusetup.backends.runfile_driver.backend import RunfileDriver
 from gpusetup.backends.steps.backend import Steps
 from gpusetup.backends.tree import FileTree
+from gpusetup.errors import StateError
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
@@ -15,9 +16,11 @@ _TREE, _STEPS = FileTree(), Steps()
 
 def backends_of(package: Package) -> list[Backend]:
     """In the order of installing: files, then the installer, then the plan's steps."""
-    if package.installer:
-        return [_TREE, INSTALLERS[package.installer], _STEPS]
-    return [_TREE, _STEPS]
+    if not package.installer:
+        return [_TREE, _STEPS]
+    if package.installer not in INSTALLERS:
+        raise StateError(f"the installer {package.installer} is from a newer gpusetup", "Upgrade gpusetup.")
+    return [_TREE, INSTALLERS[package.installer], _STEPS]
 
 
 def backends_for(operation: Operation, options: Options) -> list[Backend]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpusetup import words
 from gpusetup.backends.base import RESTORE, Backend
 from gpusetup.backends.recorder import Recorder
-from gpusetup.errors import Finding, RefusedError, about
+from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change
 from gpusetup.model.goal import ToInstall, ToUse
 from gpusetup.model.operation import Operation
@@ -28,7 +28,6 @@ from gpusetup.reconcile.operations import (
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
-from gpusetup.staging.stage import host_folders, probe
 from gpusetup.state.machine import Machine
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
@@ -45,14 +44,19 @@ class FileTree(Backend):
             mine = reconcile_withdrawal(install, goal.plan, machine, force=options.force)
         else:
             mine = reconcile_removal(install, machine, force=options.force)
-        changes, findings = (*operation.changes, *mine.changes), (*operation.findings, *mine.findings)
-        return replace(mine, goal=goal, changes=changes, findings=findings)
+        return replace(
+            operation.adding(mine.changes, mine.findings),
+            new=mine.new,
+            receipt_lost=mine.receipt_lost,
+            files_known=mine.files_known,
+            unpacks=mine.unpacks,
+        )
 
     def perform(self, operation: Operation, recorder: Recorder) -> None:
         goal = operation.goal
         mine = replace(operation, changes=tuple(one for one in operation.changes if not one.program))
         if isinstance(goal, ToInstall):
-            recorder.commit(mine, _staged_root(goal, operation), texts_of(goal))
+            recorder.commit(mine, goal.prepared.root if operation.unpacks else "", texts_of(goal))
         elif recorder.changes:  # programs have run, and may have removed or changed its files
             force = recorder.context.options.force
             recorder.commit(reconcile_removal(recorder.receipt, recorder.machine(), force=force))
@@ -107,7 +111,9 @@ def _layered(tree: Tree, wanted: Receipt, old: Receipt | None) -> Tree:
     """The plan's files and links lie over the archives' files, and what steps made lies over both."""
     linked = {key_for(wanted.target, path) for path in wanted.links}
     files = {key: entry for key, entry in tree.items() if key not in linked} | wanted.files
-    for key, entry in old.files.items() if old and old.steps else ():
+    if not old or not old.steps:
+        return files
+    for key, entry in old.files.items():
         still_applies = key not in files or (entry.patched and entry.patched == files[key].sha256)
         if entry.origin == "step" and still_applies:
             files[key] = entry
@@ -137,16 +143,6 @@ def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Ite
                 message,
                 f"Correct `links`. The target will hold: {words.some(top, 12) or 'nothing'}.",
             )
-
-
-def _staged_root(goal: ToInstall, operation: Operation) -> str:
-    prepared = goal.prepared
-    if (operation.unpacks or prepared.root) and not os.path.isdir(prepared.root):
-        message = f"files for {operation.install.target} were removed while gpusetup was at work"
-        raise RefusedError(message, "An earlier step may have done that. Apply again.")
-    if prepared.root and not prepared.probed:
-        probe(goal, host_folders(goal, None))
-    return prepared.root
 
 
 def _verify_files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ def command() -> None:
 @options.json_option
 def list_files(as_json: bool) -> None:
     """Show the cached downloads."""
-    folder, files = api.cached()
+    folder, files = api.list_cache()
     if as_json:
         print_json({"folder": folder, "files": files})
         return
@@ -30,7 +30,7 @@ def list_files(as_json: bool) -> None:
 @options.json_option
 def clean_files(dry_run: bool, as_json: bool) -> None:
     """Remove cached downloads and indexes. Installs and backups stay."""
-    folder, files = api.cached(clean=not dry_run)
+    folder, files = api.clean_cache(dry_run=dry_run)
     if as_json:
         print_json({"folder": folder, "files": files, "changed": bool(files), "dry_run": dry_run})
     else:

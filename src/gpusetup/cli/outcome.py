@@ -92,7 +92,7 @@ def _show_operation(operation: Operation, dry_run: bool, verbose: bool) -> None:
         _show_main_changes(operation, dry_run)
     if verbose and operation.verb == "install" and not operation.files_known:
         say("    its files can be listed once they are downloaded and unpacked")
-    if operation.verb == "change" and not operation.visible_changes:
+    if operation.verb == "change" and not operation.visible_changes and not operation.failed:
         say("    only its receipt")
     if operation.verb != "unchanged" or operation.changes:
         say()
@@ -100,6 +100,8 @@ def _show_operation(operation: Operation, dry_run: bool, verbose: bool) -> None:
 
 def _heading(operation: Operation, dry_run: bool) -> str:
     verb, source = operation.verb, operation.install.package.source
+    if operation.failed and dry_run:
+        return "refused"
     if operation.unfinished and not dry_run:
         return "not finished"
     if verb == "unchanged":

@@ -12,8 +12,8 @@ from gpusetup.reporter import Reporter, report
 from gpusetup.state.journal import is_pending
 from gpusetup.state.machine import Machine, owner_of, read_machine
 from gpusetup.state.receipts import read_receipts
-from gpusetup.state.transaction import recover
-from gpusetup.state.trash import empty_trash, left_behind
+from gpusetup.state.transaction import recover, work_area
+from gpusetup.state.trash import empty_trash, left_behind, trash_in
 from gpusetup.system import disk
 from gpusetup.system.home import Home, find_home
 from gpusetup.system.locks import hold_lock
@@ -26,12 +26,14 @@ def begin(options: Options, reporter: Reporter) -> Iterator[Context]:
     with disk_errors(home.state), ExitStack() as held:
         if options.dry_run:
             _warn_if_pending(home, reporter)
-            lock, machine = None, read_machine(home)
+            lock, area, machine = None, None, read_machine(home)
         else:
             lock = held.enter_context(_one_at_a_time(home.state, reporter))
             machine = _recovered(home, reporter)
+            area = held.enter_context(work_area(home.state, reporter))
+        machine.left_behind = left_behind(home.state)
         report(machine.damaged, reporter)
-        yield Context(machine, options, reporter, lock)
+        yield Context(machine, options, reporter, lock, area)
 
 
 def visible_machine(reporter: Reporter) -> Machine:
@@ -48,10 +50,11 @@ def visible_machine(reporter: Reporter) -> Machine:
 def _recovered(home: Home, reporter: Reporter) -> Machine:
     if is_pending(home.state):
         reporter.status("Recovering from an interrupted run")
+    trash = trash_in(home.state)  # what recovery adds has just been tried
     recover(home.state, reporter)
     machine = read_machine(home)
-    empty_trash(home.state, lambda folder: owner_of(folder, list(machine.receipts.values())), reporter)
-    return replace(machine, left_behind=left_behind(home.state))
+    empty_trash(trash, lambda folder: owner_of(folder, list(machine.receipts.values())), reporter)
+    return machine
 
 
 def _warn_if_pending(home: Home, reporter: Reporter) -> None:

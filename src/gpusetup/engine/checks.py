@@ -19,10 +19,10 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation, Outcome
 from gpusetup.model.package import Artifact
 from gpusetup.model.plan import Plan
+from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.paths import absolute, is_inside, parents
 from gpusetup.reconcile.guests import check_guests
-from gpusetup.reconcile.wanted import wanted_receipt
 from gpusetup.sources import remotes
 from gpusetup.staging.stage import build_for
 from gpusetup.state.machine import Machine, owner_of
@@ -32,9 +32,8 @@ from gpusetup.system.home import Home
 # Of one operation
 
 
-def own_paths(operation: Operation, goal: ToInstall) -> Iterator[Finding]:
-    target = goal.component.target
-    wanted = wanted_receipt(goal, operation.old)
+def own_paths(wanted: Receipt) -> Iterator[Finding]:
+    target = wanted.target
     paths = [*wanted.links, *(absolute(target, key) for key in wanted.files)]
     for path in dict.fromkeys(paths):
         clashes = paths.count(path) > 1 or not set(paths).isdisjoint(parents(path))
@@ -60,9 +59,21 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
 
 
 def obtainable(goal: ToInstall, missing: list[Artifact], cache: Cache) -> Iterator[Finding]:
-    for remote in remotes(goal) if missing else ():
+    if not missing:
+        return
+    for remote in remotes(goal):
         if remote.artifact in missing and (cache.offline or not remote.urls):
             yield from unavailable(remote).findings
+
+
+def first_use(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
+    known = {artifact.sha256 for artifact in operation.old.package.artifacts} if operation.old else set()
+    known |= {"", *(download.sha256 for download in goal.component.downloads)}
+    for artifact in operation.reads:
+        if (artifact.is_local or artifact in goal.prepared.first_seen) and artifact.sha256 not in known:
+            message = f"{artifact.name} has no checksum in the plan, and is trusted on first use"
+            fix = f"To pin it, run `gpusetup lock`, or add to its download: sha256: {artifact.sha256}"
+            yield Finding("warning", message, fix)
 
 
 def rights(operation: Operation) -> list[Finding]:
@@ -80,7 +91,9 @@ def rights(operation: Operation) -> list[Finding]:
 def dependants(operation: Operation, machine: Machine) -> Iterator[Finding]:
     """Those of an install that goes."""
     receipt = operation.install
-    for other in machine.others(receipt.id) if operation.new is None else ():
+    if operation.new:
+        return
+    for other in machine.others(receipt.id):
         if other.host == receipt.id:
             fix = f"Remove it first: `gpusetup uninstall {other.name}@{other.version}`."
             yield from about(

@@ -15,6 +15,7 @@ from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_i
 from gpusetup.model.goal import Agenda, Goal, ToInstall, ToUse
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
+from gpusetup.model.receipt import Receipt
 from gpusetup.reconcile.wanted import wanted_receipt
 from gpusetup.state.machine import Machine
 
@@ -28,6 +29,10 @@ class Forecast(Struct, frozen=True):
     def all_findings(self) -> list[Finding]:
         own = (finding for operation in self.operations for finding in operation.findings)
         return [*self.agenda.findings, *own, *self.findings]
+
+    @property
+    def reads_files(self) -> bool:
+        return any(operation.reads for operation in self.operations)
 
 
 def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forecast:
@@ -50,21 +55,16 @@ def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forec
     return Forecast(agenda, tuple(operations), tuple(findings))
 
 
-def plan_again(forecast: Forecast, agenda: Agenda, machine: Machine, options: Options) -> Forecast:
-    """With what has been learnt of the goals, if anything has."""
-    return forecast if agenda == forecast.agenda else plan_operations(agenda, machine, options)
-
-
 def plan_operation(goal: Goal, machine: Machine, options: Options) -> Operation:
-    operation = _outline(goal, machine)
+    operation = outline = _outline(goal, machine)
     if errors_in(operation.findings):
-        return operation
+        return replace(operation, failed=True)
     try:
         with disk_errors(operation.install.target):
             for backend in backends_for(operation, options):
                 operation = backend.plan(operation, machine, options)
             if isinstance(goal, ToInstall):
-                return _checked_install(goal, operation, machine, options)
+                return _checked_install(goal, outline.install, operation, machine, options)
             return operation.adding(
                 findings=[*checks.dependants(operation, machine), *checks.rights(operation)]
             )
@@ -82,19 +82,22 @@ def _outline(goal: Goal, machine: Machine) -> Operation:
     return Operation(old, old if stays else None, goal=goal)
 
 
-def _checked_install(goal: ToInstall, operation: Operation, machine: Machine, options: Options) -> Operation:
+def _checked_install(
+    goal: ToInstall, wanted: Receipt, operation: Operation, machine: Machine, options: Options
+) -> Operation:
     if _leaves_nothing_to_record(goal, operation):
         return replace(operation, old=operation.new, changes=())
     cache = cache_for(machine.home, options)
     missing = [artifact for artifact in operation.reads if not locate(cache, artifact)]
     downloads = goal.prepared.downloaded or tuple(one for one in missing if not one.is_local)
     findings = [
-        *checks.own_paths(operation, goal),
+        *checks.own_paths(wanted),
         *checks.occupant(operation, machine),
         *checks.obtainable(goal, missing, cache),
         *checks.rights(operation),
     ]
-    return replace(operation.adding(findings=about(goal.name, findings)), downloads=downloads)
+    findings = [*about(goal.name, findings), *checks.first_use(goal, operation)]
+    return replace(operation.adding(findings=findings), downloads=downloads)
 
 
 def _leaves_nothing_to_record(goal: ToInstall, operation: Operation) -> bool:

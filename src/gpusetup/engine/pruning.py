@@ -22,15 +22,21 @@ def with_pruning(agenda: Agenda, machine: Machine, options: Options) -> Agenda:
     # A component that could not be resolved must not be taken for one that has left the plan.
     if not options.prune or not plan or errors_in(agenda.findings):
         return agenda
-    first, last = [], []
-    for receipt in dependants_first(_stale(plan, goals, machine, options.only)):
+    stale = dependants_first(_stale(plan, goals, machine, options.only))
+    first: list[ToRemove] = []
+    last: list[ToRemove] = []
+    for receipt in stale:
         successors = tuple(goal.name for goal in goals if _is_in_the_way(receipt, goal))
-        if successors:
-            awaited = tuple(component.name for component in selected(plan, successors))
-            first.append(ToRemove(receipt.id, plan.name, awaited))
-        else:
-            last.append(ToRemove(receipt.id, plan.name, tuple(goal.name for goal in goals)))
-    return replace(agenda, goals=(*first, *goals, *last))
+        # With no successor, that is every component.
+        awaited = {component.name for component in selected(plan, successors)}
+        removal = ToRemove(receipt.id, plan.name, tuple(goal.id for goal in goals if goal.name in awaited))
+        (first if successors else last).append(removal)
+    return replace(agenda, goals=(*first, *(_after_those_in_its_way(goal, stale) for goal in goals), *last))
+
+
+def _after_those_in_its_way(goal: ToInstall, stale: list[Receipt]) -> ToInstall:
+    in_the_way = (receipt.id for receipt in stale if _is_in_the_way(receipt, goal))
+    return replace(goal, waits_for=(*goal.waits_for, *in_the_way))
 
 
 def _stale(plan: Plan, goals: list[ToInstall], machine: Machine, only: tuple[str, ...]) -> list[Receipt]:

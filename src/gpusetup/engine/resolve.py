@@ -61,9 +61,10 @@ def resolve(plan: Plan, machine: Machine, options: Options, purpose: Purpose = "
 def selected(plan: Plan, only: tuple[str, ...]) -> list[Component]:
     """The components that `only` names, with those that they need; or all."""
     names = [component.name for component in plan.components]
-    for name in set(only) - set(names):
-        message = f"--only names `{name}`, which is not a component of {plan.path or plan.name}"
-        raise UsageError(message, did_you_mean(name, names))
+    unknown = [name for name in only if name not in names]
+    if unknown:
+        message = f"--only names `{unknown[0]}`, which is not a component of {plan.path or plan.name}"
+        raise UsageError(message, did_you_mean(unknown[0], names))
     chosen = set(only or names)
     for component in reversed(plan.components):
         if component.name in chosen:
@@ -115,6 +116,7 @@ class _Resolver:
         self.access = access
         self.findings: list[Finding] = []
         self.needs = tuple(earlier[name].id for name in _depends_on(plan, component))
+        self.waits_for = tuple(earlier[name].id for name in component.requirements)
         targets.rediscover_targets(plan, component, machine)
         self.host, cuda = self._toolkit(earlier)
         self.source = sources.source_for(component, plan.source, options.source)
@@ -173,6 +175,7 @@ class _Resolver:
             self.query.cuda,
             self.access.mirror,
             tuple(self.findings),
+            waits_for=self.waits_for,
         )
 
     def _toolkit(self, earlier: dict[str, ToInstall]) -> tuple[str, str]:

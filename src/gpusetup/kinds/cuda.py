@@ -59,11 +59,19 @@ def nvcc_release(nvcc: str) -> str:
     return found[1]
 
 
+def _essentials(build: Build) -> dict[str, str]:
+    files = {
+        "compiler": ("bin/nvcc", "bin/nvcc"),
+        "runtime": ("targets/*/lib/libcudart*", "lib64/libcudart*"),
+    }
+    return {
+        glob: f"{name}, which the part `{part}` needs"
+        for part, (glob, name) in files.items()
+        if part in build.parts
+    }
+
+
 def _identify(root: str, build: Build) -> str:
-    expected = {"compiler": "bin/nvcc", "runtime": "lib64/libcudart*"}
-    for part, pattern in expected.items():
-        if part in build.parts and not find(root, pattern):
-            raise NotTheProduct(f"has no {pattern}, which the part `{part}` needs")
     if not find(root, "bin/*", "include/*", "lib64/*", "compute-sanitizer"):
         raise NotTheProduct("has none of the chosen parts")
     reading = _version_of_files(root)
@@ -130,6 +138,7 @@ CUDA = Kind(
     layout=cuda_layout.layout,
     additions=cuda_layout.additions,
     stand_ins={"bin/nvcc": cuda_layout.NVCC_WRAPPER},
+    essentials=_essentials,
     identify=_identify,
     exercise=_exercise,
     environment=_environment,

@@ -74,6 +74,8 @@ class Kind(Struct, frozen=True, kw_only=True):
     # What a plan's link leads to in place of a file that does not work through a link.
     stand_ins: dict[str, str] = {}
 
+    # Globs that a tree must match, each with its name for a message. Even a dry run can tell these.
+    essentials: Callable[[Build], dict[str, str]] = lambda build: {}
     # The version of the tree at a folder, by its content. Raises NotTheProduct.
     identify: Callable[[str, Build], str] | None = None
     # What `verify` tries beyond that.

@@ -108,6 +108,7 @@ class Library(Struct, frozen=True):
             toolkit_parts=self.toolkit_parts,
             layout=self.layout,
             additions=self.additions,
+            essentials=lambda build: {f"{build.lib}/{self.stem}.so*": f"{self.stem}.so"},
             identify=self.identify,
             exercise=self.exercise,
             environment=self.environment,

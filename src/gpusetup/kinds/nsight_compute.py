@@ -59,6 +59,7 @@ NSIGHT_COMPUTE = Kind(
     may_want=_may_want,
     layout=_layout,
     additions=_additions,
+    essentials=lambda build: {"ncu": "ncu"},
     identify=lambda root, build: nsight.reported_version(os.path.join(root, "ncu")),
     environment=lambda target, build: Environment(paths={"PATH": [target]}),
     commands=("ncu",),

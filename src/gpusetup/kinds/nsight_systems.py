@@ -42,6 +42,7 @@ NSIGHT_SYSTEMS = Kind(
     may_want=lambda path, build: "gui" in build.parts or not re.search(_GUI, path),
     layout=_layout,
     additions=_additions,
+    essentials=lambda build: {"bin/nsys": "nsys"},
     identify=lambda root, build: nsight.reported_version(f"{root}/bin/nsys"),
     environment=lambda target, build: Environment(paths={"PATH": [f"{target}/bin"]}),
     commands=("bin/nsys",),

@@ -71,6 +71,10 @@ class Program(Struct, frozen=True):
     has_undo: bool = False
     is_undo: bool = False
 
+    @property
+    def is_the_plans(self) -> bool:
+        return bool(self.step) or self.is_undo
+
 
 class Change(Struct, frozen=True):
     component: str

@@ -5,7 +5,7 @@ from msgspec import Struct
 from gpusetup.errors import Finding
 from gpusetup.model.package import Artifact, Package
 from gpusetup.model.plan import Component, Plan
-from gpusetup.model.receipt import InstallId, Request, slot
+from gpusetup.model.receipt import TOOLKIT, InstallId, Request, slot
 from gpusetup.model.tree import Tree
 
 
@@ -13,8 +13,8 @@ class Prepared(Struct, frozen=True):
     """What came of reading a package's files."""
 
     tree: Tree | None = None  # what its archives hold, if they were needed
-    root: str = ""  # where that tree waits to be moved in; a dry run writes none
-    probed: bool = False  # whether the tree has shown that it is the product
+    root: str = ""  # where that tree waits to be moved in, if it was written
+    first_seen: tuple[Artifact, ...] = ()  # those that nothing had pinned
     handed_over: dict[str, str] = {}  # the paths of the files that are for programs, by their `var`
     downloaded: tuple[Artifact, ...] = ()
 
@@ -29,6 +29,12 @@ class ToInstall(Struct, frozen=True):
     mirror: str = ""
     findings: tuple[Finding, ...] = ()  # of resolving and preparing it
     prepared: Prepared = Prepared()
+    waits_for: tuple[InstallId, ...] = ()  # the goals without which it is skipped
+
+    @property
+    def host(self) -> InstallId | None:
+        """The toolkit that it goes into."""
+        return (self.component.target, TOOLKIT) if self.component.into else None
 
     @property
     def name(self) -> str:
@@ -38,20 +44,16 @@ class ToInstall(Struct, frozen=True):
     def id(self) -> InstallId:
         return self.component.target, slot(self.component.kind, self.component.name)
 
-    @property
-    def waits_for(self) -> tuple[str, ...]:
-        return self.component.requirements
-
 
 class ToRemove(Struct, frozen=True):
     id: InstallId
     plan: str = ""  # if given, only this plan lets go, and the install stays while others claim it
-    waits_for: tuple[str, ...] = ()  # the components without which it had better stay
+    waits_for: tuple[InstallId, ...] = ()
 
 
 class ToUse(Struct, frozen=True):
     id: InstallId
-    waits_for: tuple[str, ...] = ()
+    waits_for: tuple[InstallId, ...] = ()
 
 
 Goal = ToInstall | ToRemove | ToUse

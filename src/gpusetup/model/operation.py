@@ -1,4 +1,4 @@
-"""What a command does or would do. The preview prints these objects and the commit carries them out."""
+"""What a command does or would do."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -27,7 +27,8 @@ class Operation(Struct, frozen=True):
     receipt_lost: bool = False  # the state folder or the target lacks it
     downloads: tuple[Artifact, ...] = ()  # what must come over the network
     reboot_required: bool = False
-    unfinished: bool = False  # a program failed, or waits for a reboot
+    waits_for_reboot: bool = False  # and can go no further until then
+    failed: bool = False  # in a program, once its files were in place; or before it could be planned
 
     goal: Goal | None = None  # it may hold secrets, so the API hands none out
     files_known: bool = True  # false while the files in its archives are a guess
@@ -56,12 +57,20 @@ class Operation(Struct, frozen=True):
         return self.rewrites_receipt or any(one.action not in ("keep", "unknown") for one in self.changes)
 
     @property
+    def unfinished(self) -> bool:
+        return self.failed or self.waits_for_reboot
+
+    @property
     def has_work(self) -> bool:
         return self.changed or bool(self.changes) or self.catches_up
 
     @property
     def runs_programs(self) -> bool:
         return any(change.program for change in self.changes)
+
+    @property
+    def runs_steps(self) -> bool:
+        return any(change.program and change.program.is_the_plans for change in self.changes)
 
     @property
     def reads(self) -> list[Artifact]:
@@ -96,13 +105,12 @@ class Operation(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    operations: tuple[Operation, ...] = ()
+    revisions: tuple[Operation, ...] = ()  # `operations`, under the name that the API has always had
     dry_run: bool = False
 
     @property
-    def revisions(self) -> tuple[Operation, ...]:
-        """Another name for `operations`, which callers of the API rely on."""
-        return self.operations
+    def operations(self) -> tuple[Operation, ...]:
+        return self.revisions
 
     @property
     def changed(self) -> bool:

@@ -82,6 +82,11 @@ class Receipt(Struct, frozen=True, kw_only=True):
         return self.target, slot(self.kind, self.name)
 
     @property
+    def release(self) -> Package:
+        """Its name for callers of the API."""
+        return self.package
+
+    @property
     def version(self) -> str:
         return self.package.version
 

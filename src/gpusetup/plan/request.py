@@ -2,6 +2,7 @@
 
 Everyone may read a receipt. So addresses lose their passwords and queries, a secret becomes a reference to
 the environment, and `files` and `steps` are left out: nothing tells which of their words are private.
+Nor can `needs` stand alone. `x-omitted` names what is left out, for whoever would apply the request again.
 """
 
 from collections.abc import Mapping
@@ -36,8 +37,9 @@ def request_for(plan: Plan, component: Component, source: str, toolkit: str, cud
         "prefix": plan.prefix,
         "components": {component.name: _given(written) | settings},
     }
+    omitted = [key for key in ("files", "steps", "needs") if getattr(component, key)]
     request: Request = _as_typed(document, plan.secrets)
-    return request
+    return request | _given({"x-omitted": omitted})
 
 
 def _download(download: Download) -> dict[str, Any]:

@@ -105,7 +105,8 @@ def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
     children = [path for path in draft.machine.children(folder) if path not in receipt_files(install)]
     # Above the target, other people's files are to be expected.
     named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
-    for path in children if named else ():
+    strangers = children if named else []
+    for path in strangers:
         known = path in draft.changes or key_for(install.target, path) in recorded
         added = None if known or owner_of(path, draft.others) else draft.machine.look(path)
         if not added:

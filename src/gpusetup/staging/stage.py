@@ -1,5 +1,6 @@
 """Download and unpack a component in one pass, and put its tree together out of sight."""
 
+import fnmatch
 from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from gpusetup.errors import ArchiveError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build, NotTheProduct
 from gpusetup.kinds.libraries import toolkit_folders
-from gpusetup.model.goal import Prepared, ToInstall
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact
 from gpusetup.model.tree import Tree
 from gpusetup.reporter import Reporter
@@ -49,7 +50,8 @@ class Stager:
         seen = {job.artifact: one.artifact for job, one in zip(self.batch.jobs, obtained, strict=True)}
         package = self.goal.package
         package = replace(package, artifacts=tuple(seen.get(one, one) for one in package.artifacts))
-        prepared = Prepared(handed_over={one.artifact.var: one.path for one in obtained if one.artifact.var})
+        handed_over = {one.artifact.var: one.path for one in obtained if one.artifact.var}
+        prepared = replace(self.goal.prepared, handed_over=handed_over)
         if any(not one.artifact.var for one in obtained):
             layout = self._lay_out(obtained, host_folders)
             root = self.folder and f"{self.folder}/tree"
@@ -83,7 +85,11 @@ class Stager:
 
     def _lay_out(self, obtained: "list[Obtained[Unpacked]]", host_folders: tuple[str, str] | None) -> Layout:
         archives = [Archive(one.artifact.name, one.result.entries, one.artifact.strip) for one in obtained]
-        layout = lay_out(self.kind, build_for(self.goal, host_folders), archives)
+        build = build_for(self.goal, host_folders)
+        layout = lay_out(self.kind, build, archives)
+        for pattern, name in self.kind.essentials(build).items():
+            if not fnmatch.filter(layout.tree, pattern):
+                raise _not_the_product(self.goal, f"has no {name}")
         gave_files = {index for index, _ in layout.origins.values()}
         for index, archive in enumerate(archives):
             if archive.strip and index not in gave_files:
@@ -117,15 +123,23 @@ def probe(goal: ToInstall, folders: tuple[str, str] | None) -> None:
     kind, version = KINDS[goal.component.kind], goal.package.version
     if not kind.identify:
         return
-    files = words.some([artifact.name for artifact in goal.package.artifacts], 2)
     try:
         found = kind.identify(goal.prepared.root, build_for(goal, folders))
     except NotTheProduct as error:
-        fix = f"Nothing was installed. Check that it is {kind.title} for {goal.package.platform}."
-        raise ArchiveError(f"{files} cannot be used as {kind.title}: it {error}", fix) from None
+        raise _not_the_product(goal, str(error)) from None
     if not versions.agree(found, version):
         fix = f"Nothing was installed. Write `version: {found}`, or give the file of {version}."
-        raise ArchiveError(f"{files} holds {kind.title} {found}, but the plan says {version}", fix)
+        raise ArchiveError(f"{_files(goal)} holds {kind.title} {found}, but the plan says {version}", fix)
+
+
+def _not_the_product(goal: ToInstall, why: str) -> ArchiveError:
+    title = KINDS[goal.component.kind].title
+    fix = f"Nothing was installed. Check that it is {title} for {goal.package.platform}."
+    return ArchiveError(f"{_files(goal)} cannot be used as {title}: it {why}", fix)
+
+
+def _files(goal: ToInstall) -> str:
+    return words.some([artifact.name for artifact in goal.package.artifacts], 2)
 
 
 def _assemble(root: str, layout: Layout, unpacked: "list[Unpacked]") -> None:

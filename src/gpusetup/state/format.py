@@ -7,11 +7,12 @@ an older release would misread needs a higher format, which that release then re
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict
 
 from gpusetup.errors import RefusedError, StateError
 from gpusetup.model.package import RUNFILE_DRIVER, Artifact, Lock, Package, Pin
@@ -20,6 +21,7 @@ from gpusetup.model.tree import Entry
 
 FORMAT = 1
 T = TypeVar("T")
+_IMPLIED_INSTALLERS = {"driver": RUNFILE_DRIVER}  # by kind, since the first receipts name none
 
 
 class NewerFormat(StateError):
@@ -52,6 +54,7 @@ class _Release(_Stored, frozen=True):
     lacking: tuple[str, ...] = ()
     cuda: str = ""
     licence: str = ""
+    installer: str = ""  # left out where the kind implies it
 
 
 class _Entry(_Stored, frozen=True, gc=False):
@@ -157,7 +160,7 @@ def decode_receipt(data: bytes, path: str) -> Receipt:
         displaced=stored.displaced,
         steps=tuple(StepRecord(**asdict(step)) for step in stored.steps),
         driver=DriverRecord(**asdict(stored.driver)),
-        files={key: Entry(*astuple(entry)) for key, entry in stored.files.items()},  # by position, for speed
+        files={key: _entry(Entry, entry) for key, entry in stored.files.items()},
     )
 
 
@@ -167,7 +170,7 @@ def encode_receipt(receipt: Receipt) -> bytes:
         name=receipt.name,
         kind=receipt.kind,
         target=receipt.target,
-        release=_release(receipt.package),
+        release=_release(receipt.package, receipt.kind),
         into=receipt.into,
         plans={plan: (*share.paths, *share.variables) for plan, share in receipt.plans.items()},
         requests=receipt.requests,
@@ -177,7 +180,7 @@ def encode_receipt(receipt: Receipt) -> bytes:
         displaced=receipt.displaced,
         steps=tuple(_Step(**asdict(step)) for step in receipt.steps),
         driver=_Driver(**asdict(receipt.driver)),
-        files={key: _Entry(*astuple(entry)) for key, entry in receipt.files.items()},
+        files={key: _entry(_Entry, entry) for key, entry in receipt.files.items()},
     )
     return _encode(stored) + b"\n"
 
@@ -188,7 +191,7 @@ def decode_lock(data: bytes, path: str) -> Lock:
 
 
 def encode_lock(lock: Lock) -> bytes:
-    pins = {name: _Pin(pin.kind, _release(pin.package)) for name, pin in lock.items()}
+    pins = {name: _Pin(pin.kind, _release(pin.package, pin.kind)) for name, pin in lock.items()}
     return msgspec.json.format(_encode(_Lock(FORMAT, pins))) + b"\n"
 
 
@@ -228,6 +231,20 @@ def _check_paths(receipt: _Receipt) -> None:
             raise ValueError(f"it holds the path {path!r}")
 
 
+def _entry(shape: Callable[..., T], entry: Entry | _Entry) -> T:
+    return shape(
+        type=entry.type,
+        sha256=entry.sha256,
+        size=entry.size,
+        mode=entry.mode,
+        mtime=entry.mtime,
+        to=entry.to,
+        origin=entry.origin,
+        patched=entry.patched,
+        borrowed=entry.borrowed,
+    )
+
+
 def _share(asked: tuple[str, ...]) -> Share:
     paths = tuple(word for word in asked if word.startswith("/"))
     return Share(paths, tuple(word for word in asked if not word.startswith("/")))
@@ -236,12 +253,13 @@ def _share(asked: tuple[str, ...]) -> Share:
 def _package(release: _Release, kind: str) -> Package:
     fields = asdict(release)
     fields["artifacts"] = tuple(Artifact(**asdict(artifact)) for artifact in release.artifacts)
-    # Format 1 has one installer, and tells it by the kind.
-    return Package(**fields, installer=RUNFILE_DRIVER if kind == "driver" else "")
+    fields["installer"] = release.installer or _IMPLIED_INSTALLERS.get(kind, "")
+    return Package(**fields)
 
 
-def _release(package: Package) -> _Release:
+def _release(package: Package, kind: str) -> _Release:
     fields = asdict(package)
     fields["artifacts"] = tuple(_Artifact(**asdict(artifact)) for artifact in package.artifacts)
-    del fields["installer"]
+    if package.installer == _IMPLIED_INSTALLERS.get(kind):
+        del fields["installer"]
     return _Release(**fields)

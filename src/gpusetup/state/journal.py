@@ -8,7 +8,7 @@ from gpusetup.errors import StateError
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.state.format import FORMAT, Journal, decode_journal, encode_journal
 from gpusetup.system import disk
-from gpusetup.system.files import nearest_folder
+from gpusetup.system.files import is_folder, nearest_folder
 
 PHASES = ("open", "undone", "committed", "staging")  # `transaction` tells what each means
 
@@ -24,7 +24,7 @@ class WorkFolders:
     def fresh_path(self, folder: str) -> str:
         """An unused path in a private work folder inside `folder`."""
         work = os.path.join(folder, self._name)
-        if work not in self._made:
+        if work not in self._made or not is_folder(work):  # a step may have removed it
             self.journal.work.append(work)
             self.save()
             disk.make_folder(work, 0o700)

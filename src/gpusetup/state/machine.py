@@ -17,7 +17,6 @@ from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
 from gpusetup.paths import is_inside, key_for
 from gpusetup.state.receipts import lost_at, read_receipts
-from gpusetup.state.trash import left_behind
 from gpusetup.system import disk
 from gpusetup.system.files import GONE, changed_at, sha256_of, status_of
 from gpusetup.system.home import Home
@@ -29,8 +28,8 @@ class Machine(Struct):
     home: Home
     receipts: dict[InstallId, Receipt]
     damaged: list[Finding]  # a warning for each receipt that cannot be read
-    left_behind: frozenset[str]  # folders of ours that stay only because old files in them would not go
     hardware: Callable[[], Stack]  # asked once at most
+    left_behind: frozenset[str] = frozenset()  # folders of ours that stay only for the trash in them
     rediscovered: set[InstallId] = set()  # known only from the copy in their target
     _foreseen: dict[str, Entry | None] = {}
     _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
@@ -117,7 +116,7 @@ class Machine(Struct):
 
 def read_machine(home: Home) -> Machine:
     receipts, damaged = read_receipts(home.state)
-    return Machine(home, receipts, damaged, left_behind(home.state), cache(hardware.detect))
+    return Machine(home, receipts, damaged, cache(hardware.detect))
 
 
 def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:

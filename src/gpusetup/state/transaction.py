@@ -15,14 +15,14 @@ part of a commit: a journal whose folders will not go becomes trash, which a lat
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Move
 from gpusetup.state.journal import WorkFolders, drop_unfinished, journal_path, read_journal, sync_work
 from gpusetup.state.trash import clear_away
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder
+from gpusetup.system.files import all_of, is_folder
 
 
 class Transaction(WorkFolders):
@@ -40,7 +40,8 @@ class Transaction(WorkFolders):
         disk.sync_filesystems(self.journal.work)
         self.save()
         for move in self.journal.moves:
-            _make(move)
+            with disk.blamed_on(move.path):
+                _make(move)
         disk.sync_filesystems(self.journal.work)
         opened, committed = journal_path(self._state, "open"), journal_path(self._state, "committed")
         disk.rename(opened, committed)
@@ -62,19 +63,26 @@ def transaction(state_folder: str, reporter: Reporter) -> Iterator[Transaction]:
     except BaseException:
         _settle(state_folder, reporter)
         raise
-    with suppress(OSError):  # it has been reported, and the journal stays for the next command
-        clear_away(journal_path(state_folder, "committed"), reporter)
+    _clear_if_possible(journal_path(state_folder, "committed"), reporter)
 
 
 @contextmanager
-def staging(state_folder: str, reporter: Reporter) -> Iterator[WorkFolders]:
+def work_area(state_folder: str, reporter: Reporter) -> Iterator[WorkFolders]:
     """Work folders that outlast several transactions, and go when the block ends."""
     path = journal_path(state_folder, "staging")
     try:
         yield WorkFolders(path)
     finally:
-        with suppress(OSError):  # as above
-            clear_away(path, reporter)
+        _clear_if_possible(path, reporter)
+
+
+def _clear_if_possible(path: str, reporter: Reporter) -> None:
+    try:
+        clear_away(path, reporter)
+    except OSError as error:
+        reporter.warn(
+            f"{path} is left over: {error.strerror}", "The next apply or uninstall finishes with it."
+        )
 
 
 def recover(state_folder: str, reporter: Reporter) -> None:
@@ -118,7 +126,7 @@ def _undo(move: Move, since: int, reporter: Reporter) -> None:
     # A work folder that is gone took with it the evidence of whether the move was made.
     placed = move.staged and disk.exists(os.path.dirname(move.staged)) and not disk.exists(move.staged)
     if (placed or move.spare) and disk.exists(move.path):
-        if any(os.lstat(path).st_mtime_ns > since for path in _all_of(move.path)):
+        if any(os.lstat(path).st_mtime_ns > since for path in all_of(move.path)):
             kept = f"{move.path}.kept-{os.urandom(4).hex()}"
             disk.rename(move.path, kept)
             reporter.warn(f"{move.path} was changed after an interrupted run, so it is kept as {kept}")
@@ -126,9 +134,3 @@ def _undo(move: Move, since: int, reporter: Reporter) -> None:
             disk.rename(move.path, move.staged)
     if move.spare:
         disk.rename(move.spare, move.path)
-
-
-def _all_of(path: str) -> Iterator[str]:
-    yield path
-    for name in os.listdir(path) if is_folder(path) else ():
-        yield from _all_of(f"{path}/{name}")

@@ -5,8 +5,10 @@ Such a journal is renamed to `trash-<random>.<phase>`, which needs no free space
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from glob import escape, glob
 
+from gpusetup.errors import StateError
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Journal
 from gpusetup.state.journal import drop_unfinished, read_journal, sync_work
@@ -16,26 +18,30 @@ from gpusetup.system import disk
 def clear_away(path: str, reporter: Reporter) -> None:
     """Raises OSError only if the journal can be neither removed nor set aside."""
     drop_unfinished(path)
-    if os.path.exists(path) and not _cleared(path, lambda folder: False, reporter):
+    if os.path.exists(path) and not _cleared(path, read_journal(path), lambda folder: False, reporter):
         folder, phase = os.path.dirname(path), os.path.splitext(path)[1]
         disk.rename(path, f"{folder}/trash-{os.urandom(4).hex()}{phase}")
 
 
-def empty_trash(state_folder: str, in_use: Callable[[str], object], reporter: Reporter) -> None:
+def empty_trash(trash: dict[str, Journal], in_use: Callable[[str], object], reporter: Reporter) -> None:
     """A folder that is `in_use` by a later install stays, even if it is empty."""
-    for path in _trash_in(state_folder):
-        _cleared(path, in_use, reporter)
+    # First those that still have files, which may lie in the others' folders.
+    for path in sorted(trash, key=lambda path: not any(map(os.path.lexists, trash[path].work))):
+        _cleared(path, trash[path], in_use, reporter)
 
 
 def left_behind(state_folder: str) -> frozenset[str]:
     """The folders that would have gone, but for the trash in them."""
-    return frozenset(
-        folder for path in _trash_in(state_folder) for folder in _emptied(path, read_journal(path))
-    )
+    trash = trash_in(state_folder)
+    return frozenset(folder for path, journal in trash.items() for folder in _emptied(path, journal))
 
 
-def _trash_in(state_folder: str) -> list[str]:
-    return sorted(glob(f"{escape(state_folder)}/trash-*"))
+def trash_in(state_folder: str) -> dict[str, Journal]:
+    trash = {}
+    for path in sorted(glob(f"{escape(state_folder)}/trash-*")):
+        with suppress(OSError, StateError):  # just cleared by another run, or damaged: no reason to stop
+            trash[path] = read_journal(path)
+    return trash
 
 
 def _emptied(path: str, journal: Journal) -> list[str]:
@@ -43,15 +49,13 @@ def _emptied(path: str, journal: Journal) -> list[str]:
     return sorted(journal.emptied, reverse=True) if path.endswith(".committed") else []
 
 
-def _cleared(path: str, in_use: Callable[[str], object], reporter: Reporter) -> bool:
-    journal, state_folder = read_journal(path), os.path.dirname(path)
+def _cleared(path: str, journal: Journal, in_use: Callable[[str], object], reporter: Reporter) -> bool:
+    state_folder = os.path.dirname(path)
+    emptied = [folder for folder in _emptied(path, journal) if not in_use(folder)]
     try:
         disk.sync_folder(state_folder)  # the phase must hold before what could undo it is dropped
-        failures = _remove_each(disk.remove_tree, journal.work)
-        failures += _remove_each(
-            disk.remove_if_empty, [one for one in _emptied(path, journal) if not in_use(one)]
-        )
-        if not failures:
+        failures = _remove_each(disk.remove_tree, journal.work) + _remove_each(disk.remove_if_empty, emptied)
+        if not failures and not _holds_trash(emptied, state_folder):
             sync_work(journal)
             disk.remove(path)
             disk.sync_folder(state_folder)
@@ -60,7 +64,12 @@ def _cleared(path: str, in_use: Callable[[str], object], reporter: Reporter) -> 
     for left, why in failures:
         fix = "Nothing needs it. The next apply or uninstall tries again to remove it."
         reporter.warn(f"{left} is left over, since it could not be removed: {why.strerror}", fix)
-    return not failures or not os.path.exists(path)
+    return not os.path.exists(path)
+
+
+def _holds_trash(folders: list[str], state_folder: str) -> bool:
+    left = (work for journal in trash_in(state_folder).values() for work in journal.work)
+    return any(os.path.dirname(work) in folders and os.path.lexists(work) for work in left)
 
 
 def _remove_each(remove: Callable[[str], None], paths: list[str]) -> list[tuple[str, OSError]]:

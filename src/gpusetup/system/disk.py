@@ -47,6 +47,16 @@ def _reach(path: str) -> Iterator[tuple[int, str]]:
 
 
 @contextmanager
+def blamed_on(path: str) -> Iterator[None]:
+    """Make an error name the path that a person knows, and not one in a work folder."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise
+
+
+@contextmanager
 def _closing(handle: int) -> Iterator[int]:
     try:
         yield handle

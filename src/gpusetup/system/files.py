@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from typing import Literal
@@ -45,6 +46,14 @@ def changed_at(path: str) -> int:
     return 0
 
 
+def all_of(path: str) -> Iterator[str]:
+    """A path and all that is under it, through no link."""
+    yield path
+    if is_folder(path):
+        for name in os.listdir(path):
+            yield from all_of(f"{path}/{name}")
+
+
 def real_parent(path: str) -> str:
     """Resolve the links above a path, but not the path itself."""
     folder, name = os.path.split(path)
@@ -54,11 +63,6 @@ def real_parent(path: str) -> str:
 def is_folder(path: str) -> bool:
     """A real one, not a link to one."""
     return os.path.isdir(path) and not os.path.islink(path)
-
-
-def is_empty(folder: str) -> bool:
-    with os.scandir(folder) as entries:
-        return next(entries, None) is None
 
 
 def nearest_folder(path: str) -> str:

@@ -35,9 +35,9 @@ class RunfileDriver(Backend):
         return replace(
             operation.adding(work.changes(receipt), about(goal.name, work.findings)),
             new=receipt,
-            fetches=work.installs,
+            fetches=operation.fetches or work.installs,
             reboot_required=work.reboot_required,
-            unfinished=work.waits_for_reboot,
+            waits_for_reboot=work.waits_for_reboot,
         )
 
     def perform(self, operation: Operation, recorder: Recorder) -> None:

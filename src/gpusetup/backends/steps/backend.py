@@ -32,7 +32,7 @@ class Steps(Backend):
         changes, findings = pending.foresee_steps(
             goal, receipt, after_files, files_known=operation.files_known
         )
-        if operation.unfinished:  # its installer waits for a reboot
+        if operation.waits_for_reboot:
             return operation.adding(findings=findings)
         # A download with no checksum yet must be seen, to be pinned, even if no step turns out to run.
         unpinned = not all(artifact.sha256 for artifact in goal.package.artifacts)
@@ -42,7 +42,7 @@ class Steps(Backend):
     def perform(self, operation: Operation, recorder: Recorder) -> None:
         if not isinstance(operation.goal, ToInstall):
             runner.undo_steps(recorder)
-        elif operation.goal.component.steps and not operation.unfinished:
+        elif operation.goal.component.steps and not operation.waits_for_reboot:
             runner.run_steps(operation.goal, recorder)
 
     def verify(self, receipt: Receipt, machine: Machine) -> Iterator[Finding]:
