@@ -299,10 +299,10 @@ def list_cache() -> tuple[str, list[Cached]]:
     return found.folder, cache.contents(found)
 
 
-def clean_cache(*, dry_run: bool = False) -> tuple[str, list[Cached]]:
+def clean_cache(*, dry_run: bool = False, reporter: Reporter = SILENT) -> tuple[str, list[Cached]]:
     """The cache's folder, and the files that are removed from it."""
     found = Cache(find_home().cache)
-    return found.folder, cache.contents(found) if dry_run else cache.clean(found)
+    return found.folder, cache.clean(found, reporter, dry_run=dry_run)
 
 
 # Writing a plan

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gpusetup.backends.recorder import Recorder
 from gpusetup.errors import Finding
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
 from gpusetup.model.plan import Component
@@ -28,6 +29,10 @@ class Backend(ABC):
     @abstractmethod
     def verify(self, receipt: Receipt, machine: Machine) -> Iterable[Finding]:
         """Whether what it installed is still there."""
+
+    def carry_over(self, operation: Operation, goal: ToInstall, machine: Machine) -> Operation:
+        """Before any backend plans: settle which of its earlier work the new receipt still vouches for."""
+        return operation
 
     def already_there(self, component: Component, earlier: Receipt | None) -> str:
         """The version of a copy that does for the component and is to be left alone, whoever installed it."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpusetup import words
 from gpusetup.backends.base import RESTORE, Backend
+from gpusetup.backends.permissions import check_permissions
 from gpusetup.backends.recorder import Recorder
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change
@@ -15,7 +16,7 @@ from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
 from gpusetup.model.package import Package
 from gpusetup.model.receipt import Receipt
-from gpusetup.model.tree import Tree, link, same_content
+from gpusetup.model.tree import Entry, Tree, link, same_content
 from gpusetup.notes import describe
 from gpusetup.paths import absolute, key_for
 from gpusetup.reconcile.links import top_claimant
@@ -64,7 +65,11 @@ class FileTree(Backend):
             recorder.commit(mine)
 
     def verify(self, receipt: Receipt, machine: Machine) -> Iterable[Finding]:
-        return [*_verify_files(receipt, machine), *_verify_links(receipt, machine)]
+        return [
+            *_verify_files(receipt, machine),
+            *check_permissions(receipt),
+            *_verify_links(receipt, machine),
+        ]
 
 
 def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: bool) -> Operation:
@@ -87,7 +92,10 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
 def _recorded_tree(old: Receipt | None, wanted: Receipt) -> Tree:
     if not old or not wanted.package.archives:
         return {}
-    return {key: entry for key, entry in old.files.items() if entry.origin == "archive"}
+    shipped = {key: entry for key, entry in old.files.items() if entry.origin == "archive"}
+    for key in (old.patched & old.files.keys()) - wanted.files.keys():
+        shipped[key] = Entry(sha256=old.files[key].patched)
+    return shipped
 
 
 def _is_recorded(old: Receipt | None, wanted: Receipt) -> bool:
@@ -98,7 +106,7 @@ def _is_recorded(old: Receipt | None, wanted: Receipt) -> bool:
 
     if not wanted.package.archives:
         return True
-    if not old or recipe(old.package) != recipe(wanted.package):
+    if not old or recipe(old.package) != recipe(wanted.package) or old.patched - wanted.patched:
         return False
     # A file or link that the plan no longer has may have covered one from an archive.
     written = (key for key, entry in old.files.items() if entry.origin == "plan" and entry.type == "file")
@@ -111,13 +119,14 @@ def _layered(tree: Tree, wanted: Receipt, old: Receipt | None) -> Tree:
     """The plan's files and links lie over the archives' files, and what steps made lies over both."""
     linked = {key_for(wanted.target, path) for path in wanted.links}
     files = {key: entry for key, entry in tree.items() if key not in linked} | wanted.files
-    if not old or not old.steps:
+    if not old:
         return files
-    for key, entry in old.files.items():
-        still_applies = key not in files or (entry.patched and entry.patched == files[key].sha256)
-        if entry.origin == "step" and still_applies:
-            files[key] = entry
-    return files
+    patched_before, still_patched = old.patched, wanted.patched
+    made = {
+        key: entry for key, entry in old.files.items() if entry.origin == "step" and key not in patched_before
+    }
+    files = {key: entry for key, entry in (made | files).items() if key not in still_patched}
+    return files | {key: old.files[key] for key in still_patched & old.files.keys()}
 
 
 def _writes_archive_file(change: Change) -> bool:
@@ -146,8 +155,9 @@ def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Ite
 
 
 def _verify_files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+    patched = receipt.patched
     for key, recorded in receipt.files.items():
-        if recorded.origin == "step":
+        if recorded.origin == "step" and key not in patched:
             continue
         path = absolute(receipt.target, key)
         found = machine.look(path, recorded)

@@ -5,7 +5,7 @@ import click
 from gpusetup import api, words
 from gpusetup.cli import options
 from gpusetup.cli.endings import print_json
-from gpusetup.cli.terminal import say, short, show_table
+from gpusetup.cli.terminal import TerminalReporter, say, short, show_table
 
 
 @click.group("cache", epilog=options.example("cache list"))
@@ -30,7 +30,7 @@ def list_files(as_json: bool) -> None:
 @options.json_option
 def clean_files(dry_run: bool, as_json: bool) -> None:
     """Remove cached downloads and indexes. Installs and backups stay."""
-    folder, files = api.clean_cache(dry_run=dry_run)
+    folder, files = api.clean_cache(dry_run=dry_run, reporter=TerminalReporter())
     if as_json:
         print_json({"folder": folder, "files": files, "changed": bool(files), "dry_run": dry_run})
     else:

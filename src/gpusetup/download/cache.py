@@ -1,15 +1,27 @@
 """Verified files, each at downloads/<sha256>/<name>, and unfinished ones under partial/."""
 
 import os
+import re
 from contextlib import suppress
 from hashlib import sha256
 
 from msgspec import Struct
 
 from gpusetup.model.package import Artifact
+from gpusetup.model.tree import Entry
+from gpusetup.proof import Proof, proof, read_entry
+from gpusetup.reporter import Reporter
 from gpusetup.system import disk
 from gpusetup.system.files import GONE
 from gpusetup.system.locks import try_lock
+
+_PARTIAL_NAME = "[0-9a-f]{32}-.+"
+# What is kept beside the downloads, by the names that gpusetup and rattler give it. Inner folders come first.
+_BOOKKEEPING = {
+    "validators": _PARTIAL_NAME,
+    "index/shards-v1": r"[0-9a-f]{64}\.msgpack.*",
+    "index": r"[0-9a-f]{8}\.(json|info\.json|state\.json|lock|shards-cache-v[0-9]+(\.lock)?)",
+}
 
 
 class Cache(Struct, frozen=True):
@@ -51,30 +63,47 @@ def admit(folder: str, verified: str, artifact: Artifact) -> str:
 
 
 def contents(cache: Cache) -> list[Cached]:
+    """By their names. The folder may be shared with other programs, whose files do not count."""
     whole = [
         Cached(file.name, entry.name, file.stat().st_size, file.path)
         for entry in _entries(f"{cache.folder}/downloads")
+        if re.fullmatch("[0-9a-f]{64}", entry.name) and entry.is_dir(follow_symlinks=False)
         for file in _files(entry.path)
     ]
     partial = [
         Cached(file.name.partition("-")[2], "", file.stat().st_size, file.path)
         for file in _files(f"{cache.folder}/partial")
+        if re.match(_PARTIAL_NAME, file.name)
     ]
     return sorted(whole + partial, key=lambda cached: cached.name)
 
 
-def clean(cache: Cache) -> list[Cached]:
-    """Empty the cache, but for downloads that are under way."""
+def clean(cache: Cache, reporter: Reporter, *, dry_run: bool) -> list[Cached]:
+    """Remove what is gpusetup's own, but for downloads that are under way."""
     removed = []
     for cached in contents(cache):
-        with suppress(FileNotFoundError), open(cached.path, "rb") as file:
-            if try_lock(file, shared=True):
-                disk.discard(cached.path)
-                disk.remove_if_empty(os.path.realpath(os.path.dirname(cached.path)))
-                removed.append(cached)
-    for name in ("index", "validators"):
-        disk.remove_tree(f"{cache.folder}/{name}")
+        if cached.sha256 and proof(Entry(sha256=cached.sha256), read_entry(cached.path)) is not Proof.OURS:
+            message = f"{cached.path} is kept, since it is not the download that its folder is named after"
+            reporter.warn(message, "Remove it, unless it is yours.")
+        elif _remove_unless_held(cached.path, dry_run):
+            removed.append(cached)
+    for folder, pattern in _BOOKKEEPING.items():
+        for file in _files(f"{cache.folder}/{folder}"):
+            if re.fullmatch(pattern, file.name) and not dry_run:
+                disk.discard(file.path)
+        if not dry_run:
+            disk.remove_if_empty(f"{cache.folder}/{folder}")
     return removed
+
+
+def _remove_unless_held(path: str, dry_run: bool) -> bool:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        is_free = try_lock(file, shared=True)
+        if is_free and not dry_run:
+            disk.discard(path)
+            disk.remove_if_empty(os.path.realpath(os.path.dirname(path)))
+        return is_free
+    return False
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

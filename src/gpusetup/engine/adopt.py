@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -18,10 +19,12 @@ from gpusetup.model.options import Options
 from gpusetup.model.package import ADOPTED, Package
 from gpusetup.model.receipt import Claim, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link
+from gpusetup.paths import parents
 from gpusetup.reporter import Reporter
 from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine, owner_of
 from gpusetup.system.identity import platform
+from gpusetup.system.mounts import mount_points
 
 _REPORT = r"\.(ncu-rep|ncu-repz|ncu-proj|nsight-cuprof-report|nsys-rep|qdrep|qdstrm|nvvp|nvprof|sqlite)$"
 
@@ -52,6 +55,9 @@ def _plan_adoption(target: str, machine: Machine) -> Operation:
     }
 
     changes = [Change(name, "create", target, why=Why.ADOPTED, count=len(files))]
+    doubtful = by_hand.in_doubt(target, files)
+    files |= {key: replace(files[key], doubtful=True) for key in doubtful}
+    changes += _what_is_taken(name, target, files)
     changes += [
         Change(name, "link", at, why=Why.ADOPTED_LINK, found=link(one.to)) for at, one in links.items()
     ]
@@ -66,6 +72,19 @@ def _plan_adoption(target: str, machine: Machine) -> Operation:
     return Operation(None, receipt, tuple(changes))
 
 
+def _what_is_taken(name: str, target: str, files: Tree) -> Iterator[Change]:
+    """Each folder at the top, and the outermost folders that hold nothing but files in doubt."""
+    for top, count in Counter(key.partition("/")[0] for key in files).items():
+        if files[top].type == "folder":
+            yield Change(name, "keep", f"{target}/{top}", why=Why.ADOPTED_PART, count=count)
+    sure = (key for key, entry in files.items() if entry.type != "folder" and not entry.doubtful)
+    mixed = {folder for key in sure for folder in parents(key)}
+    doubtful = (key for key, entry in files.items() if entry.doubtful)
+    outermost = ([path for path in (key, *parents(key)) if path not in mixed][-1] for key in doubtful)
+    for key in dict.fromkeys(outermost):
+        yield Change(name, "keep", f"{target}/{key}", why=Why.ADOPTED_IN_DOUBT)
+
+
 def _take_in(
     target: str, under: str, kind: Kind, files: Tree, machine: Machine, others: list[Receipt]
 ) -> Iterator[tuple[str, Why]]:
@@ -76,9 +95,16 @@ def _take_in(
             continue
         if re.search(_REPORT, key) and not re.search("(^|/)(extras|samples)/", key):
             yield path, Why.REPORT
-        elif not re.match(kind.own_paths, key) or entry.type == "special" or not key.isprintable():
+        elif entry.type == "folder" and path in mount_points():
+            yield path, Why.MOUNTED
+        elif not _can_be_its_own(key, entry, kind):
             yield path, Why.NOT_THE_PRODUCTS
         elif not any(other.target == path for other in others):
             files[key] = entry
             if entry.type == "folder":
                 yield from _take_in(target, f"{key}/", kind, files, machine, others)
+
+
+def _can_be_its_own(key: str, entry: Entry, kind: Kind) -> bool:
+    recordable = entry.type != "special" and key.isprintable()
+    return recordable and bool(re.match(kind.own_paths, key)) and not by_hand.is_a_guests(key, kind.name)

@@ -12,7 +12,8 @@ from gpusetup.reporter import Reporter, report
 from gpusetup.state.journal import is_pending
 from gpusetup.state.machine import Machine, owner_of, read_machine
 from gpusetup.state.receipts import read_receipts
-from gpusetup.state.transaction import recover, work_area
+from gpusetup.state.recovery import recover
+from gpusetup.state.transaction import work_area
 from gpusetup.state.trash import empty_trash, left_behind, trash_in
 from gpusetup.system import disk
 from gpusetup.system.home import Home, find_home

@@ -1,6 +1,8 @@
 """The checks of `planning` that are no backend's own. They only read."""
 
 import os
+import shlex
+import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -25,8 +27,9 @@ from gpusetup.paths import absolute, is_inside, parents
 from gpusetup.reconcile.guests import check_guests
 from gpusetup.sources import remotes
 from gpusetup.staging.stage import build_for
+from gpusetup.state.journal import known_work
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import can_write_in, filesystem_of, free_space, nearest_folder
+from gpusetup.system.files import can_write_in, filesystem_of, free_space, nearest_folder, owns
 from gpusetup.system.home import Home
 
 # Of one operation
@@ -83,9 +86,28 @@ def rights(operation: Operation) -> list[Finding]:
         changed |= {install.target, os.path.dirname(install.copy_path)}
     closed = {folder for folder in set(map(nearest_folder, changed)) if not can_write_in(folder)}
     outermost = sorted(folder for folder in closed if closed.isdisjoint(parents(folder)))
-    fix = "Run as a user who may write there, such as root"
-    fix += ", or choose another `prefix`, `target` or link." if operation.new else "."
-    return about(install.name, [Finding("error", f"no right to write in {one}", fix) for one in outermost])
+    findings = [Finding("error", f"no right to write in {one}", _way_in(one, operation)) for one in outermost]
+    return about(install.name, findings)
+
+
+def _way_in(folder: str, operation: Operation) -> str:
+    if owns(folder) and not os.stat(folder).st_mode & stat.S_IWUSR:
+        return f"It is yours, but read-only: chmod -R u+w {shlex.quote(folder)}"
+    elsewhere = ", or choose another `prefix`, `target` or link" if operation.new else ""
+    return f"Run as a user who may write there, such as root{elsewhere}."
+
+
+def strays(operation: Operation, home: Home) -> Iterator[Finding]:
+    """Work folders that no journal here tells of. Nothing proves that they may go, so they are only named."""
+    if not operation.changed:
+        return
+    target, known = operation.install.target, known_work(home.state)
+    for folder in (target, *parents(target)):
+        for stray in find(folder, f"{OWN_FOLDER}-{'[0-9a-f]' * 8}"):
+            if stray not in known:
+                message = f"{stray} is from a run whose state folder is another, or is lost"
+                fix = "If no gpusetup is at work there, remove it. It may hold files that the run replaced."
+                yield Finding("warning", message, fix)
 
 
 def dependants(operation: Operation, machine: Machine) -> Iterator[Finding]:

@@ -48,6 +48,7 @@ def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forec
         *checks.libraries(operations, after),
         *checks.neighbours(operations, after),
         *checks.home(operations, machine.home),
+        *(stray for operation in operations for stray in checks.strays(operation, machine.home)),
     ]
     if agenda.plan and not options.skip_checks:
         findings += checks.room(operations, cache_for(machine.home, options))
@@ -61,8 +62,7 @@ def plan_operation(goal: Goal, machine: Machine, options: Options) -> Operation:
         return replace(operation, failed=True)
     try:
         with disk_errors(operation.install.target):
-            for backend in backends_for(operation, options):
-                operation = backend.plan(operation, machine, options)
+            operation = _planned_by_backends(operation, machine, options)
             if isinstance(goal, ToInstall):
                 return _checked_install(goal, outline.install, operation, machine, options)
             return operation.adding(
@@ -80,6 +80,16 @@ def _outline(goal: Goal, machine: Machine) -> Operation:
     old = machine.receipts[goal.id]
     stays = isinstance(goal, ToUse) or (goal.plan and len(old.plans) > 1)
     return Operation(old, old if stays else None, goal=goal)
+
+
+def _planned_by_backends(operation: Operation, machine: Machine, options: Options) -> Operation:
+    goal, backends = operation.goal, backends_for(operation, options)
+    if isinstance(goal, ToInstall):
+        for backend in backends:
+            operation = backend.carry_over(operation, goal, machine)
+    for backend in backends:
+        operation = backend.plan(operation, machine, options)
+    return operation
 
 
 def _checked_install(

@@ -1,18 +1,23 @@
 """What is known of an install that a person made by hand."""
 
+import fnmatch
 import os
+import re
 
 from gpusetup.errors import RefusedError
 from gpusetup.host import packages, products, sysroot
 from gpusetup.host.products import Product
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.content import find
+from gpusetup.model.receipt import TOOLKIT
+from gpusetup.model.tree import Tree
 from gpusetup.paths import is_inside
 from gpusetup.system.files import real_parent
 
 _SHARED_FOLDERS = ("/usr", "/usr/local", "/opt", "/usr/lib", "/usr/share", "~", "~/.local")
 _SIGNS_OF_A_PREFIX = ("conda-meta", "pyvenv.cfg", "sbin", "etc", ".git", "lib*/python*")
 _LINK_FOLDERS = ("/usr/local", "/usr/local/bin", "/usr/bin", "/opt", "~", "~/bin", "~/.local", "~/.local/bin")
+_TIME_TO_INSTALL = 600  # seconds
 _MARKS_OF_PARTS = {
     "compiler": "bin/nvcc",
     "runtime": "lib64/libcudart*",
@@ -65,3 +70,26 @@ def links_into(target: str) -> list[str]:
         and "/alternatives/" not in os.readlink(path)
         and not packages.owner_of(path)
     ]
+
+
+def is_a_guests(key: str, kind: str) -> bool:
+    """Whether a toolkit's file is that of a library which someone copied into it."""
+    marks = (mark for other in KINDS.values() if other.library for mark in other.marks)
+    name = os.path.basename(key)
+    return kind == TOOLKIT and any(fnmatch.fnmatchcase(name, os.path.basename(mark)) for mark in marks)
+
+
+def in_doubt(target: str, files: Tree) -> set[str]:
+    """The files that may be a person's: those among the samples, and those newer than most of the tree."""
+    times = {}
+    for key in (key for key, entry in files.items() if entry.type != "folder"):
+        found = os.lstat(f"{target}/{key}")
+        times[key] = found.st_mtime, found.st_ctime
+    if not times:
+        return set()
+    written, placed = (
+        sorted(column)[(len(column) - 1) // 2] + _TIME_TO_INSTALL
+        for column in zip(*times.values(), strict=True)
+    )
+    newer = {key for key, (mtime, ctime) in times.items() if mtime > written or ctime > placed}
+    return newer | {key for key in times if re.search("(?i)(^|/)samples/", key)}

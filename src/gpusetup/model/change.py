@@ -35,6 +35,10 @@ class Why(Enum):
     ADDED = auto()
     FILLED = auto()  # a folder that is to become a file has a person's files in it
     OTHER_COPY = auto()  # `names` the product
+    IN_DOUBT = auto()
+    MOUNTED = auto()
+    PROTECTED = auto()
+    BEHIND_A_LINK = auto()
     LEFT_BY_STEP = auto()
     LEFT_BY_INSTALLER = auto()
     FROM_BACKUP = auto()
@@ -43,6 +47,7 @@ class Why(Enum):
     REPOINTED = auto()
     DISPLACES_LINK = auto()  # someone else's, which comes back at uninstall
     LINK_RETURNED = auto()
+    LINK_DANGLES = auto()
     LINK_INHERITED = auto()  # `names` the install that holds it now
 
     # A whole install; `names` what it had before
@@ -58,6 +63,8 @@ class Why(Enum):
 
     # Adopting
     ADOPTED = auto()  # with the `count` of its paths
+    ADOPTED_PART = auto()  # likewise
+    ADOPTED_IN_DOUBT = auto()
     ADOPTED_LINK = auto()
     REPORT = auto()
     NOT_THE_PRODUCTS = auto()  # `names` the product

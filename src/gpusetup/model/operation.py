@@ -34,7 +34,6 @@ class Operation(Struct, frozen=True):
     files_known: bool = True  # false while the files in its archives are a guess
     unpacks: bool = False  # whether it takes files from its archives
     fetches: bool = False  # whether a program is sure to want its downloads
-    catches_up: bool = False  # whether a backend has an earlier run's work to record
 
     def adding(self, changes: Iterable[Change] = (), findings: Iterable[Finding] = ()) -> "Operation":
         return replace(self, changes=(*self.changes, *changes), findings=(*self.findings, *findings))
@@ -62,7 +61,7 @@ class Operation(Struct, frozen=True):
 
     @property
     def has_work(self) -> bool:
-        return self.changed or bool(self.changes) or self.catches_up
+        return self.changed or bool(self.changes)
 
     @property
     def runs_programs(self) -> bool:

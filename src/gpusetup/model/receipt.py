@@ -33,7 +33,6 @@ class StepRecord(Struct, frozen=True):
     id: str
     summary: str
     plan: str
-    seen_at: int = 0  # nanoseconds; when it was last known to be at work
     state: Literal["started", "done", "retired"] = "started"
     creates: str = ""  # which did not exist before it
     folders: tuple[str, ...] = ()  # nor did these, above that path
@@ -41,6 +40,7 @@ class StepRecord(Struct, frozen=True):
     env: dict[str, str] = {}
     cwd: str = ""
     timeout: int = 3600
+    touched: tuple[str, ...] = ()  # the keys of the archives' and the plan's files that it changed or removed
 
 
 class DriverRecord(Struct, frozen=True):
@@ -101,6 +101,11 @@ class Receipt(Struct, frozen=True, kw_only=True):
     @property
     def guest(self) -> bool:
         return bool(self.into)
+
+    @property
+    def patched(self) -> set[str]:
+        """The keys of the files that steps have changed or removed."""
+        return {key for step in self.steps for key in step.touched}
 
     @property
     def host(self) -> InstallId | None:

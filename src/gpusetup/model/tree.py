@@ -20,6 +20,7 @@ class Entry(Struct, frozen=True, gc=False):
     origin: Literal["archive", "plan", "step"] = "archive"
     patched: str = ""  # the sha256 of the archive's or plan's file that a step turned into this one
     borrowed: bool = False  # was there already, so it is never removed
+    doubtful: bool = False  # may be a person's work, so it only ever goes to a backup
 
 
 Tree = dict[str, Entry]  # by path inside the target ("." is the target), or by absolute path outside it

@@ -1,6 +1,7 @@
 """Reconcile an install's files and folders, path by path."""
 
 import os
+import re
 from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from gpusetup.paths import absolute, is_inside, key_for
 from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.state.machine import owner_of, receipt_files, written_at
+from gpusetup.system.files import can_take_away
 
 
 def reconcile_files(
@@ -25,7 +27,7 @@ def reconcile_files(
     recorded = draft.old.files if draft.old else {}
     since = written_at(draft.old) if draft.old and not rehash else 0
 
-    drop_files(draft, recorded.keys() - wanted.keys(), since)
+    drop_files(draft, recorded.keys() - wanted.keys())
 
     kept: Tree = {}
     for key in sorted(wanted):
@@ -33,17 +35,19 @@ def reconcile_files(
         if entry.origin == "step" or key in leave:  # people work in what a step made; its guard judges it
             kept[key] = entry
             continue
-        found = draft.machine.look(path, before or entry, since if before else 0)
+        # Only a file that is to stay as it is may go unread.
+        stays = before is not None and same_content(before, entry) and before.mode == entry.mode
+        found = draft.machine.look(path, before or entry, since if stays else 0)
         guessed = not certain and entry.origin == "archive" and entry.type != "folder"
         kept[key] = _want(draft, path, entry, before, found, guessed)
     return kept
 
 
-def drop_files(draft: Draft, keys: Iterable[str], since: int) -> None:
+def drop_files(draft: Draft, keys: Iterable[str]) -> None:
     """Deepest first, so that a folder is decided after all that is in it."""
     target, recorded = draft.install.target, draft.old.files if draft.old else {}
     for path, key in sorted(((absolute(target, key), key) for key in keys), reverse=True):
-        _drop(draft, path, recorded[key], draft.machine.look(path, recorded[key], since))
+        _drop(draft, path, recorded[key], draft.machine.look(path, recorded[key]))
 
 
 def _want(
@@ -75,7 +79,7 @@ def _want(
     elif found.type == "folder" and not all(map(draft.goes, draft.machine.children(path))):
         draft.overrule(path, found, wanted, Why.FILLED)
     else:
-        draft.add("replace", path, Edit(found, wanted))
+        draft.take(path, recorded, found, wanted)
     return wanted
 
 
@@ -87,36 +91,49 @@ def _conflict(verdict: Verdict, recorded: Entry | None, found: Entry) -> Why:
 
 def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None:
     verdict = reconcile(None, recorded, found)
+    if found is None and os.path.isabs(key_for(draft.install.target, path)) and recorded.type != "folder":
+        draft.name_if_behind_a_link(path)
     if found is None or verdict is Verdict.FORGET:
         return
-    if verdict is Verdict.KEEP:
+    if mount := draft.mount_over(path):
+        draft.add("keep", mount, why=Why.MOUNTED)
+    elif verdict is Verdict.KEEP:
         swapped = recorded.type == "folder" and found.type == "link"
         _leave(draft, path, found, Why.SWAPPED if swapped else Why.EDITED)
     elif found.type != "folder":
-        draft.add("remove", path, Edit(found, None))
+        draft.take(path, recorded, found, None)
     elif not owner_of(path, draft.others):
-        _drop_folder(draft, path, found)
+        named = is_inside(path, draft.install.target) or recorded.origin == "step"
+        _drop_folder(draft, path, found, named=named)
 
 
-def _drop_folder(draft: Draft, folder: str, found: Entry) -> None:
-    """Its own entries have been decided. Whatever else is in it, someone added."""
-    install = draft.install
-    recorded = draft.old.files if draft.old else {}
-    children = [path for path in draft.machine.children(folder) if path not in receipt_files(install)]
-    # Above the target, other people's files are to be expected.
-    named = is_inside(folder, install.target) or recorded[key_for(install.target, folder)].origin == "step"
-    strangers = children if named else []
-    for path in strangers:
-        known = path in draft.changes or key_for(install.target, path) in recorded
-        added = None if known or owner_of(path, draft.others) else draft.machine.look(path)
-        if not added:
-            continue
-        if "/__pycache__/" in f"{path}/":
-            draft.add("remove", path, Edit(added, None, whole=True))
-        else:
-            _leave(draft, path, added, Why.ADDED)
+def _drop_folder(draft: Draft, folder: str, found: Entry, *, named: bool = True) -> None:
+    """Its own entries have been decided. Whatever else is in it, someone added.
+
+    That is not `named` above the target, where others' files are to be expected.
+    """
+    children = [path for path in draft.machine.children(folder) if path not in receipt_files(draft.install)]
+    if named:
+        for path in children:
+            _drop_addition(draft, path)
     if all(map(draft.goes, children)):
         draft.add("remove", folder, Edit(found, None))
+
+
+def _drop_addition(draft: Draft, path: str) -> None:
+    recorded = draft.old.files if draft.old else {}
+    known = path in draft.changes or key_for(draft.install.target, path) in recorded
+    added = None if known or owner_of(path, draft.others) else draft.machine.look(path)
+    if not added:
+        return
+    # Python writes bytecode wherever it is run, and writes it again whenever it is missing.
+    is_cache = path.endswith("/__pycache__") and added.type == "folder"
+    if is_cache and not draft.mount_over(path) and can_take_away(path):
+        _drop_folder(draft, path, added)
+    elif added.type == "file" and re.search(r"/__pycache__/[^/]+\.pyc$", path):
+        draft.add("remove", path, Edit(added, None, whole=True))
+    else:
+        _leave(draft, path, added, Why.ADDED)
 
 
 def _leave(draft: Draft, path: str, found: Entry, why: Why) -> None:
@@ -137,6 +154,6 @@ def without(receipt: Receipt, root: str) -> Tree:
 
 
 def unrecorded(receipt: Receipt) -> list[StepRecord]:
-    """The steps whose work is on disk, but which were cut off before it was listed in `files`."""
-    made = (step for step in receipt.steps if step.creates and os.path.lexists(step.creates))
-    return [step for step in made if key_for(receipt.target, step.creates) not in receipt.files]
+    """The steps that were cut off before their work was listed in `files`, and have something at their path."""
+    begun = (step for step in receipt.steps if step.state == "started" and os.path.lexists(step.creates))
+    return [step for step in begun if key_for(receipt.target, step.creates) not in receipt.files]

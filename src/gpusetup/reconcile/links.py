@@ -8,6 +8,7 @@ from gpusetup.errors import Finding
 from gpusetup.model.change import Edit, Why
 from gpusetup.model.receipt import Claim, Receipt
 from gpusetup.model.tree import Entry, link
+from gpusetup.paths import is_inside
 from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.state.machine import owner_of
@@ -97,7 +98,12 @@ def _withdraw(draft: Draft, path: str, held: Claim) -> None:
     to = heir.links[path].to if heir else held.before
     after = link(to) if to else None
     verdict = reconcile(None, link(held.to), found)
-    if found is None or found == after:
+    if found is None:
+        draft.name_if_behind_a_link(path)
+        return
+    if found == after:
+        if not heir and is_inside(to, draft.install.target):
+            draft.add("keep", path, why=Why.LINK_DANGLES, found=found)
         return
     if verdict is not Verdict.REMOVE and draft.force:
         draft.overrule(path, found, after, Why.EDITED)

@@ -15,7 +15,7 @@ from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded, without
 from gpusetup.reconcile.guests import clear_other_copy
 from gpusetup.reconcile.links import reconcile_links, withdraw_links
-from gpusetup.state.machine import Machine, owner_of, written_at
+from gpusetup.state.machine import Machine, owner_of
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 
@@ -54,7 +54,7 @@ def reconcile_removal(old: Receipt, machine: Machine, *, force: bool = False) ->
     withdraw_links(draft, old.links)
     for step in unrecorded(old):
         _save_leftover(draft, step.creates)
-    drop_files(draft, old.files, written_at(old))
+    drop_files(draft, old.files)
     _put_back(draft, list(draft.displaced))
     return Operation(old, None, _listed(draft, whole=True), draft.findings())
 
@@ -65,7 +65,7 @@ def reconcile_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bo
     links = {path: claim for path, claim in old.links.items() if path not in dropped.paths}
     withdraw_links(draft, old.links.keys() - links.keys())
     files = {key: entry for key, entry in old.files.items() if absolute(old.target, key) not in dropped.paths}
-    drop_files(draft, old.files.keys() - files.keys(), since=0)
+    drop_files(draft, old.files.keys() - files.keys())
     _put_back(draft, _freed(draft))
     plans = {other: share for other, share in old.plans.items() if other != plan}
     env = {name: value for name, value in old.env.items() if name not in dropped.variables}
@@ -83,7 +83,7 @@ def reconcile_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
     if any(step.creates == root for step in unrecorded(old)):
         _save_leftover(draft, root)
     new = replace(old, files=without(old, root))
-    drop_files(draft, old.files.keys() - new.files.keys(), since=0)
+    drop_files(draft, old.files.keys() - new.files.keys())
     return Operation(old, new, _listed(draft, whole=True))
 
 

@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from gpusetup.model.tree import Entry, same_content
+from gpusetup.proof import Proof, proof
 
 
 class Verdict(Enum):
@@ -22,14 +23,15 @@ def reconcile(wanted: Entry | None, recorded: Entry | None, found: Entry | None)
     if wanted is None:
         if ours is None or found is None:
             return Verdict.FORGET
-        return Verdict.REMOVE if same_content(found, ours) else Verdict.KEEP
+        return Verdict.REMOVE if proof(ours, found) is not Proof.NONE else Verdict.KEEP
     if found is None:
         return Verdict.CREATE
     if _equal(found, wanted):
         return Verdict.SAME if ours else Verdict.BORROW
     if ours is None:
         return Verdict.FOREIGN
-    return Verdict.REPLACE if _equal(found, ours) else Verdict.EDITED
+    as_recorded = proof(ours, found) is not Proof.NONE and found.mode == ours.mode
+    return Verdict.REPLACE if as_recorded else Verdict.EDITED
 
 
 def _equal(one: Entry, other: Entry) -> bool:

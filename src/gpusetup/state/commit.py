@@ -7,12 +7,13 @@ from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import is_inside, key_for, parents
+from gpusetup.proof import read_entry
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Move, encode_receipt
 from gpusetup.state.receipts import receipt_path
 from gpusetup.state.transaction import Transaction, transaction
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, nearest_folder
+from gpusetup.system.files import all_of, is_folder, nearest_folder
 
 
 def commit(
@@ -77,11 +78,17 @@ class _Scheduler:
         for path in saved:
             if saved.keys().isdisjoint(parents(path)):
                 disk.make_folders(os.path.dirname(staged + path))
-                disk.copy(path, staged + path)
+                disk.copy(path, staged + path, going=True)
+        self.vouch_for_copy(staged, folder)
         self.transaction.add(Move(folder, staged))
+
+    def vouch_for_copy(self, staged: str, path: str) -> None:
+        for copy in all_of(staged):
+            self.transaction.vouch_for(path + copy.removeprefix(staged), read_entry(copy))
 
     def add(self, path: str, edit: Edit) -> None:
         inside, wanted = is_inside(path, self.target), edit.wanted
+        self.transaction.vouch_for(path, wanted)
         if self.is_covered(path):
             if wanted:
                 self.supply(path, wanted)
@@ -129,6 +136,7 @@ class _Scheduler:
     def take_back(self, path: str, backup: str) -> str:
         staged, backups = self.beside(path), os.path.dirname(backup.removesuffix(path))
         disk.copy(backup, staged)
+        self.vouch_for_copy(staged, path)
         self.transaction.add(Move(backup, spare=self.transaction.fresh_path(backups)))
         for folder in parents(backup):
             if folder.startswith(f"{backups}/"):

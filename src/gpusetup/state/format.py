@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gpusetup.errors import RefusedError, StateError
 from gpusetup.model.package import RUNFILE_DRIVER, Artifact, Lock, Package, Pin
@@ -67,6 +67,7 @@ class _Entry(_Stored, frozen=True, gc=False):
     origin: Literal["archive", "plan", "step"] = "archive"
     patched: str = ""
     borrowed: bool = False
+    doubtful: bool = False
 
 
 class _Claim(_Stored, frozen=True):
@@ -79,7 +80,6 @@ class _Step(_Stored, frozen=True):
     id: str
     summary: str
     plan: str
-    seen_at: int = 0
     state: Literal["started", "done", "retired"] = "started"
     creates: str = ""
     folders: tuple[str, ...] = ()
@@ -87,6 +87,7 @@ class _Step(_Stored, frozen=True):
     env: dict[str, str] = {}
     cwd: str = ""
     timeout: int = 3600
+    touched: tuple[str, ...] = ()
 
 
 class _Driver(_Stored, frozen=True):
@@ -133,11 +134,22 @@ class Move(_Stored, frozen=True):
     spare: str = ""  # where what stands there goes
 
 
+class Mark(_Stored, frozen=True, array_like=True, gc=False):
+    """A file's checksum, or a link's text."""
+
+    sha256: str = ""
+    to: str = ""
+
+
 class Journal(Struct):
     format: int
     work: list[str] = []  # private folders, to be cleared away in the end
     moves: list[Move] = []
     emptied: list[str] = []  # folders to remove in the end, if nothing is left in them
+    mounts: dict[str, str] = {}  # the mount point that each work folder is on
+    placed: dict[str, Mark] | None = (
+        None  # each file and link that the moves put in place; None in old journals
+    )
 
 
 # Each decoder raises ValueError for a damaged file.
@@ -158,7 +170,7 @@ def decode_receipt(data: bytes, path: str) -> Receipt:
         env=stored.env,
         links={at: Claim(**asdict(claim)) for at, claim in stored.links.items()},
         displaced=stored.displaced,
-        steps=tuple(StepRecord(**asdict(step)) for step in stored.steps),
+        steps=_steps(stored),
         driver=DriverRecord(**asdict(stored.driver)),
         files={key: _entry(Entry, entry) for key, entry in stored.files.items()},
     )
@@ -242,7 +254,19 @@ def _entry(shape: Callable[..., T], entry: Entry | _Entry) -> T:
         origin=entry.origin,
         patched=entry.patched,
         borrowed=entry.borrowed,
+        doubtful=entry.doubtful,
     )
+
+
+def _steps(receipt: _Receipt) -> tuple[StepRecord, ...]:
+    steps = tuple(StepRecord(**asdict(step)) for step in receipt.steps)
+    if not steps or any(step.touched for step in steps):
+        return steps
+    # The first receipts tell what was patched, but not by which step. One with no guard is likeliest.
+    patched = tuple(key for key, entry in receipt.files.items() if entry.patched)
+    current = [step for step in steps if step.state != "retired"] or list(steps)
+    suspects = [step for step in current if not step.creates] or current
+    return tuple(replace(step, touched=patched) if step in suspects else step for step in steps)
 
 
 def _share(asked: tuple[str, ...]) -> Share:

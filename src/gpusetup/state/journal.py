@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from glob import escape, glob
 from itertools import count
 
 from gpusetup.errors import StateError
@@ -9,6 +10,7 @@ from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.state.format import FORMAT, Journal, decode_journal, encode_journal
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, nearest_folder
+from gpusetup.system.mounts import is_unmounted, mount_of
 
 PHASES = ("open", "undone", "committed", "staging")  # `transaction` tells what each means
 
@@ -26,6 +28,7 @@ class WorkFolders:
         work = os.path.join(folder, self._name)
         if work not in self._made or not is_folder(work):  # a step may have removed it
             self.journal.work.append(work)
+            self.journal.mounts[work] = mount_of(folder)
             self.save()
             disk.make_folder(work, 0o700)
             self._made.add(work)
@@ -60,3 +63,24 @@ def drop_unfinished(path: str) -> None:
     """Remove what a kill left of writing a journal."""
     if os.path.exists(disk.unfinished_name(path)):
         disk.remove(disk.unfinished_name(path))
+
+
+def unmounted_work(journal: Journal) -> dict[str, str]:
+    """The work folders that are out of reach until a filesystem is back, each with its mount point."""
+    return {
+        work: mount for work, mount in journal.mounts.items() if is_unmounted(mount) and not is_folder(work)
+    }
+
+
+def readable_journals(pattern: str) -> dict[str, Journal]:
+    journals = {}
+    for path in sorted(glob(pattern)):
+        with suppress(OSError, StateError):  # just cleared by another run, or damaged: no reason to stop
+            journals[path] = read_journal(path)
+    return journals
+
+
+def known_work(state_folder: str) -> set[str]:
+    """Every work folder that a journal tells of, whatever has become of that."""
+    patterns = (f"{escape(state_folder)}/{name}*" for name in ("journal.", "trash-", "parked-"))
+    return {work for pattern in patterns for one in readable_journals(pattern).values() for work in one.work}

@@ -16,9 +16,10 @@ from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
 from gpusetup.paths import is_inside, key_for
+from gpusetup.proof import read_entry
 from gpusetup.state.receipts import lost_at, read_receipts
 from gpusetup.system import disk
-from gpusetup.system.files import GONE, changed_at, sha256_of, status_of
+from gpusetup.system.files import GONE, Status, changed_at, status_of
 from gpusetup.system.home import Home
 
 _USUAL_MODES = (0o644, 0o755)
@@ -34,6 +35,9 @@ class Machine(Struct):
     _foreseen: dict[str, Entry | None] = {}
     _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
     _folders: dict[str, bool] = {}
+    _hashed: dict[
+        tuple[str, Status], Entry
+    ] = {}  # shared by all twins, so that planning again reads nothing again
 
     def afresh(self) -> "Machine":
         """A twin that looks at the disk again."""
@@ -76,7 +80,7 @@ class Machine(Struct):
         """What is at a path. Nothing is, if the way there leads through a link.
 
         A file is taken for `recorded`, unread, if its size and time agree and its inode has not
-        changed after `since`. Unlike the modification time, that cannot be set back.
+        changed after `since`. That is enough to leave a file alone, but not to delete it.
         """
         if path in self._foreseen:
             return self._foreseen[path]
@@ -96,7 +100,9 @@ class Machine(Struct):
         untouched = status.size == recorded.size and status.mtime == recorded.mtime
         if untouched and status.changed_at <= since and mode == recorded.mode:
             return recorded
-        return Entry("file", sha256_of(path), status.size, mode, status.mtime)
+        if (path, status) not in self._hashed:
+            self._hashed[path, status] = read_entry(path) or Entry()
+        return replace(self._hashed[path, status], mode=mode)
 
     def is_folder(self, path: str) -> bool:
         if path not in self._folders:

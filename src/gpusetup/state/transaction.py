@@ -9,29 +9,36 @@ and the moves before the first is made. Its name is the phase:
     journal.committed  the new state holds; clear away the work folders and the emptied folders
     journal.staging    no transaction, but the work folders of components that wait for theirs
 
-Recovery goes on from the phase that it finds, and may itself be killed and repeated. Clearing away is no
-part of a commit: a journal whose folders will not go becomes trash, which a later command tries again.
+`recovery` goes on from the phase that it finds, and may itself be killed and repeated. Clearing away is no
+part of a commit: a journal whose folders will not go becomes `trash`, which a later command tries again.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpusetup.model.tree import Entry
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import Move
-from gpusetup.state.journal import WorkFolders, drop_unfinished, journal_path, read_journal, sync_work
+from gpusetup.state.format import Mark, Move
+from gpusetup.state.journal import WorkFolders, journal_path
+from gpusetup.state.recovery import settle
 from gpusetup.state.trash import clear_away
 from gpusetup.system import disk
-from gpusetup.system.files import all_of, is_folder
+from gpusetup.system.files import is_folder
 
 
 class Transaction(WorkFolders):
     def __init__(self, state_folder: str) -> None:
         super().__init__(journal_path(state_folder, "open"))
         self._state = state_folder
+        self.journal.placed = self.placed = dict[str, Mark]()
 
     def add(self, move: Move) -> None:
         self.journal.moves.append(move)
+
+    def vouch_for(self, path: str, entry: Entry | None) -> None:
+        """Note what a move puts at a path, which is the proof that undoing it may delete that."""
+        if entry and entry.type != "folder":
+            self.placed[path] = Mark(entry.sha256, entry.to)
 
     def remove_if_emptied(self, folder: str) -> None:
         self.journal.emptied.append(folder)
@@ -55,13 +62,13 @@ class Transaction(WorkFolders):
 @contextmanager
 def transaction(state_folder: str, reporter: Reporter) -> Iterator[Transaction]:
     """Commits when the block ends well. The caller holds the lock."""
-    _settle(state_folder, reporter)  # the journal's names must be free
+    settle(state_folder, reporter)  # the journal's names must be free
     begun = Transaction(state_folder)
     try:
         yield begun
         begun.commit()
     except BaseException:
-        _settle(state_folder, reporter)
+        settle(state_folder, reporter)
         raise
     _clear_if_possible(journal_path(state_folder, "committed"), reporter)
 
@@ -85,52 +92,14 @@ def _clear_if_possible(path: str, reporter: Reporter) -> None:
         )
 
 
-def recover(state_folder: str, reporter: Reporter) -> None:
-    """Undo or finish what an interrupted run left."""
-    _settle(state_folder, reporter)
-    clear_away(journal_path(state_folder, "staging"), reporter)
-
-
-def _settle(state_folder: str, reporter: Reporter) -> None:
-    opened, undone = journal_path(state_folder, "open"), journal_path(state_folder, "undone")
-    drop_unfinished(opened)
-    if os.path.exists(opened):
-        journal, written = read_journal(opened), os.stat(opened).st_mtime_ns
-        for move in reversed(journal.moves):
-            _undo(move, written, reporter)
-        sync_work(journal)
-        disk.rename_durably(opened, undone)
-    clear_away(undone, reporter)
-    clear_away(journal_path(state_folder, "committed"), reporter)
-
-
 def _make(move: Move) -> None:
     if move.spare and move.staged and not is_folder(move.staged):
         disk.keep_as(move.path, move.spare)
     elif move.spare:
-        disk.rename(move.path, move.spare)
+        disk.set_aside(move.path, move.spare)
     elif disk.exists(move.path):
         raise FileExistsError(0, "it appeared while gpusetup was at work", move.path)
     if move.staged:
         disk.rename(move.staged, move.path)
     elif not move.spare:
         disk.make_folder(move.path)
-
-
-def _undo(move: Move, since: int, reporter: Reporter) -> None:
-    if not move.staged and not move.spare:
-        disk.remove_if_empty(move.path)
-        return
-    if move.spare and not disk.exists(move.spare):
-        return
-    # A work folder that is gone took with it the evidence of whether the move was made.
-    placed = move.staged and disk.exists(os.path.dirname(move.staged)) and not disk.exists(move.staged)
-    if (placed or move.spare) and disk.exists(move.path):
-        if any(os.lstat(path).st_mtime_ns > since for path in all_of(move.path)):
-            kept = f"{move.path}.kept-{os.urandom(4).hex()}"
-            disk.rename(move.path, kept)
-            reporter.warn(f"{move.path} was changed after an interrupted run, so it is kept as {kept}")
-        elif placed and (not move.spare or is_folder(move.path) or is_folder(move.spare)):
-            disk.rename(move.path, move.staged)
-    if move.spare:
-        disk.rename(move.spare, move.path)

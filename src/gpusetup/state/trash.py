@@ -5,13 +5,11 @@ Such a journal is renamed to `trash-<random>.<phase>`, which needs no free space
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
-from glob import escape, glob
+from glob import escape
 
-from gpusetup.errors import StateError
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Journal
-from gpusetup.state.journal import drop_unfinished, read_journal, sync_work
+from gpusetup.state.journal import drop_unfinished, read_journal, readable_journals, sync_work, unmounted_work
 from gpusetup.system import disk
 
 
@@ -37,11 +35,7 @@ def left_behind(state_folder: str) -> frozenset[str]:
 
 
 def trash_in(state_folder: str) -> dict[str, Journal]:
-    trash = {}
-    for path in sorted(glob(f"{escape(state_folder)}/trash-*")):
-        with suppress(OSError, StateError):  # just cleared by another run, or damaged: no reason to stop
-            trash[path] = read_journal(path)
-    return trash
+    return readable_journals(f"{escape(state_folder)}/trash-*")
 
 
 def _emptied(path: str, journal: Journal) -> list[str]:
@@ -50,12 +44,12 @@ def _emptied(path: str, journal: Journal) -> list[str]:
 
 
 def _cleared(path: str, journal: Journal, in_use: Callable[[str], object], reporter: Reporter) -> bool:
-    state_folder = os.path.dirname(path)
-    emptied = [folder for folder in _emptied(path, journal) if not in_use(folder)]
+    state_folder, away = os.path.dirname(path), unmounted_work(journal)
+    emptied = [folder for folder in _emptied(path, journal) if not away and not in_use(folder)]
     try:
         disk.sync_folder(state_folder)  # the phase must hold before what could undo it is dropped
         failures = _remove_each(disk.remove_tree, journal.work) + _remove_each(disk.remove_if_empty, emptied)
-        if not failures and not _holds_trash(emptied, state_folder):
+        if not failures and not away and not _holds_trash(emptied, state_folder):
             sync_work(journal)
             disk.remove(path)
             disk.sync_folder(state_folder)

@@ -10,6 +10,7 @@ The crash tests listen to it, and strike there.
 import errno
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,8 @@ from functools import cache
 from typing import Any, BinaryIO, TextIO
 
 from gpusetup.paths import parents
-from gpusetup.system.files import GONE, filesystem_of, is_folder
+from gpusetup.system.files import GONE, filesystem_of, is_folder, is_run_by_a_group
+from gpusetup.system.mounts import mount_points
 
 _LARGE = 1 << 20
 _SYNC_FILE_RANGE_WRITE = 2
@@ -75,13 +77,17 @@ def exists(path: str) -> bool:
 
 
 def make_folder(path: str, mode: int = 0o755) -> None:
+    """In a folder that a group runs, that group gets the owner's rights."""
     with _reach(path) as (folder, name):
+        if is_run_by_a_group(os.fstat(folder).st_mode):
+            mode |= stat.S_IRWXG
         _announce("mkdir", path)
         os.mkdir(name, mode, dir_fd=folder)
         with _closing(_open_folder(name, folder)) as made:
-            if os.fstat(made).st_mode & 0o777 != mode:  # the umask took some away
+            given = os.fstat(made).st_mode
+            if given & 0o777 != mode:  # the umask took some away
                 _announce("chmod", path)
-                os.fchmod(made, mode)
+                os.fchmod(made, mode | given & stat.S_ISGID)
 
 
 def make_folders(path: str) -> None:
@@ -106,6 +112,19 @@ def move_or_copy(source: str, destination: str) -> None:
         copy(source, destination)
 
 
+def set_aside(path: str, spare: str) -> None:
+    """Rename within a filesystem. An overlay will not do that for a lower folder, so that is copied."""
+    try:
+        rename(path, spare)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        copy(path, unfinished_name(spare))
+        sync_filesystems([os.path.dirname(spare)])
+        rename_durably(unfinished_name(spare), spare)
+        remove_tree(path)
+
+
 def keep_as(path: str, spare: str) -> None:
     """Give a file a second name, so that its first never goes missing while it is replaced."""
     try:
@@ -115,7 +134,7 @@ def keep_as(path: str, spare: str) -> None:
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOTSUP):
             raise
-        rename(path, spare)  # a folder, or a filesystem without hard links
+        set_aside(path, spare)  # a folder, or a filesystem without hard links
 
 
 def remove(path: str) -> None:
@@ -135,17 +154,20 @@ def remove_if_empty(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
+    """Follows no link, and stops at any other filesystem."""
     with suppress(*GONE), _reach(path) as (folder, _):
-        _remove_tree_at(folder, path)
+        _remove_tree_at(folder, path, mount_points())
 
 
-def _remove_tree_at(above: int, path: str) -> None:
+def _remove_tree_at(above: int, path: str, mounted: frozenset[str]) -> None:
     # shutil.rmtree takes a folder's handle only from Python 3.11.
     name = os.path.basename(path)
     with suppress(IsADirectoryError):
         _announce("unlink", path)
         os.unlink(name, dir_fd=above)
         return
+    if path in mounted or os.path.ismount(path):
+        raise OSError(errno.EBUSY, "a filesystem is mounted in it")
     with _closing(_open_folder(name, above)) as folder:
         if not os.fstat(folder).st_mode & 0o200:
             _announce("chmod", path)
@@ -153,7 +175,7 @@ def _remove_tree_at(above: int, path: str) -> None:
         failures = []
         for child in os.listdir(folder):
             try:
-                _remove_tree_at(folder, f"{path}/{child}")
+                _remove_tree_at(folder, f"{path}/{child}", mounted)
             except OSError as error:  # one file that will not go is no reason to keep the others
                 failures.append(error)
         if failures:
@@ -275,14 +297,19 @@ def copy_content(source: str, destination: str) -> None:
     shutil.copyfile(source, destination)
 
 
-def copy(source: str, destination: str) -> None:
-    """Copy a file, link or tree with its modes, times and, for root, its owners."""
+def copy(source: str, destination: str, *, going: bool = False) -> None:
+    """Copy a file, link or tree with its modes, times and, for root, its owners.
+
+    Where the source is `going`, a second name does for a file, and takes no room.
+    """
     status = os.lstat(source)
+    if going and stat.S_ISREG(status.st_mode) and _linked(source, destination):
+        return
     if is_folder(source):
         _announce("mkdir", destination)
         os.mkdir(destination, 0o700)
         for name in os.listdir(source):
-            copy(f"{source}/{name}", f"{destination}/{name}")
+            copy(f"{source}/{name}", f"{destination}/{name}", going=going)
     elif os.path.islink(source):
         make_link(destination, os.readlink(source))
     else:
@@ -292,6 +319,17 @@ def copy(source: str, destination: str) -> None:
         os.lchown(destination, status.st_uid, status.st_gid)
     _announce("copystat", destination)
     shutil.copystat(source, destination, follow_symlinks=False)
+
+
+def _linked(source: str, destination: str) -> bool:
+    try:
+        _announce("link", destination)
+        os.link(source, destination, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK):
+            raise
+        return False
+    return True
 
 
 @cache

@@ -39,6 +39,14 @@ def status_of(path: str) -> Status | None:
     return Status("folder" if stat.S_ISDIR(found.st_mode) else "special")
 
 
+def mode_of(path: str) -> int | None:
+    """None for a link, and for what is not there."""
+    with suppress(OSError):
+        found = os.lstat(path).st_mode
+        return None if stat.S_ISLNK(found) else stat.S_IMODE(found)
+    return None
+
+
 def changed_at(path: str) -> int:
     """When anything about a path last changed, or 0. Unlike the modification time, it cannot be set back."""
     with suppress(OSError):
@@ -91,8 +99,35 @@ def can_run_from(folder: str) -> bool:
     return not os.statvfs(folder).f_flag & os.ST_NOEXEC
 
 
+def owns(path: str) -> bool:
+    return os.lstat(path).st_uid == os.geteuid()
+
+
+def is_run_by_a_group(mode: int) -> bool:
+    """Whether a folder hands its group on to all that is made in it, and lets that group write."""
+    return bool(mode & stat.S_ISGID and mode & stat.S_IWGRP and not mode & stat.S_IWOTH)
+
+
+def can_take_away(path: str) -> bool:
+    """Whether the caller could copy all of a file or tree to a backup, and then delete it."""
+    if is_folder(path) and not can_write_in(path):
+        return False
+    with suppress(PermissionError):
+        return all(map(_can_copy_and_empty, all_of(path)))
+    return False
+
+
+def _can_copy_and_empty(path: str) -> bool:
+    if is_folder(path):
+        return can_write_in(path) or owns(path)
+    return (
+        os.path.islink(path)
+        or not os.path.lexists(path)
+        or (os.path.isfile(path) and os.access(path, os.R_OK))
+    )
+
+
 def is_mine(path: str) -> bool:
-    """Whether the caller owns it, and not everyone may write to it."""
     found = os.lstat(path)
     return found.st_uid == os.geteuid() and not found.st_mode & stat.S_IWOTH
 

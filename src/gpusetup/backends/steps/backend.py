@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from gpusetup.backends.base import RESTORE, Backend
 from gpusetup.backends.recorder import Recorder
 from gpusetup.backends.steps import pending, runner
-from gpusetup.errors import Finding
+from gpusetup.backends.steps.patches import with_stale_patches_undone
+from gpusetup.errors import Finding, about
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
@@ -18,14 +19,26 @@ from gpusetup.state.machine import Machine
 
 
 class Steps(Backend):
+    def carry_over(self, operation: Operation, goal: ToInstall, machine: Machine) -> Operation:
+        old, wanted = operation.old, operation.install
+        if not old or not old.steps:
+            return operation
+        steps = pending.carried_over(with_stale_patches_undone(old, wanted, goal, machine), goal)
+        awaited = {step.creates for step in steps if step.state == "started"}
+        findings = [
+            Finding("warning", f"{step.creates} is kept, though an interrupted step may have made it")
+            for step in unrecorded(old)
+            if step.creates not in awaited
+        ]
+        return replace(
+            operation.adding(findings=about(goal.name, findings)), new=replace(wanted, steps=steps)
+        )
+
     def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
         goal, receipt = operation.goal, operation.install
         if not isinstance(goal, ToInstall):
             undoing = (runner.undoing(receipt, record) for record in runner.to_undo(receipt))
             return operation.adding(undoing, runner.check_undo(receipt))
-        if operation.old and operation.old.steps:
-            receipt = replace(receipt, steps=pending.carried_over(operation.old, goal))
-            operation = replace(operation, new=receipt, catches_up=bool(unrecorded(receipt)))
         if not goal.component.steps:
             return operation
         after_files = machine.after(operation)

@@ -1,4 +1,8 @@
-"""Which files are a step's work, and so go at uninstall."""
+"""Which files are a step's work: what differs between a look before it and a look after it.
+
+A person may be at work in the same minutes. So only what appears under the step's own `creates` is taken for
+proven. Any other change is recorded as doubtful, and never goes further than a backup.
+"""
 
 import os
 from collections.abc import Iterator
@@ -6,66 +10,69 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.model.tree import Entry, Tree, same_content
-from gpusetup.paths import absolute, key_for, parents
-from gpusetup.reconcile.files import unrecorded
+from gpusetup.paths import absolute, is_inside, key_for, parents
+from gpusetup.proof import Proof, proof
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import changed_at
+from gpusetup.system.files import Status, status_of
+from gpusetup.system.mounts import mount_points
+
+Snapshot = dict[str, Status | None]
 
 
-def theirs(receipt: Receipt, machine: Machine, since: int) -> set[str]:
-    """What a person added or edited after earlier steps. Later steps do not make it ours."""
-    cut_off = {step.creates for step in unrecorded(receipt)}
-    last_at_work = max((step.seen_at for step in receipt.steps), default=0)
-    found = set()
-    for root in {step.creates for step in receipt.steps if step.creates}:
-        for path in _walk(root, machine):
-            if root in cut_off:  # an interrupted run left no list, so only the time can tell
-                ours = machine.is_folder(path) or changed_at(path) <= last_at_work
-            else:
-                recorded = receipt.files.get(key_for(receipt.target, path))
-                now = recorded and machine.look(path, recorded, since)
-                ours = bool(recorded and now and same_content(now, recorded))
-            if not ours:
-                found.add(path)
-    return found
+def snapshot(receipt: Receipt, step: StepRecord, machine: Machine) -> Snapshot:
+    """The install's files, and all under the paths that this step and earlier ones create."""
+    made = (one.creates for one in receipt.steps if one.creates)
+    roots = {root for root in made if root == step.creates or key_for(receipt.target, root) in receipt.files}
+    paths = {absolute(receipt.target, key) for key in receipt.files} | set(step.folders)
+    mounted = mount_points()
+    for root in roots:
+        paths.update(_walk(root, machine, mounted))
+    return {path: status_of(path) if machine.look(path) else None for path in paths}
 
 
-def with_step_files(receipt: Receipt, machine: Machine, not_ours: set[str], since: int) -> Receipt:
-    """The receipt with all that its steps made, and with its other files as the steps left them."""
-    target, others = receipt.target, machine.others(receipt.id)
-    made = {
-        path
-        for step in receipt.steps
-        if step.creates
-        for path in (*_walk(step.creates, machine), *step.folders)
-    }
-    files: Tree = {}
-    for key in {*receipt.files, *(key_for(target, path) for path in made - not_ours)}:
-        path, recorded = absolute(target, key), receipt.files.get(key)
-        if recorded and (path in not_ours or recorded.borrowed):
-            files[key] = recorded
+def with_work_of(
+    step: StepRecord, receipt: Receipt, before: Snapshot, machine: Machine
+) -> tuple[Tree, StepRecord]:
+    """The receipt's files as a step has just left them, and its record with those that it patched."""
+    after, others, patched = snapshot(receipt, step, machine), machine.others(receipt.id), receipt.patched
+    files, touched = dict(receipt.files), set(step.touched)
+    for path in before.keys() | after.keys():
+        key = key_for(receipt.target, path)
+        recorded = files.get(key)
+        if before.get(path) == after.get(path) or (recorded and recorded.borrowed):
             continue
-        found = machine.look(path, recorded or Entry(), since)
-        if not found or not _can_be_recorded(path, found):
+        found = machine.look(path, recorded or Entry())
+        if _is_as_recorded(found, recorded) or path in receipt.links or owner_of(path, others):
             continue
-        if recorded and same_content(found, recorded) and found.mode == recorded.mode:
-            files[key] = recorded
-        elif path not in receipt.links and not owner_of(path, others):
-            files[key] = replace(found, origin="step", patched=_first_content(recorded))
-    return replace(receipt, files=dict(sorted(files.items())))
+        if key in patched or (recorded and recorded.origin != "step"):
+            touched.add(key)
+        if found and _can_be_recorded(path, found):
+            is_new = not before.get(path) and bool(step.creates) and is_inside(path, step.creates)
+            doubtful = not is_new and found.type != "folder" and proof(recorded, found) is not Proof.OURS
+            files[key] = replace(found, origin="step", patched=_first_content(recorded), doubtful=doubtful)
+        else:
+            files.pop(key, None)
+    return dict(sorted(files.items())), replace(step, touched=tuple(sorted(touched)))
+
+
+def _is_as_recorded(found: Entry | None, recorded: Entry | None) -> bool:
+    return bool(found and recorded and same_content(found, recorded) and found.mode == recorded.mode)
+
+
+def _walk(path: str, machine: Machine, mounted: frozenset[str]) -> Iterator[str]:
+    if path.endswith("/__pycache__") or not machine.look(path):
+        return
+    yield path
+    if machine.is_folder(path) and path not in mounted:
+        with suppress(PermissionError):
+            for child in machine.children(path):
+                yield from _walk(child, machine, mounted)
 
 
 def missing_folders(path: str) -> tuple[str, ...]:
     return tuple(folder for folder in parents(path) if not os.path.lexists(folder))
-
-
-def _walk(path: str, machine: Machine) -> Iterator[str]:
-    if not path.endswith("/__pycache__") and machine.look(path):
-        yield path
-        for child in machine.children(path) if machine.is_folder(path) else ():
-            yield from _walk(child, machine)
 
 
 def _first_content(recorded: Entry | None) -> str:

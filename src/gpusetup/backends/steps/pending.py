@@ -84,6 +84,11 @@ def steps_of(goal: ToInstall) -> list[Pending]:
     return steps
 
 
+def is_own(record: StepRecord, old: Receipt, goal: ToInstall) -> bool:
+    """Whether a step is this plan's to run again, and not that of another which shares the install."""
+    return record.plan == goal.plan.name or record.plan not in old.plans
+
+
 def carried_over(old: Receipt, goal: ToInstall) -> tuple[StepRecord, ...]:
     """A step that has left the plan keeps its record, for its `undo` and its files, but counts as not run."""
     now = {pending.record.id: pending.record for pending in steps_of(goal)}
@@ -93,7 +98,7 @@ def carried_over(old: Receipt, goal: ToInstall) -> tuple[StepRecord, ...]:
         awaited = record.state == "started" and any(
             record.creates == one.creates != "" for one in now.values()
         )
-        if record.plan != goal.plan.name and record.plan in old.plans:
+        if not is_own(record, old, goal):
             records.append(record)
         elif fresh := now.get(record.id):
             if not record.creates and os.path.lexists(fresh.creates):

@@ -1,7 +1,6 @@
 """Run steps and their undo commands."""
 
 import os
-import time
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -14,15 +13,13 @@ from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.paths import is_inside
-from gpusetup.reconcile.files import unrecorded
 from gpusetup.reconcile.operations import reconcile_leftovers
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
-from gpusetup.state.machine import written_at
 from gpusetup.system import programs
 
 _PASSED_ON = (
+    "GPUSETUP_HOME",
     "HOME",
     "USER",
     "LOGNAME",
@@ -34,36 +31,18 @@ _PASSED_ON = (
 
 
 def run_steps(goal: ToInstall, recorder: Recorder) -> None:
-    since = written_at(recorder.receipt)
-    not_ours: set[str] | None = None
-    if unrecorded(recorder.receipt):
-        not_ours = outputs.theirs(recorder.receipt, recorder.machine(), since)
-
-    def record_files() -> None:
-        if not_ours is not None:
-            recorder.save(outputs.with_step_files(recorder.receipt, recorder.machine(), not_ours, since))
-
-    try:
-        for pending in steps_of(goal):
-            due = is_due(pending, recorder.receipt.steps, recorder.machine())
-            if due or (due is None and not _is_met(goal, pending, recorder)):
-                if not_ours is None:
-                    not_ours = outputs.theirs(recorder.receipt, recorder.machine(), since)
-                _clear_leftovers(pending, recorder, not_ours)
-                _run(goal, pending, recorder, recorder.handed_over(goal))
-    except ProgramError:
-        record_files()
-        raise
-    record_files()
+    for pending in steps_of(goal):
+        due = is_due(pending, recorder.receipt.steps, recorder.machine())
+        if due or (due is None and not _is_met(goal, pending, recorder)):
+            _clear_leftovers(pending, recorder)
+            _run(goal, pending, recorder, recorder.handed_over(goal))
 
 
-def _clear_leftovers(pending: Pending, recorder: Recorder, not_ours: set[str]) -> None:
+def _clear_leftovers(pending: Pending, recorder: Recorder) -> None:
+    """Whatever an earlier try left at its path, on the disk or only on the receipt."""
     creates = pending.record.creates
-    if creates and any((one.creates, one.state) == (creates, "started") for one in recorder.receipt.steps):
+    if creates and any(one.creates == creates for one in recorder.receipt.steps):
         recorder.commit(reconcile_leftovers(recorder.receipt, creates, recorder.machine()))
-    not_ours -= {
-        path for path in not_ours if creates and is_inside(path, creates) and not os.path.lexists(path)
-    }
 
 
 def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
@@ -77,27 +56,25 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
         *outputs.missing_folders(creates),
         *(folder for one in superseded for folder in one.folders),
     }
-    record = replace(pending.record, folders=tuple(sorted(folders)))
+    touched = {key for one in superseded for key in one.touched}
+    record = replace(pending.record, folders=tuple(sorted(folders)), touched=tuple(sorted(touched)))
     earlier = tuple(one for one in recorder.receipt.steps if one not in superseded)
     cwd, what = _folder_of(goal, pending), f"step {pending.number} ({record.summary})"
     env = _environment(recorder, pending.variables | downloads, goal.component.env, step.env)
 
-    def note(record: StepRecord) -> None:
-        recorder.save(replace(recorder.receipt, steps=(*earlier, replace(record, seen_at=time.time_ns()))))
+    recorder.save(replace(recorder.receipt, steps=(*earlier, record)))
+    before = outputs.snapshot(recorder.receipt, record, recorder.machine())
+    change = pending.change(recorder.receipt, sure=True)
+    ran = recorder.run_program(change, argv_of(step.run), env, cwd, step.timeout)
 
-    note(record)
-    try:
-        ran = recorder.run_program(
-            pending.change(recorder.receipt, sure=True), argv_of(step.run), env, cwd, step.timeout
-        )
-    except KeyboardInterrupt:
-        note(record)
-        raise
+    files, ended = outputs.with_work_of(record, recorder.receipt, before, recorder.machine())
     made = not creates or os.path.lexists(creates)
-    if not made:  # then it has no claim on whatever appears at that path later
-        note(replace(record, creates=""))
-    else:
-        note(replace(record, state="done" if ran.ok else "started"))
+    ended = replace(
+        ended,
+        state="done" if ran.ok and made else "started",
+        creates=creates if made else "",  # or it would have a claim on whatever appears there later
+    )
+    recorder.save(replace(recorder.receipt, files=files, steps=(*earlier, ended)))
     if not ran.ok:
         fix = (
             "Raise its `timeout`."
