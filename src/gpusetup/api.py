@@ -26,9 +26,10 @@ from gpusetup.engine import uninstall as uninstalling
 from gpusetup.engine import use as using
 from gpusetup.engine import verify as verifying
 from gpusetup.engine.begin import visible_machine
+from gpusetup.engine.in_use import environment_for
 from gpusetup.engine.resolve import resolve
-from gpusetup.engine.select import not_installed, select, select_in_use
-from gpusetup.environment import applied, environment_of
+from gpusetup.engine.select import not_installed, select
+from gpusetup.environment import applied
 from gpusetup.errors import Finding, UsageError
 from gpusetup.host import hardware
 from gpusetup.kinds.kind import Environment
@@ -158,6 +159,7 @@ class Install(Struct, frozen=True):
 class Listed(Struct, frozen=True):
     receipt: Receipt
     links: list[str]  # those that it holds now
+    missing: bool  # nothing of it is at its target
 
 
 class Inspection(Struct, frozen=True):
@@ -176,7 +178,10 @@ def listing(reporter: Reporter = SILENT) -> list[Listed]:
     machine = visible_machine(reporter)
     report(machine.damaged, reporter)
     every = sorted(machine.receipts.values(), key=lambda one: (one.name, fields(one.version), one.target))
-    return [Listed(one, [path for path in one.links if top_claimant(path, every) is one]) for one in every]
+    return [
+        Listed(one, [path for path in one.links if top_claimant(path, every) is one], machine.is_missing(one))
+        for one in every
+    ]
 
 
 def verify(what: PathLike = "", *, reporter: Reporter = SILENT) -> Inspection:
@@ -193,13 +198,14 @@ def verify(what: PathLike = "", *, reporter: Reporter = SILENT) -> Inspection:
 
 
 def environment(what: str, vars: Vars = None, reporter: Reporter = SILENT) -> Environment:
-    machine = visible_machine(reporter)
-    return environment_of(select_in_use(what, machine, dict(vars or {})), machine.receipts, reporter)
+    return environment_for(what, dict(vars or {}), "", visible_machine(reporter), reporter)
 
 
-def variables_for(what: str, vars: Vars = None, reporter: Reporter = SILENT) -> dict[str, str]:
-    """This process's variables, with an install's environment over them."""
-    return applied(environment(what, vars, reporter), os.environ)
+def variables_for(what: str, program: str, vars: Vars = None, reporter: Reporter = SILENT) -> dict[str, str]:
+    """This process's variables, with an install's environment over them, for running a program."""
+    return applied(
+        environment_for(what, dict(vars or {}), program, visible_machine(reporter), reporter), os.environ
+    )
 
 
 def doctor(folder: str | None = None, reporter: Reporter = SILENT) -> Report:

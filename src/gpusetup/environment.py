@@ -26,7 +26,7 @@ def environment_of(
 ) -> Environment:
     """An install's own settings win over those of what it needs."""
     combined = Environment({}, {})
-    for receipt in _with_dependencies(chosen, known):
+    for receipt in with_dependencies(chosen, known):
         own = kind_of(receipt).environment(receipt.target, build_of(receipt))
         for name, folders in own.paths.items():
             if any(":" in folder for folder in folders):
@@ -68,7 +68,7 @@ def _joined(front: list[str], back: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, front + back)))
 
 
-def _with_dependencies(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]) -> list[Receipt]:
+def with_dependencies(chosen: Iterable[Receipt], known: Mapping[InstallId, Receipt]) -> list[Receipt]:
     involved: dict[InstallId, Receipt] = {}
     ahead = list(chosen)
     while ahead:

@@ -60,7 +60,14 @@ class Recorder:
         """Change files, links and the receipt together."""
         machine = self.context.machine
         if operation.changed:
-            commit(operation, machine.home.state, self.context.reporter, staged, texts)
+            commit(
+                operation,
+                machine.home.state,
+                self.context.reporter,
+                staged,
+                texts,
+                machine.former(self.receipt.id),
+            )
         self.changes += operation.changes
         self.receipt, self.committed = operation.install, True
         machine.record(self.receipt.id, operation.new)

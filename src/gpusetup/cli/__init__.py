@@ -94,7 +94,7 @@ def main() -> None:
 def _exit(error: GpusetupError, code: int) -> NoReturn:
     # Read from the arguments themselves, since the failure may be that they could not be parsed.
     arguments = tuple(takewhile(lambda argument: argument != "--", sys.argv[1:]))
-    if "--json" in arguments:
+    if "--json" in arguments and arguments[0] != "exec":
         result: dict[str, Any] = {}
         if arguments[0] in ("apply", "uninstall", "use", "adopt"):
             result = outcome_as_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())

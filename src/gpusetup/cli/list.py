@@ -31,6 +31,7 @@ def _as_json(listed: api.Listed) -> dict[str, Any]:
         "version": receipt.version,
         "target": receipt.target,
         "source": receipt.package.source,
+        "missing": listed.missing,
         "links": listed.links,
         "plans": list(receipt.plans),
         "requests": list(receipt.requests.values()),
@@ -39,4 +40,5 @@ def _as_json(listed: api.Listed) -> dict[str, Any]:
 
 def _as_row(listed: api.Listed) -> tuple[str, ...]:
     receipt = listed.receipt
-    return receipt.name, receipt.version or "-", short(receipt.target), short(", ".join(listed.links))
+    place = short(receipt.target) + (" (missing)" if listed.missing else "")
+    return receipt.name, receipt.version or "-", place, short(", ".join(listed.links))

@@ -30,6 +30,7 @@ _PAST: dict[Verb, str] = {
     "upgrade": "upgraded",
     "change": "changed",
     "remove": "removed",
+    "forget": "forgotten",
 }
 _MOST_LINES = 30
 
@@ -171,6 +172,7 @@ def _total(outcome: Outcome) -> str:
         return "Plan: 1 to adopt."
     changing = verbs["upgrade"] + verbs["change"]
     total = f"Plan: {verbs['install']} to install, {changing} to change, {verbs['remove']} to remove"
+    total += f", {verbs['forget']} to forget" if verbs["forget"] else ""
     sizes = [artifact.size for artifact in outcome.downloads]
     amounts = [words.size(sum(filter(None, sizes)))] if any(sizes) else []
     amounts += [f"{words.count(sizes.count(None), 'file')} of unknown size"] if None in sizes else []

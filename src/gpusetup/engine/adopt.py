@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpusetup.engine import checks
 from gpusetup.engine.begin import begin
-from gpusetup.errors import RefusedError
+from gpusetup.engine.checks import each
+from gpusetup.errors import RefusedError, UsageError
 from gpusetup.host import by_hand
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Kind
@@ -30,6 +30,8 @@ _REPORT = r"\.(ncu-rep|ncu-repz|ncu-proj|nsight-cuprof-report|nsys-rep|qdrep|qds
 
 
 def adopt(folder: str, options: Options, reporter: Reporter) -> Outcome:
+    if not folder.strip():
+        raise UsageError("no folder is named", "Give the product's own folder.")
     with begin(options, reporter) as context:
         target, machine = os.path.realpath(os.path.expanduser(folder)), context.machine
         machine.rediscover(target)
@@ -37,7 +39,7 @@ def adopt(folder: str, options: Options, reporter: Reporter) -> Outcome:
             if known.target == target and not known.guest:
                 return Outcome((Operation(known, known),), options.dry_run)
         operation = _plan_adoption(target, machine)
-        problems = [replace(one, fix="Run this as the folder's owner.") for one in checks.rights(operation)]
+        problems = [replace(one, fix="Run this as the folder's owner.") for one in each.rights(operation)]
         if problems:
             raise RefusedError(problems)
         if not options.dry_run:

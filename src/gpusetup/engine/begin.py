@@ -1,23 +1,24 @@
 """The start of every command: read the machine and, if it may be changed, hold it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from msgspec.structs import replace
-
 from gpusetup.context import Context
-from gpusetup.errors import disk_errors
+from gpusetup.errors import RefusedError, disk_errors
 from gpusetup.model.options import Options
 from gpusetup.reporter import Reporter, report
-from gpusetup.state.journal import is_pending
+from gpusetup.state.journal import is_half_done, is_pending
 from gpusetup.state.machine import Machine, owner_of, read_machine
-from gpusetup.state.receipts import read_receipts
-from gpusetup.state.recovery import recover
+from gpusetup.state.receipts import read_receipts, state_owner
+from gpusetup.state.recovery import awaited_mounts, recover
 from gpusetup.state.transaction import work_area
 from gpusetup.state.trash import empty_trash, left_behind, trash_in
 from gpusetup.system import disk
 from gpusetup.system.home import Home, find_home
+from gpusetup.system.identity import is_an_ancestor
 from gpusetup.system.locks import hold_lock
+from gpusetup.system.owners import user_name
 
 
 @contextmanager
@@ -29,10 +30,12 @@ def begin(options: Options, reporter: Reporter) -> Iterator[Context]:
             _warn_if_pending(home, reporter)
             lock, area, machine = None, None, read_machine(home)
         else:
+            _refuse_anothers_state(home)
             lock = held.enter_context(_one_at_a_time(home.state, reporter))
             machine = _recovered(home, reporter)
             area = held.enter_context(work_area(home.state, reporter))
         machine.left_behind = left_behind(home.state)
+        machine.awaited_mounts = frozenset(awaited_mounts(home.state))
         report(machine.damaged, reporter)
         yield Context(machine, options, reporter, lock, area)
 
@@ -42,10 +45,19 @@ def visible_machine(reporter: Reporter) -> Machine:
     home = find_home()
     _warn_if_pending(home, reporter)
     machine = read_machine(home)
-    if not home.system_state:
-        return machine
-    roots, _ = read_receipts(home.system_state)
-    return replace(machine, receipts=roots | machine.receipts)
+    if home.system_state:
+        machine.receipts = read_receipts(home.system_state)[0] | machine.receipts
+    for target in {receipt.target for receipt in machine.receipts.values()}:
+        if os.path.realpath(target) != target:  # moved, with a link left in its place
+            machine.rediscover(os.path.realpath(target))
+    return machine
+
+
+def _refuse_anothers_state(home: Home) -> None:
+    user = state_owner(home.state)
+    if user is not None:
+        message = f"{user_name(user)} owns records in {home.state}, which tell what to delete and run"
+        raise RefusedError(message, "Run this as that user, or give root a GPUSETUP_HOME of its own.")
 
 
 def _recovered(home: Home, reporter: Reporter) -> Machine:
@@ -59,13 +71,18 @@ def _recovered(home: Home, reporter: Reporter) -> Machine:
 
 
 def _warn_if_pending(home: Home, reporter: Reporter) -> None:
-    if is_pending(home.state):
+    if is_half_done(home.state):
         fix = "The next apply or uninstall recovers first; until then, what is shown here may be off."
         reporter.warn("another run is at work, or was interrupted", fix)
 
 
 def _one_at_a_time(state_folder: str, reporter: Reporter) -> AbstractContextManager[int]:
     def waiting(process: int | None) -> None:
+        if process and is_an_ancestor(process):
+            message = (
+                f"this is a step of another gpusetup (process {process}), so waiting for that would never end"
+            )
+            raise RefusedError(message, "Add these components to that plan, or apply the two plans in turn.")
         holder = f" (process {process})" if process else ", or a program that one started"
         reporter.status(f"Waiting for another gpusetup{holder}, which holds {state_folder}/lock")
 

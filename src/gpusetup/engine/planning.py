@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpusetup.backends import backends_for
 from gpusetup.context import cache_for
 from gpusetup.download.cache import locate
-from gpusetup.engine import checks
+from gpusetup.engine.checks import each, together
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
 from gpusetup.model.goal import Agenda, Goal, ToInstall, ToUse
 from gpusetup.model.operation import Operation
@@ -44,32 +44,34 @@ def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forec
         if not (isinstance(goal, ToInstall) and errors_in(goal.findings)):  # or it is known not to happen
             after = after.after(operations[-1])
     findings = [
-        *checks.distinct_targets(agenda.installs),
-        *checks.libraries(operations, after),
-        *checks.neighbours(operations, after),
-        *checks.home(operations, machine.home),
-        *(stray for operation in operations for stray in checks.strays(operation, machine.home)),
+        *together.distinct_targets(agenda.installs),
+        *together.libraries(operations, after),
+        *together.neighbours(operations, after),
+        *together.home(operations, machine.home),
+        *(stray for operation in operations for stray in each.strays(operation, machine.home)),
     ]
     if agenda.plan and not options.skip_checks:
-        findings += checks.room(operations, cache_for(machine.home, options))
-        findings += checks.compatibility(agenda.plan, operations, machine, options.only)
+        findings += together.room(operations, cache_for(machine.home, options))
+        findings += together.compatibility(agenda.plan, operations, machine, options.only)
     return Forecast(agenda, tuple(operations), tuple(findings))
 
 
 def plan_operation(goal: Goal, machine: Machine, options: Options) -> Operation:
-    operation = outline = _outline(goal, machine)
-    if errors_in(operation.findings):
-        return replace(operation, failed=True)
+    outline = _outline(goal, machine)
+    name = outline.install.name
     try:
-        with disk_errors(operation.install.target):
-            operation = _planned_by_backends(operation, machine, options)
+        with disk_errors(outline.install.target):
+            outline = outline.adding(findings=about(name, each.whereabouts(outline, machine, options.force)))
+            if errors_in(outline.findings):
+                return replace(outline, failed=True)
+            operation = _planned_by_backends(outline, machine, options)
+            if goal.id in machine.strangers:
+                return each.authorship(operation, machine.strangers[goal.id], machine)
             if isinstance(goal, ToInstall):
                 return _checked_install(goal, outline.install, operation, machine, options)
-            return operation.adding(
-                findings=[*checks.dependants(operation, machine), *checks.rights(operation)]
-            )
+            return operation.adding(findings=[*each.dependants(operation, machine), *each.rights(operation)])
     except GpusetupError as error:
-        return operation.adding(findings=about(operation.install.name, error.findings))
+        return replace(outline.adding(findings=about(name, error.findings)), failed=True)
 
 
 def _outline(goal: Goal, machine: Machine) -> Operation:
@@ -79,7 +81,7 @@ def _outline(goal: Goal, machine: Machine) -> Operation:
         return Operation(old, wanted_receipt(goal, old), findings=goal.findings, goal=goal)
     old = machine.receipts[goal.id]
     stays = isinstance(goal, ToUse) or (goal.plan and len(old.plans) > 1)
-    return Operation(old, old if stays else None, goal=goal)
+    return Operation(old, old if stays else None, not_found=machine.is_missing(old), goal=goal)
 
 
 def _planned_by_backends(operation: Operation, machine: Machine, options: Options) -> Operation:
@@ -101,12 +103,12 @@ def _checked_install(
     missing = [artifact for artifact in operation.reads if not locate(cache, artifact)]
     downloads = goal.prepared.downloaded or tuple(one for one in missing if not one.is_local)
     findings = [
-        *checks.own_paths(wanted),
-        *checks.occupant(operation, machine),
-        *checks.obtainable(goal, missing, cache),
-        *checks.rights(operation),
+        *each.own_paths(wanted),
+        *each.occupant(operation, machine),
+        *each.obtainable(goal, missing, cache),
+        *each.rights(operation),
     ]
-    findings = [*about(goal.name, findings), *checks.first_use(goal, operation)]
+    findings = [*about(goal.name, findings), *each.first_use(goal, operation)]
     return replace(operation.adding(findings=findings), downloads=downloads)
 
 

@@ -145,7 +145,7 @@ class _Resolver:
 
     def unlocked(self, purpose: Purpose) -> Package:
         query, upgrade = self.query, self.options.upgrade
-        installed = None if upgrade else self._installed()
+        installed = None if upgrade else self._installed(purpose)
         # A lock or a fetched folder is for another day or machine, so what this one has does not count.
         if query.installer and purpose == "install" and not upgrade:
             present = INSTALLERS[query.installer].already_there(self.component, installed)
@@ -192,7 +192,7 @@ class _Resolver:
     def _target(self, package: Package) -> str:
         return self.host or targets.own_target(self.plan, self.component, package, self.machine.home)
 
-    def _installed(self) -> Receipt | None:
+    def _installed(self, purpose: Purpose) -> Receipt | None:
         """The install that pins this component: its own plan's before another's, then the newest."""
         own_slot = slot(self.query.kind, self.component.name)
         fitting = (
@@ -200,6 +200,8 @@ class _Resolver:
             for receipt in self.machine.receipts.values()
             if self.source.suits(receipt.package, self.query)
             and receipt.id == (self._target(receipt.package), own_slot)
+            # Someone else's install is never changed, but its pins would go into a lock.
+            and (purpose == "install" or receipt.id not in self.machine.strangers)
         )
         return max(
             fitting, key=lambda one: (self.plan.name in one.plans, versions.fields(one.version)), default=None

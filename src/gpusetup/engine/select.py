@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.engine.targets import rediscover_targets
-from gpusetup.errors import PlanError, RefusedError
+from gpusetup.engine.targets import installs_named, rediscover_targets
+from gpusetup.errors import PlanError, RefusedError, UsageError
+from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import Receipt
 from gpusetup.ordering import needs_first
 from gpusetup.paths import is_inside
 from gpusetup.plan.load import load_plan
-from gpusetup.reconcile.links import top_claimant
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import read_receipts
 
@@ -22,9 +22,12 @@ class Selected(Struct, frozen=True):
     receipts: list[Receipt]
     plan: str = ""  # set when they were chosen as all that this plan claims
     by_name: bool = False  # then several are alternatives; otherwise they go together
+    loaded: Plan | None = None  # that plan, if its file could be read
 
 
 def select(what: str, machine: Machine, vars: dict[str, str] | None = None) -> Selected:
+    if not what.strip():  # as from an unset variable; as a path it would be the current folder
+        raise UsageError("no install is named", "Give NAME, NAME@VERSION, a target or a plan.")
     name, _, version = what.rpartition("@") if "@" in what else (what, "", "")
     for field in ("name", "kind"):
         named = [receipt for receipt in machine.receipts.values() if getattr(receipt, field) == name]
@@ -40,25 +43,6 @@ def select(what: str, machine: Machine, vars: dict[str, str] | None = None) -> S
     if there:  # a toolkit's path means the toolkit, not what has gone into it
         return Selected([receipt for receipt in there if not receipt.guest] or there, by_name=True)
     return Selected([receipt for receipt in machine.receipts.values() if what in receipt.plans], what)
-
-
-def select_in_use(what: str, machine: Machine, vars: dict[str, str]) -> list[Receipt]:
-    """A name with several installs means the one that holds a link, or that lies in the toolkit that does."""
-    selected = select(what, machine, vars)
-    if not selected.receipts:
-        raise not_installed(what)
-    everyone = machine.receipts.values()
-    holding = {one.target for one in everyone for path in one.links if top_claimant(path, everyone) is one}
-    shadowed = {
-        one.target for one in everyone for path in one.links if top_claimant(path, everyone) is not one
-    }
-    if not selected.by_name or len(selected.receipts) == 1:
-        return sorted(selected.receipts, key=lambda one: one.target not in shadowed)  # the last wins
-    for targets in (holding, holding - shadowed):
-        active = [one for one in selected.receipts if one.target in targets]
-        if len(active) == 1:
-            return active
-    raise ambiguous(what, selected.receipts)
 
 
 def refuse_if_roots(what: str, machine: Machine, vars: dict[str, str] | None = None) -> None:
@@ -85,18 +69,19 @@ def _has_version(receipt: Receipt, version: str) -> bool:
 
 
 def _claimed_by(path: str, written: str, machine: Machine, vars: dict[str, str] | None) -> Selected:
-    name = path
+    """All that a plan claims or, where `vars` are given, only what it names with those."""
     try:
         plan = load_plan(written, vars)
     except PlanError:
         # A plan that is gone or broken is still known to its receipts by its path.
-        if not any(path in receipt.plans for receipt in machine.receipts.values()):
+        claimed = [receipt for receipt in machine.receipts.values() if path in receipt.plans]
+        if vars or not claimed:
             raise
-    else:
-        name = plan.name
-        for component in plan.components:
-            rediscover_targets(plan, component, machine)
-    return Selected([receipt for receipt in machine.receipts.values() if name in receipt.plans], name)
+        return Selected(claimed, path)
+    for component in plan.components:
+        rediscover_targets(plan, component, machine)
+    candidates = installs_named(plan, machine).values() if vars else machine.receipts.values()
+    return Selected([receipt for receipt in candidates if plan.name in receipt.plans], plan.name, loaded=plan)
 
 
 def dependants_first(receipts: list[Receipt]) -> list[Receipt]:

@@ -1,13 +1,16 @@
 """Where a component goes."""
 
 import os
+from functools import partial
 from glob import escape, glob
 
 from gpusetup import versions
 from gpusetup.errors import RefusedError
-from gpusetup.kinds import folder_name, toolkit_version
+from gpusetup.kinds import KINDS, folder_name, toolkit_version
 from gpusetup.model.package import Package
 from gpusetup.model.plan import VERSION, Component, Plan, fill
+from gpusetup.model.receipt import Receipt, slot
+from gpusetup.state.lockfile import lock_path, read_lock
 from gpusetup.state.machine import Machine
 from gpusetup.system.home import Home
 
@@ -45,3 +48,45 @@ def named_toolkit(plan: Plan, component: Component, machine: Machine) -> tuple[s
         fix = "Give the folder that holds its bin and include, or the name of a component of this plan."
         raise RefusedError(f"`into` names {component.into}, which is not a CUDA toolkit", fix)
     return path, version
+
+
+def installs_named(plan: Plan, machine: Machine) -> dict[str, Receipt]:
+    """By component, the install that a plan means as it reads now, whoever applied it and from where."""
+    pins = read_lock(lock_path(plan)) or {}
+    named: dict[str, Receipt] = {}
+
+    def merit(receipt: Receipt, component: Component) -> tuple[object, ...]:
+        is_pinned = component.name in pins and pins[component.name].package.version == receipt.version
+        has_its_needs = set(receipt.needs) <= {one.id for one in named.values()}
+        return is_pinned, has_its_needs, plan.name in receipt.plans, versions.fields(receipt.version)
+
+    for component in plan.components:
+        fitting = [
+            receipt
+            for receipt in machine.receipts.values()
+            if is_of(receipt, component) and _is_in_place(receipt, plan, component, named, machine.home)
+        ]
+        if fitting:
+            named[component.name] = max(fitting, key=partial(merit, component=component))
+    return named
+
+
+def is_of(receipt: Receipt, component: Component) -> bool:
+    """Whether an install has a component's kind and version."""
+    is_numbered = bool(KINDS[component.kind].sources)
+    fits = (
+        versions.matches(component.version, receipt.version)
+        if is_numbered
+        else component.version == receipt.version
+    )
+    return fits and receipt.id[1] == slot(component.kind, component.name)
+
+
+def _is_in_place(
+    receipt: Receipt, plan: Plan, component: Component, named: dict[str, Receipt], home: Home
+) -> bool:
+    if component.into_path:
+        return receipt.into == component.into or receipt.target == os.path.realpath(component.into)
+    if component.into:
+        return component.into in named and receipt.target == named[component.into].target
+    return receipt.target == own_target(plan, component, receipt.package, home)

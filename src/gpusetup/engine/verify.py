@@ -15,7 +15,9 @@ from gpusetup.state.machine import Machine
 
 def verify(receipt: Receipt, machine: Machine) -> list[Finding]:
     findings = [one for backend in backends_of(receipt.package) for one in backend.verify(receipt, machine)]
-    if not errors_in(findings):  # a program that is not the installed one is not run
+    if not machine.may_run(receipt.id):
+        findings.append(Finding("note", "its programs were not tried, since root did not install them"))
+    elif not errors_in(findings):  # a program that is not the installed one is not run
         findings += _probes(receipt, machine)
     return about(receipt.name, findings)
 

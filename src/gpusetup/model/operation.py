@@ -14,7 +14,7 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry
 from gpusetup.paths import parents
 
-Verb = Literal["install", "adopt", "upgrade", "change", "remove", "unchanged"]
+Verb = Literal["install", "adopt", "upgrade", "change", "remove", "forget", "unchanged"]
 
 
 class Operation(Struct, frozen=True):
@@ -29,6 +29,8 @@ class Operation(Struct, frozen=True):
     reboot_required: bool = False
     waits_for_reboot: bool = False  # and can go no further until then
     failed: bool = False  # in a program, once its files were in place; or before it could be planned
+
+    not_found: bool = False  # it is to go, but its files are not at its target
 
     goal: Goal | None = None  # it may hold secrets, so the API hands none out
     files_known: bool = True  # false while the files in its archives are a guess
@@ -46,10 +48,10 @@ class Operation(Struct, frozen=True):
 
     @property
     def rewrites_receipt(self) -> bool:
-        """Asking for the same result in other words is no reason to."""
+        """Asking for the same result in other words, or from another mount, is no reason to."""
         if self.receipt_lost or not self.old or not self.new:
             return True
-        return replace(self.new, requests=self.old.requests) != self.old
+        return replace(self.new, requests=self.old.requests, mount=self.old.mount) != self.old
 
     @property
     def changed(self) -> bool:
@@ -96,8 +98,10 @@ class Operation(Struct, frozen=True):
     def verb(self) -> Verb:
         if not self.old and self.install.package.source == ADOPTED:
             return "adopt"
-        if not self.old or not self.new:
-            return "install" if self.new else "remove"
+        if not self.new:
+            return "forget" if self.not_found else "remove"
+        if not self.old:
+            return "install"
         if self.old.version != self.new.version:
             return "upgrade"
         return "change" if self.changed else "unchanged"

@@ -56,6 +56,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     kind: str
     target: str
     package: Package
+    mount: str = ""  # the mount point that its target was on, but for the root
     into: str = ""  # as the plan wrote it; the target is then a toolkit
     plans: dict[str, Share] = {}  # those that claim it
     requests: dict[str, Request] = {}  # what each of them asked when it last changed the install

@@ -154,6 +154,6 @@ def without(receipt: Receipt, root: str) -> Tree:
 
 
 def unrecorded(receipt: Receipt) -> list[StepRecord]:
-    """The steps that were cut off before their work was listed in `files`, and have something at their path."""
+    """The steps that were cut off before their work was recorded, and have something at their path."""
     begun = (step for step in receipt.steps if step.state == "started" and os.path.lexists(step.creates))
     return [step for step in begun if key_for(receipt.target, step.creates) not in receipt.files]

@@ -11,6 +11,7 @@ from gpusetup.model.tree import text_file
 from gpusetup.paths import key_for
 from gpusetup.secrets import concealed
 from gpusetup.system.files import real_parent
+from gpusetup.system.mounts import mount_of
 
 
 def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
@@ -30,6 +31,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         kind=component.kind,
         target=target,
         package=goal.package,
+        mount=mount_of(target),
         into=component.into,
         plans={plan.name: Share((*links, *files), tuple(env))},
         requests={plan.name: goal.request},

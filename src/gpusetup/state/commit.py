@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
+from gpusetup.model.receipt import InstallId
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import is_inside, key_for, parents
 from gpusetup.proof import read_entry
@@ -22,8 +23,12 @@ def commit(
     reporter: Reporter,
     staged: str = "",
     texts: Mapping[str, bytes] = {},
+    former: InstallId | None = None,
 ) -> None:
-    """`staged` is a folder with the archives' files, if any are needed; `texts` has the plan's, by path."""
+    """`staged` is a folder with the archives' files, if any are needed; `texts` has the plan's, by path.
+
+    `former` is what the state folder knew the install as, before its target was moved.
+    """
     install = operation.install
     edits = {change.path: change.edit for change in operation.changes if change.edit}
     receipt = encode_receipt(operation.new) if operation.new else b""
@@ -42,6 +47,8 @@ def commit(
         ):  # last, since a receipt vouches for files older than itself
             scheduler.put(disk.unfinished_name(path), b"")
             scheduler.put(path, receipt)
+        if former:
+            scheduler.put(receipt_path(state_folder, former), b"")
 
 
 def _root_for(work: Transaction, target: str, staged: str) -> str:
@@ -134,7 +141,11 @@ class _Scheduler:
         return staged
 
     def take_back(self, path: str, backup: str) -> str:
-        staged, backups = self.beside(path), os.path.dirname(backup.removesuffix(path))
+        staged = self.beside(path)
+        # The folder of all backups, in whichever state folder made this one.
+        backups = next(
+            (one for one in reversed([*parents(backup)]) if one.endswith("/backups")), os.path.dirname(backup)
+        )
         disk.copy(backup, staged)
         self.vouch_for_copy(staged, path)
         self.transaction.add(Move(backup, spare=self.transaction.fresh_path(backups)))

@@ -104,6 +104,7 @@ class _Receipt(_Stored, frozen=True):
     kind: str
     target: str
     release: _Release
+    mount: str = ""
     into: str = ""
     plans: dict[str, tuple[str, ...]] = {}  # paths, which begin with /, and the names of variables
     requests: dict[str, dict[str, Any]] = {}
@@ -163,6 +164,7 @@ def decode_receipt(data: bytes, path: str) -> Receipt:
         kind=stored.kind,
         target=stored.target,
         package=_package(stored.release, stored.kind),
+        mount=stored.mount,
         into=stored.into,
         plans={plan: _share(asked) for plan, asked in stored.plans.items()},
         requests=stored.requests,
@@ -183,6 +185,7 @@ def encode_receipt(receipt: Receipt) -> bytes:
         kind=receipt.kind,
         target=receipt.target,
         release=_release(receipt.package, receipt.kind),
+        mount=receipt.mount,
         into=receipt.into,
         plans={plan: (*share.paths, *share.variables) for plan, share in receipt.plans.items()},
         requests=receipt.requests,

@@ -46,6 +46,11 @@ def is_pending(state_folder: str) -> bool:
     return any(os.path.exists(journal_path(state_folder, phase)) for phase in PHASES)
 
 
+def is_half_done(state_folder: str) -> bool:
+    """Whether targets may be part old and part new."""
+    return os.path.exists(journal_path(state_folder, "open"))
+
+
 def read_journal(path: str) -> Journal:
     with open(path, "rb") as file:
         data = file.read()

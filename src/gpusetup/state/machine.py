@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,15 +13,19 @@ from msgspec.structs import replace
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding
 from gpusetup.host import hardware
+from gpusetup.kinds.content import find
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
-from gpusetup.paths import is_inside, key_for
+from gpusetup.paths import absolute, is_inside, key_for
 from gpusetup.proof import read_entry
-from gpusetup.state.receipts import lost_at, read_receipts
+from gpusetup.state.moved import as_copied, as_moved, was_moved
+from gpusetup.state.receipts import latest, read_copy, read_receipts, state_owner
 from gpusetup.system import disk
 from gpusetup.system.files import GONE, Status, changed_at, status_of
 from gpusetup.system.home import Home
+from gpusetup.system.identity import is_root
+from gpusetup.system.owners import stranger_behind
 
 _USUAL_MODES = (0o644, 0o755)
 
@@ -32,6 +37,9 @@ class Machine(Struct):
     hardware: Callable[[], Stack]  # asked once at most
     left_behind: frozenset[str] = frozenset()  # folders of ours that stay only for the trash in them
     rediscovered: set[InstallId] = set()  # known only from the copy in their target
+    strangers: dict[InstallId, int] = {}  # those that may be looked at but not changed, each with its author
+    awaited_mounts: frozenset[str] = frozenset()  # those on which an interrupted run is yet to be undone
+    _moved_from: dict[InstallId, InstallId] = {}
     _foreseen: dict[str, Entry | None] = {}
     _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
     _folders: dict[str, bool] = {}
@@ -63,10 +71,43 @@ class Machine(Struct):
             self.receipts.pop(install, None)
 
     def rediscover(self, target: str) -> None:
-        """Learn of the installs at a target that the state folder has lost."""
-        for receipt in lost_at(target, self.receipts.keys()):
-            self.receipts[receipt.id] = receipt
-            self.rediscovered.add(receipt.id)
+        """Learn of the installs at a target that the state folder has lost, never had, or knows elsewhere."""
+        for path in find(f"{target}/{OWN_FOLDER}", "*.json"):
+            install = (target, os.path.basename(path).removesuffix(".json"))
+            receipt = None if install in self.receipts else read_copy(path)
+            if not receipt or receipt.id[1] != install[1]:
+                continue
+            stranger = stranger_behind(path)
+            if stranger is None:
+                self.rediscovered.add(install)
+            else:
+                self.strangers[install] = stranger
+            if receipt.target != target and was_moved(receipt, target):
+                if stranger is None and receipt.id in self.receipts:
+                    del self.receipts[receipt.id]
+                    self._moved_from[install] = receipt.id
+                receipt = as_moved(receipt, target)
+            elif receipt.target != target:
+                receipt = as_copied(receipt, target)
+            self.receipts[install] = receipt
+
+    def former(self, install: InstallId) -> InstallId | None:
+        """What the state folder still knows a moved install as."""
+        former = self._moved_from.get(install)
+        return None if former in self.receipts else former
+
+    def is_missing(self, receipt: Receipt) -> bool:
+        """Whether nothing of an install is at its target."""
+        inside = (key for key, entry in receipt.files.items() if entry.type != "folder" and key[0] != "/")
+        paths = chain([receipt.copy_path], (absolute(receipt.target, key) for key in inside))
+        return not receipt.package.installer and not any(map(self.look, paths))
+
+    def may_run(self, install: InstallId) -> bool:
+        """Root runs nothing on the word of a receipt that someone else wrote."""
+        return install not in self.strangers or not is_root()
+
+    def runnable(self) -> dict[InstallId, Receipt]:
+        return {install: receipt for install, receipt in self.receipts.items() if self.may_run(install)}
 
     def has(self, path: str) -> bool:
         """Whether anything is at a path, through whatever links lead there."""
@@ -117,12 +158,21 @@ class Machine(Struct):
         return [path for path in paths if self._foreseen.get(path, FOLDER)]
 
     def others(self, install: InstallId) -> list[Receipt]:
-        return [receipt for other, receipt in self.receipts.items() if other != install]
+        """A stranger's receipt has no say over the caller's own installs, unless it is root's."""
+        unheard = (
+            set() if install in self.strangers else {one for one, user in self.strangers.items() if user != 0}
+        )
+        return [
+            receipt for other, receipt in self.receipts.items() if other != install and other not in unheard
+        ]
 
 
 def read_machine(home: Home) -> Machine:
     receipts, damaged = read_receipts(home.state)
-    return Machine(home, receipts, damaged, cache(hardware.detect))
+    receipts = {install: latest(receipt, home.state) for install, receipt in receipts.items()}
+    user = state_owner(home.state)
+    strangers = {} if user is None else dict.fromkeys(receipts, user)
+    return Machine(home, receipts, damaged, cache(hardware.detect), strangers=strangers)
 
 
 def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:

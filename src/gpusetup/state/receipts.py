@@ -1,17 +1,16 @@
 """Where receipts are kept: one in the state folder, and a copy in the target."""
 
 import os
-from collections.abc import Container, Iterator
 from contextlib import suppress
 from glob import escape, glob
 from hashlib import sha256
 
 from gpusetup.errors import Finding, StateError
 from gpusetup.model.receipt import InstallId, Receipt
-from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.state.format import NewerFormat, decode_receipt, encode_receipt
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, is_mine
+from gpusetup.system.files import is_folder
+from gpusetup.system.owners import is_sound, stranger_behind, user_over_root
 
 
 def read(path: str) -> Receipt:
@@ -41,15 +40,6 @@ def read_receipts(state_folder: str) -> tuple[dict[InstallId, Receipt], list[Fin
     return receipts, damaged
 
 
-def lost_at(target: str, known: Container[InstallId]) -> Iterator[Receipt]:
-    """The installs that only the receipts' copies in a target tell of."""
-    for path in glob(f"{escape(target)}/{OWN_FOLDER}/*.json"):
-        install = (target, os.path.basename(path).removesuffix(".json"))
-        receipt = None if install in known else _trusted_copy(path)
-        if receipt and receipt.id == install:
-            yield receipt
-
-
 def write_receipt(state_folder: str, receipt: Receipt) -> None:
     """A change of the receipt alone needs no transaction, since only the state folder's counts."""
     data, in_state = encode_receipt(receipt), receipt_path(state_folder, receipt.id)
@@ -59,14 +49,34 @@ def write_receipt(state_folder: str, receipt: Receipt) -> None:
     disk.write_durably(in_state, data)
 
 
-def _trusted_copy(path: str) -> Receipt | None:
-    """A receipt tells what to delete and run, so one that another user could have written is not read."""
+def read_copy(path: str) -> Receipt | None:
+    """None if it is damaged, or if anyone could have written it."""
+    try:
+        return read(path) if is_sound(path) else None
+    except NewerFormat:
+        raise
+    except StateError:
+        return None
+
+
+def latest(receipt: Receipt, state_folder: str) -> Receipt:
+    """The copy in the target, if someone with another state folder has changed the install since."""
     with suppress(OSError):
-        if is_mine(path) and is_mine(os.path.dirname(path)):
-            try:
-                return read(path)
-            except NewerFormat:
-                raise
-            except StateError:
-                return None
-    return None
+        is_newer = (
+            os.lstat(receipt.copy_path).st_mtime > os.lstat(receipt_path(state_folder, receipt.id)).st_mtime
+        )
+        copy = (
+            read_copy(receipt.copy_path) if is_newer and stranger_behind(receipt.copy_path) is None else None
+        )
+        if copy and copy.id == receipt.id:
+            return copy
+    return receipt
+
+
+def state_owner(state_folder: str) -> int | None:
+    """For root, the user who has a hand in the state folder, if any has."""
+    records = (
+        f"{escape(state_folder)}/{name}"
+        for name in ("installs", "installs/*", "journal.*", "trash-*", "parked-*")
+    )
+    return user_over_root([state_folder, *(path for pattern in records for path in glob(pattern))])

@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any, BinaryIO, TextIO
 
 from gpusetup.paths import parents
-from gpusetup.system.files import GONE, filesystem_of, is_folder, is_run_by_a_group
+from gpusetup.system.files import GONE, filesystem_of, is_folder, is_run_by_a_group, mode_of, owns
 from gpusetup.system.mounts import mount_points
 
 _LARGE = 1 << 20
@@ -262,6 +262,16 @@ def open_to_append(path: str, mode: int = 0o666) -> BinaryIO:
     """Unbuffered, and readable too. The file is made if it is not there."""
     _announce("create", path)
     return open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, mode), "a+b", buffering=0)
+
+
+def open_lock(path: str) -> BinaryIO:
+    """Whoever opens it can hold gpusetup up, so only its owner may, or a group that runs its folder."""
+    mode = 0o660 if is_run_by_a_group(os.stat(os.path.dirname(path)).st_mode) else 0o600
+    file = open_to_append(path, mode)
+    if owns(path) and mode_of(path) != mode:
+        _announce("chmod", path)
+        os.fchmod(file.fileno(), mode)
+    return file
 
 
 def create_text_file(path: str) -> TextIO:

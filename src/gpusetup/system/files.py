@@ -127,11 +127,6 @@ def _can_copy_and_empty(path: str) -> bool:
     )
 
 
-def is_mine(path: str) -> bool:
-    found = os.lstat(path)
-    return found.st_uid == os.geteuid() and not found.st_mode & stat.S_IWOTH
-
-
 def filesystem_of(path: str) -> int:
     return os.stat(path).st_dev
 

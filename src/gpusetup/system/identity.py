@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 from gpusetup.errors import RefusedError
 
@@ -36,3 +37,13 @@ def is_root() -> bool:
 
 def under_sudo() -> bool:
     return is_root() and os.environ.get("SUDO_USER", "root") != "root"
+
+
+def is_an_ancestor(process: int) -> bool:
+    """Of this process."""
+    parent = os.getppid()
+    with suppress(OSError):
+        while parent > 1 and parent != process:
+            with open(f"/proc/{parent}/stat", "rb") as facts:
+                parent = int(facts.read().rpartition(b")")[2].split()[1])
+    return parent == process

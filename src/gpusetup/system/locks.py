@@ -27,7 +27,7 @@ def hold_lock(path: str, waiting: Callable[[int | None], None]) -> Iterator[int]
 
     If another process has the lock, `waiting` is called first, with its id where that can be told.
     """
-    with disk.open_to_append(path, 0o600) as file:
+    with disk.open_lock(path) as file:
         try:
             if not try_lock(file):
                 waiting(_holder(file))

@@ -1,0 +1,1 @@
+"""The checks of `planning` that are no backend's own. They only read."""

@@ -1,0 +1,155 @@
+"""The checks of one operation."""
+
+import os
+import shlex
+import stat
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpusetup.download.cache import Cache
+from gpusetup.download.remote import unavailable
+from gpusetup.errors import Finding, about, errors_in
+from gpusetup.kinds import kind_of
+from gpusetup.kinds.content import find
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
+from gpusetup.model.package import Artifact
+from gpusetup.model.receipt import Receipt
+from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.paths import absolute, is_inside, parents
+from gpusetup.sources import remotes
+from gpusetup.state.journal import known_work
+from gpusetup.state.machine import Machine, owner_of
+from gpusetup.system.files import can_write_in, nearest_folder, owns
+from gpusetup.system.home import Home
+from gpusetup.system.mounts import is_unmounted
+from gpusetup.system.owners import user_name
+
+
+def own_paths(wanted: Receipt) -> Iterator[Finding]:
+    target = wanted.target
+    paths = [*wanted.links, *(absolute(target, key) for key in wanted.files)]
+    for path in dict.fromkeys(paths):
+        clashes = paths.count(path) > 1 or not set(paths).isdisjoint(parents(path))
+        if clashes or is_inside(target, path) or is_inside(path, f"{target}/{OWN_FOLDER}"):
+            message = f"{path} clashes with its target, or with another of its links or files"
+            fix = "Give each a path of its own. A link is written `link: path in the target`."
+            yield Finding("error", message, fix)
+
+
+def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
+    """A new install must not land on one that gpusetup knows nothing of."""
+    receipt = operation.install
+    if operation.old or receipt.guest:
+        return
+    kind, others = kind_of(receipt), machine.others(receipt.id)
+    marks = filter(machine.has, find(receipt.target, *kind.marks))
+    if machine.has(receipt.copy_path):
+        fix = "If it is yours, take away everyone's right to write to it. Else choose another `target`."
+        yield Finding(
+            "error", f"{receipt.target} has a receipt that is not yours alone to write, or is damaged", fix
+        )
+    elif any(not owner_of(path, others) for path in marks):
+        fix = f"Take it over with `gpusetup adopt {receipt.target}`, or choose another `target`."
+        yield Finding("error", f"{receipt.target} holds a {kind.title} that gpusetup did not install", fix)
+
+
+def obtainable(goal: ToInstall, missing: list[Artifact], cache: Cache) -> Iterator[Finding]:
+    if not missing:
+        return
+    for remote in remotes(goal):
+        if remote.artifact in missing and (cache.offline or not remote.urls):
+            yield from unavailable(remote).findings
+
+
+def first_use(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
+    known = {artifact.sha256 for artifact in operation.old.package.artifacts} if operation.old else set()
+    known |= {"", *(download.sha256 for download in goal.component.downloads)}
+    for artifact in operation.reads:
+        if (artifact.is_local or artifact in goal.prepared.first_seen) and artifact.sha256 not in known:
+            message = f"{artifact.name} has no checksum in the plan, and is trusted on first use"
+            fix = f"To pin it, run `gpusetup lock`, or add to its download: sha256: {artifact.sha256}"
+            yield Finding("warning", message, fix)
+
+
+def rights(operation: Operation) -> list[Finding]:
+    install = operation.install
+    changed = {os.path.dirname(change.path) for change in operation.changes if change.edit}
+    if operation.changed and (operation.new or os.path.isdir(install.target)):
+        changed |= {install.target, os.path.dirname(install.copy_path)}
+    closed = {folder for folder in set(map(nearest_folder, changed)) if not can_write_in(folder)}
+    outermost = sorted(folder for folder in closed if closed.isdisjoint(parents(folder)))
+    findings = [Finding("error", f"no right to write in {one}", _way_in(one, operation)) for one in outermost]
+    return about(install.name, findings)
+
+
+def _way_in(folder: str, operation: Operation) -> str:
+    if owns(folder) and not os.stat(folder).st_mode & stat.S_IWUSR:
+        return f"It is yours, but read-only: chmod -R u+w {shlex.quote(folder)}"
+    elsewhere = ", or choose another `prefix`, `target` or link" if operation.new else ""
+    return f"Run as a user who may write there, such as root{elsewhere}."
+
+
+def strays(operation: Operation, home: Home) -> Iterator[Finding]:
+    """Work folders that no journal here tells of. Nothing proves that they may go, so they are only named."""
+    if not operation.changed:
+        return
+    target, known = operation.install.target, known_work(home.state)
+    for folder in (target, *parents(target)):
+        for stray in find(folder, f"{OWN_FOLDER}-{'[0-9a-f]' * 8}"):
+            if stray not in known:
+                message = f"{stray} is from a run whose state folder is another, or is lost"
+                fix = "If no gpusetup is at work there, remove it. It may hold files that the run replaced."
+                yield Finding("warning", message, fix)
+
+
+def dependants(operation: Operation, machine: Machine) -> Iterator[Finding]:
+    """Those of an install that goes."""
+    receipt = operation.install
+    if operation.new:
+        return
+    for other in machine.others(receipt.id):
+        if other.host == receipt.id:
+            fix = f"Remove it first: `gpusetup uninstall {other.name}@{other.version}`."
+            yield from about(
+                receipt.name, [Finding("error", f"{other.label} is installed into {receipt.target}", fix)]
+            )
+        elif receipt.id in other.needs:
+            yield Finding("warning", f"{other.label} at {other.target} needs {receipt.label}")
+
+
+def whereabouts(operation: Operation, machine: Machine, force: bool) -> Iterator[Finding]:
+    """An install that is not at its target may be elsewhere, and not gone."""
+    old, target = operation.old, operation.install.target
+    missing = old is not None and machine.is_missing(old)
+    awaited = [mount for mount in machine.awaited_mounts if is_inside(target, mount)]
+    if old and missing and is_unmounted(old.mount):
+        awaited.append(old.mount)
+    real = os.path.realpath(target)
+    if awaited and not force:
+        message = f"{target} is on {awaited[0]}, which is not mounted"
+        yield Finding("error", message, "Mount it. If it is gone for good, --force goes on without it.")
+    elif missing and real != target and os.path.isdir(real) and not force:
+        fix = f"If it was moved there, apply its plan, or name it as {real}. --force goes on without it."
+        yield Finding("error", f"{target} now leads through a link, to {real}", fix)
+    elif missing and not operation.new:
+        fix = "If they were moved, `gpusetup uninstall` with their new folder removes them."
+        yield Finding("warning", f"its files are not at {target}, so it is only forgotten", fix)
+
+
+def authorship(operation: Operation, user: int, machine: Machine) -> Operation:
+    """Someone else's install is either as wanted already, or refused."""
+    receipt = operation.install
+    is_as_wanted = operation.old and operation.new and not errors_in(operation.findings)
+    if (
+        is_as_wanted
+        and machine.may_run(receipt.id)
+        and all(one.action in ("keep", "unknown") for one in operation.changes)
+    ):
+        return Operation(operation.old, operation.old, goal=operation.goal)
+    message = f"{receipt.target} was installed by {user_name(user)}"
+    fix = "Run this as them, or choose another `target`." if operation.new else "Run this as them."
+    return replace(
+        operation, findings=tuple(about(receipt.name, [Finding("error", message, fix)])), failed=True
+    )

@@ -1,0 +1,110 @@
+"""The checks of all operations together. `after` is the machine as they would leave it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from gpusetup import words
+from gpusetup.doctor.check import check_plan, has_rules
+from gpusetup.download.cache import Cache, locate
+from gpusetup.engine.resolve import selected
+from gpusetup.errors import Finding
+from gpusetup.kinds import kind_of
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation, Outcome
+from gpusetup.model.plan import Plan
+from gpusetup.reconcile.guests import check_guests
+from gpusetup.staging.stage import build_for
+from gpusetup.state.machine import Machine
+from gpusetup.system.files import can_write_in, filesystem_of, free_space, nearest_folder
+from gpusetup.system.home import Home
+
+
+def distinct_targets(goals: Sequence[ToInstall]) -> Iterator[Finding]:
+    for one, other in combinations(goals, 2):
+        if one.id == other.id:
+            message = f"{one.name} and {other.name} have the same target, {one.component.target}"
+            yield Finding("error", message, "Give one of them another `target`.")
+
+
+def libraries(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
+    changing = {goal.id: goal.name for goal, operation in _installs(operations) if operation.changed}
+    return check_guests(changing, after)
+
+
+def neighbours(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
+    """Other versions that stay, and other plans that a change affects."""
+    wanted = {goal.id for goal, _ in _installs(operations)}
+    for goal, operation in _installs(operations):
+        old, plan = operation.old, goal.plan.name
+        for other in after.receipts.values():
+            is_namesake = other.id[1] == goal.id[1] and other.id not in wanted
+            if is_namesake and (not old or plan in other.plans):
+                pruning = ", as does --prune" if plan in other.plans else ""
+                message = f"{other.label} is also installed, at {other.target}"
+                yield Finding("note", message, f"`gpusetup uninstall {other.target}` removes it{pruning}.")
+        if old and old.version != goal.package.version and old.plans.keys() - {plan}:
+            plans = ", ".join(other for other in old.plans if other != plan)
+            yield Finding("warning", f"{old.label} at {old.target} is also claimed by {plans}")
+
+
+def home(operations: Sequence[Operation], home: Home) -> Iterator[Finding]:
+    folders = [home.state] if any(operation.changed for operation in operations) else []
+    folders += [home.cache] if any(operation.downloads for operation in operations) else []
+    for folder in folders:
+        if not can_write_in(nearest_folder(folder)):
+            yield Finding(
+                "error", f"no right to write in {folder}", "Set GPUSETUP_HOME to a folder of your own."
+            )
+
+
+def room(operations: Sequence[Operation], cache: Cache) -> Iterator[Finding]:
+    total: Counter[int] = Counter()
+    users: dict[int, list[str]] = {}
+    for folder, size in _room_needed(operations, cache):
+        device = filesystem_of(nearest_folder(folder))
+        total[device] += size
+        users.setdefault(device, []).append(folder)
+    for device, size in total.items():
+        free = free_space(nearest_folder(users[device][0]))
+        if free is not None and size > free:
+            places = " and ".join(dict.fromkeys(users[device]))
+            amounts = f"at least {words.size(size)} needed, {words.size(free)} free"
+            fix = "Make room, or move the targets with `prefix` and the cache with GPUSETUP_HOME."
+            yield Finding("error", f"not enough disk space for {places}: {amounts}", fix)
+
+
+def _room_needed(operations: Sequence[Operation], cache: Cache) -> Iterator[tuple[str, int]]:
+    """Lower bounds, in bytes, for what is not on the disk yet."""
+    for artifact in Outcome(tuple(operations)).downloads:
+        if not locate(cache, artifact):
+            yield cache.folder, artifact.size or 0
+    for goal, operation in _installs(operations):
+        receipt, prepared = operation.install, goal.prepared
+        if not operation.unpacks or prepared.root:
+            continue
+        if prepared.tree is not None:
+            yield receipt.target, sum(entry.size for entry in prepared.tree.values())
+        else:
+            packed = sum(artifact.size or 0 for artifact in goal.package.archives)
+            yield receipt.target, int(packed * kind_of(receipt).least_growth(build_for(goal)))
+
+
+def compatibility(
+    plan: Plan, operations: Sequence[Operation], machine: Machine, only: tuple[str, ...]
+) -> Iterator[Finding]:
+    """Only when a version is about to change: what is installed already is for `doctor` to judge."""
+    goals = [goal for goal, _ in _installs(operations)]
+    names = [component.name for component in selected(plan, only)]
+    settled = all(operation.verb not in ("install", "upgrade") for operation in operations)
+    if (settled and len(goals) == len(names)) or not has_rules(plan):
+        return
+    for finding in check_plan(plan, goals, machine.hardware(), names):
+        way_out = " --skip-checks goes on regardless." if finding.level == "error" else ""
+        yield replace(finding, fix=f"{finding.fix}{way_out}".strip())
+
+
+def _installs(operations: Sequence[Operation]) -> list[tuple[ToInstall, Operation]]:
+    return [(one.goal, one) for one in operations if isinstance(one.goal, ToInstall)]

@@ -1,0 +1,108 @@
+"""The environment for `env` and `exec`: that of the installs that are meant, and never of any other."""
+
+from gpusetup.engine.select import ambiguous, not_installed, select
+from gpusetup.engine.targets import installs_named, is_of
+from gpusetup.environment import environment_of, with_dependencies
+from gpusetup.errors import RefusedError
+from gpusetup.kinds import KINDS, kind_of
+from gpusetup.kinds.kind import Environment
+from gpusetup.model.plan import Plan
+from gpusetup.model.receipt import Receipt
+from gpusetup.paths import absolute
+from gpusetup.reconcile.links import top_claimant
+from gpusetup.reporter import Reporter
+from gpusetup.state.machine import Machine
+from gpusetup.system.files import is_program
+from gpusetup.system.mounts import is_unmounted
+from gpusetup.system.owners import user_name
+
+
+def environment_for(
+    what: str, vars: dict[str, str], program: str, machine: Machine, reporter: Reporter
+) -> Environment:
+    """`program` is the one that is about to be run in it, if any."""
+    chosen = _meant(what, machine, vars, reporter)
+    for folder, _ in (need for receipt in chosen for need in receipt.dependencies):
+        machine.rediscover(folder)
+    involved = with_dependencies(chosen, machine.receipts)
+    for receipt in involved:
+        _refuse_unusable(receipt, machine)
+    if program:
+        _refuse_stand_in(program, involved)
+    return environment_of(chosen, machine.receipts, reporter)
+
+
+def _meant(what: str, machine: Machine, vars: dict[str, str], reporter: Reporter) -> list[Receipt]:
+    """A name with several installs means the one that holds a link, or that lies in the toolkit that does."""
+    selected = select(what, machine, vars)
+    receipts = selected.receipts
+    if selected.loaded:
+        receipts = _as_the_plan_reads(selected.loaded, receipts, machine, reporter)
+    if not receipts:
+        raise not_installed(what)
+    everyone = machine.receipts.values()
+    claims = [(one.target, top_claimant(path, everyone) is one) for one in everyone for path in one.links]
+    holding = {target for target, holds in claims if holds}
+    shadowed = {target for target, holds in claims if not holds}
+    if not selected.by_name or len(receipts) == 1:
+        return sorted(receipts, key=lambda one: one.target not in shadowed)  # the last wins
+    for targets in (holding, holding - shadowed):
+        active = [one for one in receipts if one.target in targets]
+        if len(active) == 1:
+            return active
+    raise ambiguous(what, receipts)
+
+
+def _as_the_plan_reads(
+    plan: Plan, claimed: list[Receipt], machine: Machine, reporter: Reporter
+) -> list[Receipt]:
+    named = installs_named(plan, machine)
+    absent = []
+    for component in (one for one in plan.components if one.name not in named):
+        # It may have been applied with --set, and so be at a target that the plan alone does not tell.
+        elsewhere = [receipt for receipt in claimed if is_of(receipt, component)]
+        if len(elsewhere) > 1:
+            raise ambiguous(component.name, elsewhere)
+        if elsewhere:
+            named[component.name] = elsewhere[0]
+        elif not KINDS[component.kind].installer:
+            absent.append(component)
+    fix = "Apply it, with the same --set."
+    if not named and not claimed:
+        return []
+    for component in absent:
+        message = f"the plan's {f'{component.name} {component.version}'.rstrip()} is not installed"
+        if KINDS[component.kind].commands or any(receipt.name == component.name for receipt in claimed):
+            raise RefusedError(message, fix)  # or another copy of its programs would be run
+        reporter.warn(message, fix)
+    return list(named.values())
+
+
+def _refuse_unusable(receipt: Receipt, machine: Machine) -> None:
+    if machine.is_missing(receipt):
+        away = f", on {receipt.mount}, which is not mounted" if is_unmounted(receipt.mount) else ""
+        fix = "Apply its plan again or, if it was moved, give its new folder."
+        raise RefusedError(
+            f"{receipt.label} is missing from {receipt.target}{away}", "Mount it." if away else fix
+        )
+    if not machine.may_run(receipt.id):
+        author = user_name(machine.strangers[receipt.id])
+        message = f"{receipt.target} was installed by {author}, who would choose what root runs"
+        raise RefusedError(message, "Run this as another user.")
+
+
+def _refuse_stand_in(program: str, involved: list[Receipt]) -> None:
+    """A program that these installs ought to have must not be found further along PATH."""
+    places = [(receipt, key) for receipt in involved for key in (f"bin/{program}", program)]
+    expected = [
+        (one, key) for one, key in places if key in kind_of(one).commands or _is_a_program_of(one, key)
+    ]
+    if not expected or "/" in program or any(is_program(absolute(one.target, key)) for one, key in places):
+        return
+    receipt, key = expected[-1]
+    fix = "Apply its plan again, with the `parts` that have it."
+    raise RefusedError(f"{receipt.label} has no {absolute(receipt.target, key)}", fix)
+
+
+def _is_a_program_of(receipt: Receipt, key: str) -> bool:
+    return key.startswith("bin/") and key in receipt.files
