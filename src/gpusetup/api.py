@@ -236,7 +236,9 @@ def check(
 ) -> Inspection:
     """Whether a plan's versions suit one another, the GPU and the driver."""
     plan, host = _loaded(plan, vars), _hardware(gpu, driver)
-    agenda = resolve(plan, visible_machine(reporter), Options(source=source, mirror=mirror, offline=offline))
+    agenda = resolve(
+        plan, visible_machine(reporter), Options(source=source, mirror=mirror, offline=offline), reporter
+    )
     verdicts = check_plan(plan, agenda.installs, host, [component.name for component in plan.components])
     subjects = [f"{goal.name} {goal.package.version}".rstrip() for goal in agenda.installs]
     return Inspection(subjects, agenda.all_findings + verdicts)
@@ -247,8 +249,10 @@ def compat(subject: str, value: str, system: str) -> list[tuple[Row, list[str]]]
     return [(row, list(dict.fromkeys(facts.sources_of(row)))) for row in look_up(subject, value, system)]
 
 
-def versions(kind: str, source: str, *, mirror: str = "", offline: bool = False) -> list[Version]:
-    access = access_for(find_home(), Options(source=source, mirror=mirror, offline=offline))
+def versions(
+    kind: str, source: str, *, mirror: str = "", offline: bool = False, reporter: Reporter = SILENT
+) -> list[Version]:
+    access = access_for(find_home(), Options(source=source, mirror=mirror, offline=offline), reporter)
     require(SOURCES[source], kind)
     offered = SOURCES[source].offered(Query(kind, "", source, platform()), access)
     listed = []

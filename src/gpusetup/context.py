@@ -40,7 +40,7 @@ def cache_for(home: Home, options: Options) -> Cache:
     return Cache(home.cache, options.offline, options.from_folder and os.path.realpath(options.from_folder))
 
 
-def access_for(home: Home, options: Options) -> Access:
+def access_for(home: Home, options: Options, reporter: Reporter) -> Access:
     """How sources are reached. Refuses flags that make no sense."""
     if options.source and options.source not in SOURCES:
         raise UsageError(f"`{options.source}` is not a source", did_you_mean(options.source, SOURCES))
@@ -53,4 +53,4 @@ def access_for(home: Home, options: Options) -> Access:
     if cache.fetched and not os.path.isfile(f"{cache.fetched}/{FETCHED_LOCK}"):
         fix = "Give a whole folder that `gpusetup fetch --to` wrote."
         raise UsageError(f"{cache.fetched} has no {FETCHED_LOCK}", fix)
-    return Access(cache, mirror)
+    return Access(cache, mirror, reporter)

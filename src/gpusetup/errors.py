@@ -104,3 +104,6 @@ def disk_errors(where: str) -> Iterator[None]:
     except OSError as error:
         hint = _HINTS.get(error.errno or 0, "Check that path and its disk, then run this again.")
         raise DiskError(f"{error.filename or where}: {error.strerror or error}", hint) from error
+    except UnicodeEncodeError as error:
+        name = ascii(error.object[max(error.start - 40, 0) : error.end + 40])
+        raise DiskError(f"{name} cannot be written in {error.encoding}", "Use a UTF-8 locale.") from None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from gpusetup.errors import Finding, errors_in
 
 Progress = Callable[[int, int | None], None]  # bytes so far, bytes in all
+QUIET_FOR = 5  # seconds of waiting before a person is told what for
 
 
 class Reporter:

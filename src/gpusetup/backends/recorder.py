@@ -16,7 +16,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.notes import command_line
-from gpusetup.secrets import concealed, secrets_among, without_secrets
+from gpusetup.secrets import in_every_spelling, masked, secrets_among
 from gpusetup.sources import remotes
 from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine
@@ -40,8 +40,7 @@ class Recorder:
         self.changes: list[Change] = []
         self.committed = False
         self.reboot_required = operation.reboot_required
-        goal = operation.goal
-        self.secrets = secrets_among(os.environ) | (goal.plan.secrets if isinstance(goal, ToInstall) else {})
+        self.secrets = _secrets_of(operation)
         self.log = (
             f"{context.machine.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{self.receipt.id[1]}.log"
         )
@@ -105,23 +104,36 @@ class Recorder:
             ) as log,
             programs.scratch_folder() as scratch,
         ):
-            log.write(f"$ {without_secrets(concealed(shlex.join(argv), self.secrets))}\n")
+            log.write(f"$ {shlex.join(masked(word, self.secrets) for word in argv)}\n")
 
             def note(line: str) -> None:
-                line = concealed(line, self.secrets)
                 log.write(f"{line}\n")
                 self.context.reporter.output(line)
 
             held = [] if self.context.lock is None else [self.context.lock]
             ran = programs.run(
-                argv, env={"TMPDIR": scratch, **env}, cwd=cwd, timeout=timeout, log=note, pass_fds=held
+                argv,
+                env={"TMPDIR": scratch, **env},
+                cwd=cwd,
+                timeout=timeout,
+                log=note,
+                mask=lambda line: masked(line, self.secrets),
+                pass_fds=held,
             )
         # What it made must be on the disk before the receipt says that it is done.
         disk.sync_filesystems([nearest_folder(self.receipt.target), nearest_folder(change.path)])
-        return Ran(ran.status, concealed(ran.output, self.secrets))
+        return ran
 
     def warn(self, message: str, fix: str = "") -> None:
         self.context.reporter.finding(*about(self.receipt.name, [Finding("warning", message, fix)]))
 
     def failure(self, what: str, fix: str) -> ProgramError:
         return ProgramError(what, f"The whole output is in {self.log}. {fix}")
+
+
+def _secrets_of(operation: Operation) -> dict[str, str]:
+    goal, secrets = operation.goal, secrets_among(os.environ)
+    if not isinstance(goal, ToInstall):
+        return in_every_spelling(secrets, ())
+    urls = (url for download in goal.component.downloads for url in download.urls)
+    return in_every_spelling(secrets | goal.plan.secrets, urls)

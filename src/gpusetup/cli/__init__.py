@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -34,7 +35,7 @@ from gpusetup.cli.terminal import say, show_findings
 from gpusetup.errors import GpusetupError, disk_errors
 from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.secrets import without_secrets
-from gpusetup.system.programs import interrupt_on_termination
+from gpusetup.system.programs import interrupt_on_termination, open_standard_streams, restart_in_utf8
 
 
 @click.group(
@@ -70,6 +71,8 @@ for _command in gpusetup.commands.values():  # or the list of commands would cut
 
 
 def main() -> None:
+    restart_in_utf8()
+    open_standard_streams()
     gc.freeze()  # what was imported stays to the end, so the collector need not sweep it
     interrupt_on_termination()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -99,5 +102,6 @@ def _exit(error: GpusetupError, code: int) -> NoReturn:
         if arguments[0] in ("apply", "uninstall", "use", "adopt"):
             result = outcome_as_json(error.outcome if isinstance(error, UnfinishedError) else Outcome())
         problem = {"message": without_secrets(error.message), "hint": error.hint}
-        print_json({**result, "findings": error.findings, "error": problem})
+        with suppress(GpusetupError):  # the error may be that nothing can be printed
+            print_json({**result, "findings": error.findings, "error": problem})
     sys.exit(code)

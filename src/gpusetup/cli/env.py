@@ -8,7 +8,7 @@ from gpusetup import api
 from gpusetup.cli import options
 from gpusetup.cli.endings import print_json
 from gpusetup.cli.shells import SHELLS
-from gpusetup.cli.terminal import TerminalReporter
+from gpusetup.cli.terminal import TerminalReporter, say
 
 
 @click.command(
@@ -26,4 +26,4 @@ def command(what: str, shell: str, vars: dict[str, str], as_json: bool) -> None:
     if as_json:
         print_json({"values": environment.values, "paths": environment.paths})
     else:
-        click.echo(os.fsencode("\n".join(SHELLS[shell](environment))))
+        say(os.fsencode("\n".join(SHELLS[shell](environment))))

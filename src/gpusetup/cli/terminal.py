@@ -14,16 +14,26 @@ from typing import Any
 import click
 
 from gpusetup import words
-from gpusetup.errors import Finding
+from gpusetup.errors import DiskError, Finding
 from gpusetup.reporter import Progress, Reporter
 from gpusetup.secrets import without_secrets
+from gpusetup.system.programs import abandon
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _LOG_INTERVAL = 10
 
 
-def say(text: str = "", *, err: bool = False) -> None:
-    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+def say(text: str | bytes = "", *, err: bool = False) -> None:
+    """Progress that cannot be shown stops nothing. A result that cannot be is an error."""
+    try:
+        click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    except OSError as error:
+        abandon(sys.stderr if err else sys.stdout)
+        if isinstance(error, BrokenPipeError) and not err:  # as after `| head`
+            sys.exit(1)
+        if not err:
+            fix = "Send it elsewhere. Whatever the command changed stays changed."
+            raise DiskError(f"cannot write the output: {error.strerror}", fix) from None
 
 
 def plain(text: str) -> str:

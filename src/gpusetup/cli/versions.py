@@ -7,7 +7,7 @@ import click
 from gpusetup import api
 from gpusetup.cli import options
 from gpusetup.cli.endings import print_json
-from gpusetup.cli.terminal import show_table
+from gpusetup.cli.terminal import TerminalReporter, show_table
 from gpusetup.kinds import KINDS
 
 
@@ -20,7 +20,7 @@ from gpusetup.kinds import KINDS
 def command(kind: str, source: str | None, as_json: bool, **flags: Any) -> None:
     """List the versions that a source offers for this machine's processor."""
     source = source or api.USUAL_SOURCE
-    listed = api.versions(kind, source, **options.given(flags))
+    listed = api.versions(kind, source, reporter=TerminalReporter(), **options.given(flags))
     if as_json:
         print_json({"kind": kind, "source": source, "versions": listed})
     else:

@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+from gpusetup.addresses import Url, address_of, is_signed
 from gpusetup.errors import DownloadError
-from gpusetup.secrets import is_signed, without_secrets
 
 _BY_HAND = "Download the file in a browser and name it in the plan: `downloads: [{path: FILE}]`."
 _FRESH_LINK = "Copy a fresh link from the download page, or download the file and give its path instead."
@@ -20,21 +20,25 @@ class Passing(DownloadError):
     wait = 0.0  # what the server asked for
 
 
-def is_web_page(head: bytes) -> bool:
+def is_web_page(head: bytes, declared: bool) -> bool:
+    """`declared` is whether the server calls it one, with no checksum to say otherwise."""
+    start = head[:2048].removeprefix(b"\xef\xbb\xbf").lstrip()
+    if declared and start.startswith(b"<"):
+        return True
     return bool(
-        re.match(rb"(?is)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body)[\s>]", head[:2048])
+        re.match(rb"(?is)(<\?xml.*?>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head|body|meta)[\s>]", start)
     )
 
 
-def web_page(url: str, final: str) -> DownloadError:
+def web_page(url: Url, final: str) -> DownloadError:
     if expired := _expiry(url):
-        return DownloadError(f"the signed link {without_secrets(url)} {expired}", _FRESH_LINK)
+        return DownloadError(f"the signed link {url} {expired}", _FRESH_LINK)
     return DownloadError(
         f"{_route(url, final)} gave a web page, not the file: it looks like a login page", _BY_HAND
     )
 
 
-def bad_status(url: str, response: requests.Response, ways_out: str) -> DownloadError:
+def bad_status(url: Url, response: requests.Response, ways_out: str) -> DownloadError:
     status = response.status_code
     answer = f"{_route(url, response.url)} answered HTTP {status}"
     if status in (408, 425, 429, 500, 502, 503, 504):
@@ -42,7 +46,7 @@ def bad_status(url: str, response: requests.Response, ways_out: str) -> Download
         asked = response.headers.get("Retry-After", "")
         error.wait = min(int(asked), 60) if re.fullmatch("[0-9]{1,9}", asked) else 0
         return error
-    if status in (400, 401, 403, 410) and urlsplit(url).query and is_signed(url):
+    if status in (400, 401, 403, 410) and is_signed(url.without_credentials()):
         return DownloadError(
             f"{answer}: the signed link {_expiry(url) or 'has expired or is incomplete'}", _FRESH_LINK
         )
@@ -51,8 +55,8 @@ def bad_status(url: str, response: requests.Response, ways_out: str) -> Download
     return DownloadError(answer, f"Check the address. {ways_out}")
 
 
-def no_answer(url: str, error: BaseException, ways_out: str) -> DownloadError:
-    route = _route(url, getattr(getattr(error, "request", None), "url", None) or url)
+def no_answer(url: Url, error: BaseException, ways_out: str) -> DownloadError:
+    route = _route(url, getattr(getattr(error, "request", None), "url", None) or url.secret)
     cause = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper
@@ -62,7 +66,10 @@ def no_answer(url: str, error: BaseException, ways_out: str) -> DownloadError:
     if isinstance(error, requests.TooManyRedirects):
         return DownloadError(f"{route} redirects in a circle, as a login can", _BY_HAND)
     if isinstance(error, ValueError):
-        return DownloadError(f"{route} is not a usable address", "Check it, and the proxy variables.")
+        return DownloadError(
+            f"{route} is not a usable address, or redirects to one that is not",
+            "Check it, and the proxy variables.",
+        )
     reason = "it timed out" if isinstance(cause, TimeoutError) else getattr(cause, "strerror", None)
     reason = reason or "the connection broke"
     if isinstance(error, requests.exceptions.ProxyError):
@@ -74,13 +81,18 @@ def no_answer(url: str, error: BaseException, ways_out: str) -> DownloadError:
     )
 
 
-def _route(url: str, final: str) -> str:
-    first, last = without_secrets(url), without_secrets(final)
-    return first if unquote(first) == unquote(last) else f"{first} (redirected to {last})"
+def _route(url: Url, final: str) -> str:
+    last = address_of(final)
+    is_redirected = unquote(address_of(url.secret)) != unquote(last)
+    if not is_redirected:
+        return url.address
+    # Where a secret variable went into the first address, it may be in the second.
+    shown = last if url.address == address_of(url.secret) else urlsplit(last).hostname
+    return f"{url} (redirected to {shown})"
 
 
-def _expiry(url: str) -> str:
-    stamp = re.search(r"(?i)\bexp(?:ires)?=([0-9]{1,10})\b", unquote(urlsplit(url).query))
+def _expiry(url: Url) -> str:
+    stamp = re.search(r"(?i)\bexp(?:ires)?=([0-9]{1,10})\b", unquote(url.secret.partition("?")[2]))
     if not stamp or int(stamp[1]) > time.time():
         return ""
     return time.strftime("expired on %Y-%m-%d at %H:%M UTC", time.gmtime(int(stamp[1])))

@@ -20,7 +20,7 @@ from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
 from gpusetup.download.remote import Remote, unavailable
 from gpusetup.errors import ArchiveError, DownloadError, disk_errors
 from gpusetup.model.package import Artifact
-from gpusetup.reporter import Progress, Reporter
+from gpusetup.reporter import QUIET_FOR, Progress, Reporter
 from gpusetup.system import disk
 from gpusetup.system.identity import cores
 
@@ -164,7 +164,7 @@ class _Job(Generic[T]):
 
         def work() -> None:
             try:
-                transfer(self.remote, partial, progress)
+                transfer(self.remote, partial, progress, self.reporter)
                 outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
@@ -172,7 +172,16 @@ class _Job(Generic[T]):
 
         # A daemon, so that Ctrl-C need not wait for a silent server.
         Thread(target=work, daemon=True).start()
+        Thread(target=self.tell_of_silence, args=(partial,), daemon=True).start()
         return outcome
+
+    def tell_of_silence(self, partial: Partial) -> None:
+        size, told = partial.size, False
+        while not partial.ended.wait(QUIET_FOR):
+            is_silent = partial.size == size
+            if is_silent and not told:
+                self.reporter.status(f"Waiting for the server of {self.artifact.name}")
+            size, told = partial.size, is_silent
 
     def provisionally(self, chunks: Iterator[bytes]) -> T | None:
         """An error is held back, since unverified bytes prove nothing."""

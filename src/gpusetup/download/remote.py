@@ -6,15 +6,16 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from gpusetup.addresses import Url
 from gpusetup.errors import DownloadError
 from gpusetup.model.package import Artifact
 
 
 class Remote(Struct, frozen=True):
-    """An artifact with the addresses to try, which may hold secrets and are never stored."""
+    """An artifact with the addresses to try."""
 
     artifact: Artifact
-    urls: tuple[str, ...] = ()
+    urls: tuple[Url, ...] = ()
     ways_out: str = ""  # what else a person can do when no address answers
 
 
@@ -45,6 +46,11 @@ def unavailable(remote: Remote) -> DownloadError:
         )
     if not remote.urls:
         return DownloadError(f"{artifact.name} is needed again", "Give its address or path, as at first.")
+    if not artifact.sha256:
+        message = (
+            f"{artifact.name} is not in the cache under any known checksum, and --offline forbids a download"
+        )
+        return DownloadError(message, "Add its `sha256`, or run `gpusetup lock` once without --offline.")
     return DownloadError(
         f"{artifact.name} is not in the cache, and --offline forbids downloading it",
         "Run once without --offline, or use `gpusetup fetch --to` and --from.",

@@ -8,26 +8,26 @@ from itertools import chain
 import requests
 import urllib3
 
+from gpusetup.addresses import Url
 from gpusetup.download import failures
 from gpusetup.download.failures import Passing
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
 from gpusetup.download.remote import Remote, is_private
 from gpusetup.errors import DownloadError, Finding, UsageError
-from gpusetup.reporter import Progress
-from gpusetup.secrets import without_secrets
+from gpusetup.reporter import QUIET_FOR, Progress, Reporter
 
 TRIES = 4  # in a row that bring nothing new, for each address
 FIRST_WAIT = 0.25
 
 
-def transfer(remote: Remote, partial: Partial, progress: Progress) -> None:
+def transfer(remote: Remote, partial: Partial, progress: Progress, reporter: Reporter) -> None:
     """Complete `partial` from the first address that gives the expected bytes."""
     partial.resume()
     problems: list[Finding] = []
     with requests.Session() as session:
         for url in remote.urls:
             try:
-                _Transfer(session, url, remote, partial, progress).run()
+                _Transfer(session, url, remote, partial, progress, reporter).run()
                 return
             except DownloadError as error:
                 problems += error.findings
@@ -44,7 +44,13 @@ def patience() -> float:
 
 class _Transfer:
     def __init__(
-        self, session: requests.Session, url: str, remote: Remote, partial: Partial, progress: Progress
+        self,
+        session: requests.Session,
+        url: Url,
+        remote: Remote,
+        partial: Partial,
+        progress: Progress,
+        reporter: Reporter,
     ) -> None:
         self.session = session
         self.url = url
@@ -52,6 +58,7 @@ class _Transfer:
         self.ways_out = remote.ways_out
         self.partial = partial
         self.progress = progress
+        self.reporter = reporter
         self.decode = False
 
     def run(self) -> None:
@@ -67,7 +74,10 @@ class _Transfer:
                 furthest = max(furthest, self.partial.size)
                 if failed == TRIES:
                     raise
-                if self.partial.ended.wait(max(error.wait, FIRST_WAIT * 3 ** (failed - 1))):
+                pause = max(error.wait, FIRST_WAIT * 3 ** (failed - 1))
+                if pause >= QUIET_FOR:
+                    self.reporter.status(f"{error.message}; trying again in {pause:.0f} s, as it asks")
+                if self.partial.ended.wait(pause):
                     raise Abandoned from None
 
     def holds(self) -> bool:
@@ -75,7 +85,7 @@ class _Transfer:
 
     def attempt(self) -> None:
         partial = self.partial
-        headers = {"Accept-Encoding": "identity", "User-Agent": "gpusetup"}
+        headers = {"Accept-Encoding": "identity", "User-Agent": "gpusetup", **self.url.headers()}
         validator = partial.validator()
         # With neither a checksum nor a validator, nothing would show that two halves are of one file.
         if partial.size and (self.artifact.sha256 or validator) and not self.decode:
@@ -83,10 +93,15 @@ class _Transfer:
             if not self.artifact.sha256:
                 headers["If-Range"] = validator
         try:
-            with self.session.get(self.url, headers=headers, stream=True, timeout=patience()) as response:
+            with self.session.get(
+                self.url.without_credentials(),
+                headers=headers,
+                stream=True,
+                timeout=patience(),
+            ) as response:
                 resumed = self.accept(response, asked_for_range="Range" in headers)
                 self.receive(response, resumed)
-        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
             raise failures.no_answer(self.url, error, self.ways_out) from None
         if self.artifact.sha256 and not self.holds():
             raise self.mismatch(response, resumed)
@@ -95,7 +110,7 @@ class _Transfer:
         """Whether the answer continues what is there. Raises if it is not the file at all."""
         status = response.status_code
         if not self.artifact.sha256 and not all(is_private(hop.url) for hop in [*response.history, response]):
-            message = f"{without_secrets(self.url)} redirects through plain http and has no checksum"
+            message = f"{self.url} redirects through plain http and has no checksum"
             raise DownloadError(message, "Add its `sha256` to the plan.")
         if status == 200:
             return False
@@ -106,16 +121,19 @@ class _Transfer:
         if status == 206 and continues and same_file:
             return True
         self.partial.restart()
-        raise Passing(f"{without_secrets(self.url)} cannot resume a download", "Run this again.")
+        raise Passing(f"{self.url} cannot resume a download", "Run this again.")
 
     def receive(self, response: requests.Response, resumed: bool) -> None:
-        partial, shown = self.partial, without_secrets(self.url)
+        partial, shown = self.partial, self.url.address
         chunks: Iterator[bytes] = iter(lambda: response.raw.read1(CHUNK, decode_content=self.decode), b"")
         if not resumed:
             head = next(chunks, b"")
             if not head:
                 raise DownloadError(f"{shown} gave an empty file", f"Check the address. {self.ways_out}")
-            if failures.is_web_page(head) and not self.artifact.name.endswith((".html", ".htm")):
+            declared = "html" in response.headers.get("Content-Type", "") and not self.artifact.sha256
+            if failures.is_web_page(head, declared) and not self.artifact.name.endswith(
+                (".html", ".htm", ".xhtml")
+            ):
                 raise failures.web_page(self.url, response.url)
             partial.restart("" if self.artifact.sha256 else _validator(response))
             chunks = chain([head], chunks)
@@ -138,7 +156,7 @@ class _Transfer:
         encoded = "Content-Encoding" in response.headers and not self.decode
         self.decode |= encoded
         return (Passing if resumed or encoded else DownloadError)(
-            f"checksum mismatch for {without_secrets(self.url)}; the download was discarded\n"
+            f"checksum mismatch for {self.url}; the download was discarded\n"
             f"  expected sha256 {self.artifact.sha256}\n  received sha256 {found}",
             "The file changed on the server, or `sha256` is another file's. "
             "If an earlier install pinned it, --upgrade takes the new file.",

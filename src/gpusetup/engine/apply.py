@@ -15,7 +15,7 @@ from gpusetup.reporter import Reporter
 def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
     with begin(options, reporter) as context:
         machine = context.machine
-        agenda = with_pruning(resolve(plan, machine, options), machine, options)
+        agenda = with_pruning(resolve(plan, machine, options, reporter), machine, options)
         forecast = plan_operations(agenda, machine, options)
         if not options.dry_run:  # which first learns all that it can
             refuse_problems(forecast, context)

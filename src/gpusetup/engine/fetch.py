@@ -61,7 +61,7 @@ def _settle(
     plan: Plan, options: Options, reporter: Reporter, *, purpose: Purpose
 ) -> tuple[list[ToInstall], Cache]:
     machine = read_machine(find_home())
-    agenda = resolve(plan, machine, options, purpose)
+    agenda = resolve(plan, machine, options, reporter, purpose)
     problems = report(agenda.all_findings, reporter)
     if problems:
         raise RefusedError(problems)

@@ -19,6 +19,7 @@ from gpusetup.model.plan import Component, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import toolkit_followed
 from gpusetup.plan.request import request_for
+from gpusetup.reporter import Reporter
 from gpusetup.sources.base import Access, Query, shortfall
 from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, read_lock
 from gpusetup.state.machine import Machine, written_at
@@ -27,16 +28,18 @@ from gpusetup.system.identity import platform
 Purpose = Literal["install", "fetch", "lock"]
 
 
-def resolve(plan: Plan, machine: Machine, options: Options, purpose: Purpose = "install") -> Agenda:
+def resolve(
+    plan: Plan, machine: Machine, options: Options, reporter: Reporter, purpose: Purpose = "install"
+) -> Agenda:
     """The goals that could be settled, and what stood in the way of the others.
 
     A lock that no longer fits the plan is an error, unless it is about to be written again.
     """
-    access = access_for(machine.home, options)
+    access = access_for(machine.home, options, reporter)
     lock = _lock_for(plan, options, access)
     chosen = selected(plan, options.only)
     goals: dict[str, ToInstall] = {}
-    findings = list(sources.check_together(chosen))
+    findings = list(sources.check_together(chosen, plan))
     misfits = list(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
     for component in _with_toolkits(plan, chosen):
         if not all(name in goals for name in _depends_on(plan, component)):
@@ -130,6 +133,7 @@ class _Resolver:
             cuda=versions.first(2, cuda),
             installer=self.source.installer_for(component.kind),
             downloads=bind(component, "", component.version).downloads,
+            secrets=plan.secrets,
             skip_checks=options.skip_checks,
         )
 

@@ -7,7 +7,7 @@ class Artifact(Struct, frozen=True):
     """One file. It holds no secret."""
 
     name: str
-    origin: str = ""  # an address without password or query, or a local file's absolute path
+    origin: str = ""  # an `Address`, or a local file's absolute path
     sha256: str = ""  # empty until an unpinned download has been seen
     size: int | None = None
     strip: int = 0

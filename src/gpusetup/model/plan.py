@@ -25,6 +25,10 @@ class File(Struct, frozen=True):
     text: str
     mode: int = 0o644
 
+    @property
+    def content(self) -> bytes:
+        return self.text.encode(errors="surrogateescape")  # a value from the environment need not be UTF-8
+
 
 class Step(Struct, frozen=True):
     run: Command

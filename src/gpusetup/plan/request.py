@@ -10,9 +10,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from gpusetup.addresses import address_of
 from gpusetup.model.plan import TARGET, VERSION, Component, Download, Driver, Plan
 from gpusetup.model.receipt import Request
-from gpusetup.secrets import concealed, without_secrets
+from gpusetup.secrets import concealed
 from gpusetup.sources import SOURCES
 
 
@@ -43,7 +44,7 @@ def request_for(plan: Plan, component: Component, source: str, toolkit: str, cud
 
 
 def _download(download: Download) -> dict[str, Any]:
-    urls = [without_secrets(url) for url in download.urls]
+    urls = [address_of(url) for url in download.urls]
     return _given(
         {
             "url": urls,

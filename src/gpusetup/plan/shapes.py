@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gpusetup.addresses import address_of
 from gpusetup.errors import did_you_mean
 from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.document import Node
@@ -100,7 +101,7 @@ def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:
             problems.add(node.line, f"{spelling} is not known yet in `{name}`", "Use a variable from `vars`.")
     if len(problems.found) > known:
         return None
-    shown = without_secrets(text)[:80]
+    shown = _printable(text)[:80]
     if shape.choices and text not in shape.choices:
         problems.add(node.line, f"`{name}` cannot be {shown!r}", did_you_mean(text, shape.choices))
         return None
@@ -127,7 +128,7 @@ def _record(shape: Record, nodes: dict[str, Node], line: int, name: str, variabl
     fields = Fields(line, {key: node.line for key, node in nodes.items()})
     for key, node in nodes.items():
         if key not in shape.keys:
-            message = f"unknown key `{without_secrets(key)}` in `{name}`"
+            message = f"unknown key `{_printable(key)}` in `{name}`"
             variables.problems.add(node.line, message, did_you_mean(key, shape.keys))
         elif (value := convert(shape.keys[key][0], node, key, variables)) is not None:
             fields[key] = value
@@ -135,3 +136,7 @@ def _record(shape: Record, nodes: dict[str, Node], line: int, name: str, variabl
         if key not in nodes:
             variables.problems.add(line, f"`{name}` has no `{key}`", f"Add `{key}`: {shape.keys[key][1]}")
     return fields
+
+
+def _printable(text: str) -> str:
+    return address_of(text) if re.match(r"\w+://", text) else without_secrets(text)

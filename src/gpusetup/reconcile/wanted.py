@@ -22,7 +22,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         for path, to in component.links.items()
     }
     files = {
-        real_parent(path): replace(text_file(os.fsencode(file.text), file.mode), origin="plan")
+        real_parent(path): replace(text_file(file.content, file.mode), origin="plan")
         for path, file in component.files.items()
     }
     env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
@@ -48,7 +48,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
 
 def texts_of(goal: ToInstall) -> dict[str, bytes]:
     """The plan's files, by real path."""
-    return {real_parent(path): os.fsencode(file.text) for path, file in goal.component.files.items()}
+    return {real_parent(path): file.content for path, file in goal.component.files.items()}
 
 
 def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:

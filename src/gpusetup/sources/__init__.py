@@ -6,7 +6,7 @@ from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding, RefusedError
 from gpusetup.kinds import KINDS
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.plan import Component
+from gpusetup.model.plan import Component, Plan
 from gpusetup.sources.base import Source
 from gpusetup.sources.conda_forge import CondaForge
 from gpusetup.sources.explicit import Explicit, check_distinct
@@ -37,6 +37,6 @@ def remotes(goal: ToInstall) -> list[Remote]:
     return SOURCES.get(goal.package.source, _EXPLICIT).remotes(goal)
 
 
-def check_together(components: Sequence[Component]) -> Iterator[Finding]:
+def check_together(components: Sequence[Component], plan: Plan) -> Iterator[Finding]:
     """What stands against resolving these in one plan."""
-    return check_distinct(components)
+    return check_distinct(components, plan.secrets)

@@ -16,6 +16,7 @@ from gpusetup.kinds.libraries import suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact, Package
 from gpusetup.model.plan import Download
+from gpusetup.reporter import SILENT, Reporter
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class Query(Struct, frozen=True):
     cuda: str = ""  # what a library's build must suit
     installer: str = ""
     downloads: tuple[Download, ...] = ()  # the plan's own
+    secrets: dict[str, str] = {}
     skip_checks: bool = False
 
     def answer(self, version: str, artifacts: Iterable[Artifact] = (), **more: Any) -> Package:
@@ -40,6 +42,7 @@ class Query(Struct, frozen=True):
 class Access(Struct, frozen=True):
     cache: Cache
     mirror: str = ""
+    reporter: Reporter = SILENT
 
 
 class Offered(Struct, frozen=True):

@@ -1,27 +1,37 @@
 """Read a conda channel's index with rattler, which is slow to import."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from rattler import Client, Gateway, SourceConfig
 from rattler.exceptions import GatewayError
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
+from gpusetup.addresses import Url
 from gpusetup.download.cache import Cache
 from gpusetup.download.transfer import patience
 from gpusetup.errors import DownloadError
+from gpusetup.reporter import QUIET_FOR
 from gpusetup.secrets import without_secrets
+from gpusetup.sources.base import Access
+from gpusetup.system import disk
 
 _TIME_LIMIT = 300
 
 
-def read_records(channel: str, address: str, subdirs: list[Any], names: list[str], cache: Cache) -> list[Any]:
-    query = asyncio.wait_for(_query(address, subdirs, names, cache), _TIME_LIMIT)
+def read_records(channel: str, url: Url, subdirs: list[Any], names: list[str], access: Access) -> list[Any]:
+    cache = access.cache
+    query = asyncio.wait_for(_query(url, subdirs, names, cache), _TIME_LIMIT)
     # On a thread of its own, since a caller such as a notebook may already run an event loop.
     pool = ThreadPoolExecutor(1)
     try:
-        return pool.submit(asyncio.run, query).result()
+        answer = pool.submit(asyncio.run, query)
+        if not wait([answer], QUIET_FOR).done:
+            access.reporter.status(f"Waiting for the index of {channel}")
+        return answer.result()
     except (GatewayError, asyncio.TimeoutError) as error:
         if cache.offline:
             message = f"the index of {channel} is not in the cache, and --offline forbids downloading it"
@@ -33,11 +43,33 @@ def read_records(channel: str, address: str, subdirs: list[Any], names: list[str
         pool.shutdown(wait=False)
 
 
-async def _query(address: str, subdirs: list[Any], names: list[str], cache: Cache) -> list[Any]:
+async def _query(url: Url, subdirs: list[Any], names: list[str], cache: Cache) -> list[Any]:
+    _keep_private(cache, url)
     gateway = Gateway(
         cache_dir=Path(cache.folder, "index"),
         default_config=SourceConfig(cache_action="force-cache-only" if cache.offline else "cache-or-fetch"),
-        client=Client(timeout=round(patience() * 10) or 1),
+        client=_client(url),
     )
-    found = await gateway.query([address], subdirs, names, recursive=False)
+    found = await gateway.query([url.without_credentials()], subdirs, names, recursive=False)
     return [record for records in found for record in records]
+
+
+def _client(url: Url) -> Client:
+    """A password goes in a header, since rattler writes the address into its cache."""
+    headers = url.headers()
+    timeout = round(patience() * 10) or 1
+    try:
+        return Client(headers=headers, timeout=timeout)
+    except ValueError:  # the machine has no CA certificates, so it gets those that the downloads use
+        os.environ["SSL_CERT_FILE"] = os.environ.get("REQUESTS_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
+    try:
+        return Client(headers=headers, timeout=timeout)
+    except ValueError:
+        message = f"{os.environ['SSL_CERT_FILE']} holds no CA certificates"
+        raise DownloadError(message, "Correct REQUESTS_CA_BUNDLE, or install ca-certificates.") from None
+
+
+def _keep_private(cache: Cache, url: Url) -> None:
+    """A token in a mirror's path does reach rattler's cache."""
+    if url.without_credentials() != url.address:
+        disk.ensure_private_folder(f"{cache.folder}/index")

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gpusetup.addresses import url_from
 from gpusetup.download.remote import Remote
 from gpusetup.model.package import Artifact
 from gpusetup.sources.base import Access
@@ -38,7 +39,7 @@ def channel_address(mirror: str) -> str:
 
 def remote_for(artifact: Artifact, mirror: str) -> Remote:
     url = channel_address(mirror) + artifact.origin.removeprefix(SCHEME)
-    return Remote(artifact, (url,), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
+    return Remote(artifact, (url_from(url),), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
 
 
 def listings(names: Iterable[str], platform: str, access: Access) -> list[Listing]:
@@ -46,7 +47,7 @@ def listings(names: Iterable[str], platform: str, access: Access) -> list[Listin
     from gpusetup.sources.conda_gateway import read_records  # noqa: PLC0415
 
     subdirs = [subdir(platform), "noarch"]
-    records = read_records(CHANNEL, channel_address(access.mirror), subdirs, sorted(names), access.cache)
+    records = read_records(CHANNEL, url_from(channel_address(access.mirror)), subdirs, sorted(names), access)
     return [_listing(one) for one in records if one.sha256 and re.fullmatch("[0-9.]+", str(one.version))]
 
 

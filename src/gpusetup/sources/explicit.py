@@ -1,11 +1,13 @@
 """The files that a plan names itself, under `downloads`."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 
 from msgspec.structs import replace
 
+from gpusetup.addresses import Address, Url, address_of, is_signed
 from gpusetup.download.remote import Remote, file_name, is_private
 from gpusetup.errors import Finding, GpusetupError, RefusedError, disk_errors
 from gpusetup.kinds import KINDS
@@ -13,7 +15,7 @@ from gpusetup.kinds.libraries import cuda_in_name, suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.model.plan import Component, Download
-from gpusetup.secrets import is_signed, without_secrets
+from gpusetup.secrets import with_references
 from gpusetup.sources.base import Access, Offered, Query, Source
 from gpusetup.system.files import changed_at, sha256_of
 
@@ -32,23 +34,23 @@ class Explicit(Source):
 
     def remotes(self, goal: ToInstall) -> list[Remote]:
         artifacts = goal.package.artifacts
-        return [
-            Remote(one, download.urls)
-            for one, download in zip(artifacts, goal.component.downloads, strict=False)
-        ]
+        pairs = zip(artifacts, goal.component.downloads, strict=False)
+        return [Remote(one, _urls(download, goal.plan.secrets)) for one, download in pairs]
 
     def suits(self, earlier: Package, query: Query) -> bool:
         same_origin = (earlier.source, earlier.platform) == (query.source, query.platform)
         return same_origin and earlier.version == query.version
 
     def as_installed(self, installed: Package, query: Query, access: Access) -> Package:
-        return _package(query, installed.artifacts)
+        return _package(query, tuple(_as_stored_now(one, query.secrets) for one in installed.artifacts))
 
     def as_locked(self, locked: Package, query: Query) -> Package | None:
         if not super().as_locked(locked, query) or len(query.downloads) != len(locked.artifacts):
             return None
-        pairs = list(zip(map(_as_written, query.downloads), locked.artifacts, strict=True))
-        if not all(_is_pinned_by(written, pin) for written, pin in pairs):
+        pairs = list(
+            zip((_as_written(one, query.secrets) for one in query.downloads), locked.artifacts, strict=True)
+        )
+        if not all(_is_pinned_by(written, _as_stored_now(pin, query.secrets)) for written, pin in pairs):
             return None
         artifacts = tuple(replace(written, sha256=pin.sha256, size=pin.size) for written, pin in pairs)
         return replace(locked, artifacts=artifacts)
@@ -63,7 +65,7 @@ def _package(query: Query, earlier: tuple[Artifact, ...]) -> Package:
     problems: list[Finding] = []
     for download in query.downloads:
         try:
-            artifacts.append(_artifact(download, earlier))
+            artifacts.append(_artifact(download, earlier, query.secrets))
         except GpusetupError as error:
             problems += error.findings
     if problems:
@@ -83,8 +85,23 @@ def _built_for(query: Query, artifacts: list[Artifact]) -> str:
     return query.cuda
 
 
-def _as_written(download: Download) -> Artifact:
-    origin = download.path or without_secrets(download.urls[0].partition("?")[0])
+def _urls(download: Download, secrets: Mapping[str, str]) -> tuple[Url, ...]:
+    """The value of a secret variable may be in any part of an address."""
+    return tuple(Url(url, Address(with_references(address_of(url), secrets))) for url in download.urls)
+
+
+def _as_stored_now(pin: Artifact, secrets: Mapping[str, str]) -> Artifact:
+    """The first receipts and locks may have more of an address."""
+    if "://" not in pin.origin:
+        return pin
+    url, mark, choice = (
+        pin.origin.rpartition("#") if re.search("#[0-9a-f]{12}$", pin.origin) else (pin.origin, "", "")
+    )
+    return replace(pin, origin=with_references(address_of(url), secrets) + mark + choice)
+
+
+def _as_written(download: Download, secrets: Mapping[str, str]) -> Artifact:
+    origin = download.path or _urls(download, secrets)[0].address
     name, query = file_name(origin), download.urls[0].partition("?")[2] if download.urls else ""
     if query and "." not in name and not is_signed(download.urls[0]):
         # As in /download?id=7, the query chooses the file. It still may not be stored.
@@ -92,15 +109,16 @@ def _as_written(download: Download) -> Artifact:
     return Artifact(name, origin, download.sha256, strip=download.strip, var=download.var)
 
 
-def _artifact(download: Download, earlier: tuple[Artifact, ...]) -> Artifact:
+def _artifact(download: Download, earlier: tuple[Artifact, ...], secrets: Mapping[str, str]) -> Artifact:
     """The plan's checksum, else the one pinned earlier, else that of the local file, else none yet."""
-    artifact = _as_written(download)
+    artifact = _as_written(download, secrets)
     absent = artifact.is_local and not os.path.isfile(download.path)
     for pin in earlier:
         if absent and pin.name == artifact.name and artifact.sha256 in ("", pin.sha256):
             # Installed before, perhaps from a link, and not kept.
             return replace(pin, strip=artifact.strip, var=artifact.var)
-        if pin.sha256 == artifact.sha256 or (pin.origin == artifact.origin and not artifact.sha256):
+        is_the_same = pin.sha256 == artifact.sha256 if artifact.sha256 else pin.origin == artifact.origin
+        if is_the_same and pin.sha256:
             return replace(artifact, sha256=pin.sha256, size=pin.size)
     if os.path.isfile(download.path):
         with disk_errors(download.path):
@@ -125,13 +143,13 @@ def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -
     return []
 
 
-def check_distinct(components: Iterable[Component]) -> Iterator[Finding]:
+def check_distinct(components: Iterable[Component], secrets: Mapping[str, str]) -> Iterator[Finding]:
     """Pins go by the address without its query, so two files must not share one."""
     seen: dict[str, str] = {}
     for download in (
         one for component in components for one in component.downloads if one.urls and not one.sha256
     ):
-        origin = _as_written(download).origin
+        origin = _as_written(download, secrets).origin
         if seen.setdefault(origin, download.urls[0]) != download.urls[0]:
             message = f"two downloads from {origin} differ only in their query, and have no checksum"
             yield Finding("error", message, "Give each its `sha256`.")

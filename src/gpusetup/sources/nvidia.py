@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gpusetup import versions
+from gpusetup.addresses import url_from
 from gpusetup.download.obtain import fetch_all
 from gpusetup.download.remote import Remote, file_name
 from gpusetup.errors import DownloadError, RefusedError
 from gpusetup.kinds.cuda_parts import PART_OF_COMPONENT
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact, Package
-from gpusetup.reporter import SILENT
 from gpusetup.sources import catalog
 from gpusetup.sources.base import Access, Offered, Query, Source, best_build, lacking_parts, unknown_version
 from gpusetup.sources.catalog import Offer
@@ -81,7 +81,7 @@ def _components(query: Query, best: Offer, matching: list[Offer]) -> list[Offer]
 
 def _remote(artifact: Artifact, mirror: str) -> Remote:
     url = mirror + urlsplit(artifact.origin).path if mirror else artifact.origin
-    return Remote(artifact, (url,), _WAYS_OUT)
+    return Remote(artifact, (url_from(url),), _WAYS_OUT)
 
 
 def _look_up(query: Query, known: list[Offer], access: Access) -> list[Offer]:
@@ -95,7 +95,7 @@ def _look_up(query: Query, known: list[Offer], access: Access) -> list[Offer]:
     address = catalog.manifest_address(query.kind, label)
     remote = _remote(Artifact(file_name(address), address, pins.get(label, "")), access.mirror)
     try:
-        (manifest,) = fetch_all([remote], access.cache, SILENT)
+        (manifest,) = fetch_all([remote], access.cache, access.reporter)
         listed = list(catalog.read_manifest(query.kind, label, Path(manifest.path).read_bytes()))
     except (DownloadError, msgspec.DecodeError) as error:
         unknown = unknown_version(query, (offer.release for offer in known))

@@ -286,6 +286,12 @@ def ensure_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+def ensure_private_folder(path: str) -> None:
+    ensure_folder(path)
+    _announce("chmod", path)
+    os.chmod(path, 0o700)
+
+
 def make_link(path: str, to: str) -> None:
     _announce("symlink", path)
     os.symlink(to, path)

@@ -5,12 +5,13 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from msgspec import Struct
 
@@ -83,14 +84,20 @@ def run(
     cwd: str,
     timeout: float,
     log: Callable[[str], None] = lambda line: None,
+    mask: Callable[[str], str] = without_secrets,
     pass_fds: Sequence[int] = (),
 ) -> Ran:
+    try:
+        os.getcwd()
+    except FileNotFoundError:  # the caller's folder was deleted, and plumbum asks for it
+        os.chdir("/")
     from plumbum.machines.local import LocalMachine  # noqa: PLC0415
 
     machine = LocalMachine()
     machine.env.clear()
-    # `env` finds the program on the built PATH and reports a missing one as a shell would.
-    command = machine["/usr/bin/env"][("--", *argv)]
+    # `nice` finds the program on the built PATH, and reports a missing one as a shell would.
+    # So would `env`, but it takes a path with = in it for a variable.
+    command = machine[shutil.which("nice", path=SYSTEM_PATH) or "nice"][("-n", "0", "--", *argv)]
     process = command.popen(
         env=dict(env),
         cwd=cwd,
@@ -103,7 +110,7 @@ def run(
     kept: deque[str] = deque(maxlen=_KEPT_LINES)
     try:
         for line in _lines(process, time.monotonic() + timeout):
-            kept.append(without_secrets(line.decode(errors="replace")))
+            kept.append(mask(line.decode(errors="replace")))
             log(kept[-1])
         return Ran(process.poll(), "\n".join(kept))
     finally:
@@ -137,3 +144,22 @@ def _end_group(process: Any) -> None:
         with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal_number)
             process.wait(1)
+
+
+def restart_in_utf8() -> None:
+    """Under an ASCII locale Python cannot name most files, and only a new start can change that."""
+    if sys.getfilesystemencoding() == "ascii":
+        become([sys.executable, "-X", "utf8", *sys.orig_argv[1:]], os.environ)
+
+
+def open_standard_streams() -> None:
+    """One that was closed would give its number to the next file that is opened, and our output with it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
+def abandon(stream: TextIO) -> None:
+    """Send the rest nowhere, also what Python would flush at exit."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -1,0 +1,70 @@
+"""A web address as it is requested, and as it may be shown or stored."""
+
+import re
+from base64 import b64encode
+from typing import NewType
+from urllib.parse import unquote, unquote_to_bytes
+
+from msgspec import Struct
+
+Address = NewType("Address", str)  # no user, password, query, fragment or token
+
+_PARTS = re.compile(r"(?s)(\w+://)([^/?#]*@|)([^?#]*)(.*)")
+# A password with a /, ? or # that was not quoted makes the user look like a host with a port.
+_UNQUOTED_PASSWORD = r"(?s)^(\w+://)(?!localhost:|\[)(?:[^/.:@]*:|[^/:@]*:(?![0-9]*[/?#]))[^@]*[/?#].*@"
+_IN_THE_PATH = r"(?i);jsessionid=[^/]*|(?<=/)t/[\w-]{16,}/"  # a Java session; a conda channel's token
+_SIGNED = r"(?i)token|hmac|sig|key|auth|secret|password|credential|expires"
+
+
+class Url(Struct, frozen=True):
+    """It prints as its `address`. Only the code that sends a request reads `secret`."""
+
+    secret: str
+    address: Address
+
+    def __repr__(self) -> str:
+        return self.address
+
+    def headers(self) -> dict[str, str]:
+        """Those that carry its user and password."""
+        user = _split(self.secret)[1].removesuffix("@")
+        name, _, password = user.partition(":")
+        token = b64encode(unquote_to_bytes(f"{name}:{password}")).decode()
+        return {"Authorization": f"Basic {token}"} if user else {}
+
+    def without_credentials(self) -> str:
+        scheme, _, place, rest = _split(self.secret)
+        return scheme + place + rest
+
+
+def url_from(text: str) -> Url:
+    return Url(text, address_of(text))
+
+
+def address_of(url: str) -> Address:
+    scheme, _, place, _ = _split(re.sub(_UNQUOTED_PASSWORD, r"\1", url))
+    return Address(scheme + re.sub(_IN_THE_PATH, "", place))
+
+
+def is_signed(url: str) -> bool:
+    """Whether an address has a password, or a query that looks like a token."""
+    return bool(private_parts(url))
+
+
+def private_parts(url: str) -> list[str]:
+    """The password and tokens of an address, as they are written and as a server reads them."""
+    start = re.search(r"(?<!\w)\w+://", url)
+    if not start:
+        return []
+    _, user, _, rest = _split(url[start.start() :])
+    fields = (field.partition("=") for field in re.split("[?&#]", rest))
+    parts = [value or name for name, equals, value in fields if equals and re.search(_SIGNED, name)]
+    if user:
+        parts.append(user[:-1].partition(":")[2] or user[:-1] or user)
+    return list(dict.fromkeys((*parts, *map(unquote, parts))))
+
+
+def _split(url: str) -> tuple[str, ...]:
+    """Its scheme, its user with the @, its host and path, and the rest."""
+    parts = _PARTS.fullmatch(url)
+    return parts.groups() if parts else ("", "", url, "")
