@@ -14,20 +14,19 @@ components:
     env:
       PATH: ${target}/env/bin
     steps:
-      - run: |
-          # make a Python 3.7 environment
+      # One step, so that all of the environment is proven to be its work, and needs no backup at uninstall.
+      - requires: [micromamba, cmake, make, g++]
+        creates: ${target}/env
+        run: |
+          # make a Python 3.7 environment and fill it
+          set -eu
           export XDG_CONFIG_HOME="$HOME/.config" HOME="$TMPDIR"    # your settings are read; nothing is left in your home
           micromamba create -qy --always-copy -r "$TMPDIR/root" -p "$target/env" -c conda-forge python=3.7 pip
-        requires: [micromamba, cmake, make, g++]
-        creates: ${target}/env
-      - run: |
+
           # install TensorFlow
-          export XDG_CONFIG_HOME="$HOME/.config" HOME="$TMPDIR"
           python -m pip install --no-cache-dir tensorflow-gpu==2.1.0 'protobuf<3.21'
-      - run: |
+
           # build Horovod 0.20.0
-          set -eu
-          export XDG_CONFIG_HOME="$HOME/.config" HOME="$TMPDIR"
           cd "$TMPDIR"
           export HOROVOD_WITH_TENSORFLOW=1 HOROVOD_WITHOUT_PYTORCH=1
           export HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_MPI=1 HOROVOD_WITHOUT_MXNET=1

@@ -7,21 +7,13 @@ from unittest import mock
 
 import pytest
 from support import replicas
-from support.archives import conda, runfile, tar, within
+from support.archives import conda, custom, local, runfile, tar, within
 from support.machine import files_in, need, snapshot, write
 from support.server import answer, serve, sha256
 
 import gpusetup
 
 DATA = tar({"bin/run": "1"})
-
-
-def custom(download, **keys):
-    return {"kind": "custom", "downloads": [download], **keys}
-
-
-def local(machine, data=DATA, name="tool.tgz"):
-    return {"path": write(machine.folder / name, data), "sha256": sha256(data)}
 
 
 @pytest.fixture
@@ -107,7 +99,7 @@ def test_a_component_waits_for_the_removal_of_one_in_its_way(machine):
 @pytest.mark.parametrize("installed", [False, True])
 def test_an_earlier_step_that_meddles_with_a_later_tree_spoils_nothing(machine, meddling, installed):
     write(machine.prefix / "other")
-    tool = custom(local(machine))
+    tool = custom(local(machine, DATA))
     if installed:
         machine("apply", machine.plan({"tool": tool}))
     first = {"kind": "custom", "steps": {"run": f"find {machine.prefix} -name run {meddling}"}}
@@ -117,7 +109,7 @@ def test_an_earlier_step_that_meddles_with_a_later_tree_spoils_nothing(machine, 
 
 
 def test_a_download_that_an_earlier_step_replaces_is_not_handed_to_a_later_one(machine):
-    download = local(machine) | {"var": "FILE"}
+    download = local(machine, DATA) | {"var": "FILE"}
     first = {"kind": "custom", "steps": {"run": "echo other > tool.tgz"}}
     plan = machine.plan({"first": first, "tool": custom(download, steps={"run": "touch ran"})})
     assert "checksum mismatch" in machine("apply", plan, code=1).err
@@ -126,7 +118,7 @@ def test_a_download_that_an_earlier_step_replaces_is_not_handed_to_a_later_one(m
 
 @pytest.mark.parametrize("kind", ["cuda", "cudnn", "nsight-compute", "nsight-systems"])
 def test_a_dry_run_refuses_an_archive_that_lacks_the_product(machine, kind):
-    plan = machine.plan({kind: {"version": "12.9", "downloads": local(machine)}})
+    plan = machine.plan({kind: {"version": "12.9", "downloads": local(machine, DATA)}})
     foretold, told = (machine("apply", plan, "--skip-checks", *flag, code=1) for flag in (["-n"], []))
     assert f"{kind} 12.9: refused" in foretold.out
     assert "it has no " in foretold.err
@@ -141,7 +133,7 @@ def test_a_dry_run_counts_a_damaged_cached_file_as_missing(machine, tool):
 
 
 def test_a_dry_run_warns_of_a_local_file_with_no_checksum(machine):
-    plan = machine.plan({"tool": custom({"path": local(machine)["path"]})})
+    plan = machine.plan({"tool": custom({"path": local(machine, DATA)["path"]})})
     assert f"sha256: {sha256(DATA)}" in machine("apply", plan, "-n").err
 
 
@@ -180,7 +172,7 @@ def test_a_target_on_a_filesystem_that_an_earlier_step_mounts(machine):
     disk = machine.root / "disk"
     write(disk / "beneath")
     mount = {"kind": "custom", "steps": {"run": ["mount", "-t", "tmpfs", "none", disk]}}
-    plan = machine.plan({"mount": mount, "tool": custom(local(machine), target=disk / "a/tool")})
+    plan = machine.plan({"mount": mount, "tool": custom(local(machine, DATA), target=disk / "a/tool")})
     with machine.namespace("true") as inside:
         machine("apply", plan)
         assert files_in(inside(disk)) == {"a/tool/bin/run"}
@@ -191,12 +183,12 @@ def test_a_target_on_a_filesystem_that_an_earlier_step_mounts(machine):
 def test_an_earlier_step_may_clear_a_target(machine):
     write(machine.prefix / "tool/stale")
     clear = {"kind": "custom", "steps": {"run": ["rm", "-r", machine.prefix / "tool"]}}
-    machine("apply", machine.plan({"clear": clear, "tool": custom(local(machine))}))
+    machine("apply", machine.plan({"clear": clear, "tool": custom(local(machine, DATA))}))
     assert files_in(machine.prefix) == {"tool/bin/run"}
 
 
 def test_a_dry_run_refuses_a_mistyped_link_as_apply_does(machine):
-    plan = machine.plan({"tool": custom(local(machine), links={"~/run": "bin/rnu"})})
+    plan = machine.plan({"tool": custom(local(machine, DATA), links={"~/run": "bin/rnu"})})
     foretold, told = (machine("apply", plan, "--json", *flag, code=1).json["error"] for flag in (["-n"], []))
     assert "would lead to bin/rnu" in foretold["message"]
     assert foretold == told
@@ -204,7 +196,7 @@ def test_a_dry_run_refuses_a_mistyped_link_as_apply_does(machine):
 
 def test_an_upgrade_that_takes_away_what_a_link_leads_to_is_refused(machine):
     links = {"~/run": "bin/run"}
-    machine("apply", machine.plan({"tool": custom(local(machine), links=links)}))
+    machine("apply", machine.plan({"tool": custom(local(machine, DATA), links=links)}))
     plan = machine.plan({"tool": custom(local(machine, tar({"bin/other": ""})), links=links)})
     for flag in (["-n"], []):
         assert "would lead to bin/run" in machine.refuses("apply", plan, *flag)
@@ -214,7 +206,7 @@ def test_a_link_may_lead_to_what_an_earlier_step_makes(machine):
     made = machine.prefix / "shared/made"
     maker = {"kind": "custom", "target": made.parent, "steps": {"run": ["touch", made]}}
     plan = machine.plan(
-        {"maker": maker, "tool": custom(local(machine), target=made.parent, links={"~/m": "made"})}
+        {"maker": maker, "tool": custom(local(machine, DATA), target=made.parent, links={"~/m": "made"})}
     )
     assert "unless an earlier component makes" in machine("apply", plan, "-n").err
     machine("apply", plan)
@@ -329,7 +321,7 @@ def test_an_install_of_a_kind_that_is_no_longer_known_is_verified_and_removed(ma
 
 def test_the_api_takes_vars_words_its_changes_and_hands_out_no_secret(machine, in_process):
     component = custom(
-        local(machine), target="${root}", links={"~/run": "bin/run"}, env={"PASSWORD": "hunter22"}
+        local(machine, DATA), target="${root}", links={"~/run": "bin/run"}, env={"PASSWORD": "hunter22"}
     )
     plan = machine.plan({"tool": component}, vars={"root": "/nowhere"})
     outcome = gpusetup.apply(plan, vars={"root": str(machine.prefix)})

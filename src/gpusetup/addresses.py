@@ -11,7 +11,7 @@ Address = NewType("Address", str)  # no user, password, query, fragment or token
 
 _PARTS = re.compile(r"(?s)(\w+://)([^/?#]*@|)([^?#]*)(.*)")
 # A password with a /, ? or # that was not quoted makes the user look like a host with a port.
-_UNQUOTED_PASSWORD = r"(?s)^(\w+://)(?!localhost:|\[)(?:[^/.:@]*:|[^/:@]*:(?![0-9]*[/?#]))[^@]*[/?#].*@"
+_UNQUOTED_PASSWORD = r"(?s)^(\w+://)(?!localhost:|\[)(?:[^/.:@]*:|[^/:@]*:(?![0-9]*[/?#]))([^@/?#]*[/?#].*)@"
 _IN_THE_PATH = r"(?i);jsessionid=[^/]*|(?<=/)t/[\w-]{16,}/"  # a Java session; a conda channel's token
 _SIGNED = r"(?i)token|hmac|sig|key|auth|secret|password|credential|expires"
 
@@ -47,7 +47,7 @@ def address_of(url: str) -> Address:
 
 
 def is_signed(url: str) -> bool:
-    """Whether an address has a password, or a query that looks like a token."""
+    """Whether an address has a password, or what looks like a token."""
     return bool(private_parts(url))
 
 
@@ -56,9 +56,12 @@ def private_parts(url: str) -> list[str]:
     start = re.search(r"(?<!\w)\w+://", url)
     if not start:
         return []
-    _, user, _, rest = _split(url[start.start() :])
+    url = url[start.start() :]
+    _, user, place, rest = _split(url)
     fields = (field.partition("=") for field in re.split("[?&#]", rest))
     parts = [value or name for name, equals, value in fields if equals and re.search(_SIGNED, name)]
+    parts += [token.strip("/") for token in re.findall(_IN_THE_PATH, place)]
+    parts += [password for _, password in re.findall(_UNQUOTED_PASSWORD, url)]
     if user:
         parts.append(user[:-1].partition(":")[2] or user[:-1] or user)
     return list(dict.fromkeys((*parts, *map(unquote, parts))))

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import random
@@ -133,3 +134,14 @@ def runfile(tree, *flags, script="false"):
     """Its own script fails, so no test passes by running it."""
     need("makeself")
     return _built(tree, ["makeself", *flags, "in", "out", "replica", script])
+
+
+def local(machine, tree, name="tool.tgz"):
+    """An archive beside the plans, as a pinned download."""
+    data = tree if isinstance(tree, bytes) else tar(tree)
+    (machine.folder / name).write_bytes(data)
+    return {"path": machine.folder / name, "sha256": hashlib.sha256(data).hexdigest()}
+
+
+def custom(*downloads, **keys):
+    return {"kind": "custom", **({"downloads": list(downloads)} if downloads else {}), **keys}

@@ -50,6 +50,7 @@ def run(arguments, hook=None, result=lambda: None):
         if not (child := os.fork()):
             for stream in (1, 2):
                 os.dup2(printed.fileno(), stream)
+            sys.stdout, sys.stderr = (open(stream, "w", buffering=1, closefd=False) for stream in (1, 2))  # noqa: SIM115
             sys.argv = ["gpusetup", *map(str, arguments)]
             try:
                 if hook:
@@ -66,7 +67,11 @@ def run(arguments, hook=None, result=lambda: None):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         for file in (printed, answer):
             file.seek(0)
-        return status, printed.read().decode(), pickle.load(answer) if status not in (KILLED, 99) else None
+        return (
+            status,
+            printed.read().decode(),
+            pickle.load(answer) if status not in (KILLED, 99, -9) else None,
+        )
 
 
 class Changes:

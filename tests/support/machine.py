@@ -147,6 +147,21 @@ class Machine:
         assert process.returncode == code, out + err
         return Result(process.returncode, out, err)
 
+    def kill(self, change, *arguments, number=1):
+        usual, self.command = self.command, killed_at(change, number)
+        self(*arguments, code=137)
+        self.command = usual
+
+    def become(self, user, *groups):
+        """Run later commands as another real user, who may still read the interpreter wherever that is."""
+        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        ids = [f"--reuid={user}", f"--regid={user}", f"--groups={','.join(map(str, (user, *groups)))}"]
+        self.wrapper = ["setpriv", *ids, *reading] if user else []
+        own = self.folder / f"own-{user}"
+        own.mkdir(exist_ok=True)
+        os.chown(own, user, user)
+        self.env["GPUSETUP_HOME"], self.state = str(own), own / "state"
+
     def refuses(self, *arguments, code=1, **options):
         """Run a command that must fail and leave the machine as it was. Returns what it said."""
         before = self.snapshot()
@@ -184,3 +199,26 @@ class Machine:
 def actions(result, under):
     """A JSON result's changes, as (action, path relative to a folder)."""
     return {(one["action"], os.path.relpath(one["path"], under)) for one in result.json["changes"]}
+
+
+def holders_of(text, *folders):
+    """The files that have exactly this text."""
+    files = (
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and not path.is_symlink()
+    )
+    return [path for path in files if path.read_bytes() == text.encode()]
+
+
+def killed_at(change, number=1):
+    """A command line for gpusetup that dies before a change whose name and path match a pattern."""
+    script = f"""
+import itertools, os, re, sys
+seen = itertools.count(1)
+def strike(event, of):
+    if event == "gpusetup.disk" and re.search({change!r}, " ".join(of)) and next(seen) == {number}:
+        os._exit(137)
+sys.addaudithook(strike)
+from gpusetup.cli import main
+main()
+"""
+    return [sys.executable, "-c", script]

@@ -8,6 +8,7 @@ from io import TextIOWrapper
 
 from msgspec.structs import replace
 
+from gpusetup import words
 from gpusetup.context import Context
 from gpusetup.download.obtain import fetch_all
 from gpusetup.errors import Finding, GpusetupError, about
@@ -58,6 +59,15 @@ class Recorder:
     def commit(self, operation: Operation, staged: str = "", texts: Mapping[str, bytes] = {}) -> None:
         """Change files, links and the receipt together."""
         machine = self.context.machine
+        saved = [
+            one.edit.save_to.removesuffix(one.path)
+            for one in operation.changes
+            if one.edit and one.edit.save_to
+        ]
+        if saved:  # said first, in case gpusetup does not live to say it afterwards
+            self.context.reporter.status(
+                f"{self.receipt.name}: backing up {words.count(len(saved), 'path')} in {saved[0]}"
+            )
         if operation.changed:
             commit(
                 operation,

@@ -19,6 +19,7 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry, Tree, link, same_content
 from gpusetup.notes import describe
 from gpusetup.paths import absolute, key_for
+from gpusetup.reconcile.files import without_work_at
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reconcile.operations import (
     reconcile_install,
@@ -122,8 +123,9 @@ def _layered(tree: Tree, wanted: Receipt, old: Receipt | None) -> Tree:
     if not old:
         return files
     patched_before, still_patched = old.patched, wanted.patched
+    lasting = without_work_at(old, wanted.to_be_remade)
     made = {
-        key: entry for key, entry in old.files.items() if entry.origin == "step" and key not in patched_before
+        key: entry for key, entry in lasting.items() if entry.origin == "step" and key not in patched_before
     }
     files = {key: entry for key, entry in (made | files).items() if key not in still_patched}
     return files | {key: old.files[key] for key in still_patched & old.files.keys()}

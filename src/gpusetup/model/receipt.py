@@ -109,6 +109,11 @@ class Receipt(Struct, frozen=True, kw_only=True):
         return {key for step in self.steps for key in step.touched}
 
     @property
+    def to_be_remade(self) -> set[str]:
+        """The paths of steps that have yet to finish. What is there goes before they start afresh."""
+        return {step.creates for step in self.steps if step.creates and step.state == "started"}
+
+    @property
     def host(self) -> InstallId | None:
         """The toolkit that it is in."""
         return (self.target, TOOLKIT) if self.guest else None

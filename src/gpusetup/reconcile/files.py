@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from msgspec.structs import replace
 
@@ -144,13 +144,13 @@ def _leave(draft: Draft, path: str, found: Entry, why: Why) -> None:
         draft.add("keep", path, why=why, found=found)
 
 
-def without(receipt: Receipt, root: str) -> Tree:
-    """Its files, less what a step made at `root`."""
-    return {
-        key: entry
-        for key, entry in receipt.files.items()
-        if entry.origin != "step" or not is_inside(absolute(receipt.target, key), root)
-    }
+def without_work_at(receipt: Receipt, roots: Collection[str]) -> Tree:
+    """Its files, less what steps made at these paths."""
+
+    def is_there(key: str) -> bool:
+        return any(is_inside(absolute(receipt.target, key), root) for root in roots)
+
+    return {key: entry for key, entry in receipt.files.items() if entry.origin != "step" or not is_there(key)}
 
 
 def unrecorded(receipt: Receipt) -> list[StepRecord]:

@@ -12,7 +12,7 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry, Tree
 from gpusetup.paths import absolute, is_inside, key_for, parents
 from gpusetup.reconcile.draft import Draft
-from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded, without
+from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded
 from gpusetup.reconcile.guests import clear_other_copy
 from gpusetup.reconcile.links import reconcile_links, withdraw_links
 from gpusetup.state.machine import Machine, owner_of
@@ -32,6 +32,9 @@ def reconcile_install(
     old = machine.receipts.get(wanted.id)
     draft = Draft(old, wanted, machine, force)
     links = reconcile_links(draft, wanted.links, promote=False)
+    if old:
+        for path in wanted.to_be_remade & {step.creates for step in unrecorded(old)}:
+            _save_leftover(draft, path)
     if wanted.guest and not old:
         clear_other_copy(draft, wanted.files)
     files = reconcile_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
@@ -75,16 +78,6 @@ def reconcile_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bo
         old, plans=plans, requests=requests, links=links, files=files, env=env, displaced=draft.displaced
     )
     return Operation(old, new, _listed(draft, whole=False), draft.findings())
-
-
-def reconcile_leftovers(old: Receipt, root: str, machine: Machine) -> Operation:
-    """Clear away what an unfinished step left at `root`, so that it can start afresh."""
-    draft = Draft(old, old, machine, force=False)
-    if any(step.creates == root for step in unrecorded(old)):
-        _save_leftover(draft, root)
-    new = replace(old, files=without(old, root))
-    drop_files(draft, old.files.keys() - new.files.keys())
-    return Operation(old, new, _listed(draft, whole=True))
 
 
 def _save_leftover(draft: Draft, path: str) -> None:

@@ -24,15 +24,13 @@ class Steps(Backend):
         if not old or not old.steps:
             return operation
         steps = pending.carried_over(with_stale_patches_undone(old, wanted, goal, machine), goal)
-        awaited = {step.creates for step in steps if step.state == "started"}
+        wanted = replace(wanted, steps=steps)
         findings = [
             Finding("warning", f"{step.creates} is kept, though an interrupted step may have made it")
             for step in unrecorded(old)
-            if step.creates not in awaited
+            if step.creates not in wanted.to_be_remade
         ]
-        return replace(
-            operation.adding(findings=about(goal.name, findings)), new=replace(wanted, steps=steps)
-        )
+        return replace(operation.adding(findings=about(goal.name, findings)), new=wanted)
 
     def plan(self, operation: Operation, machine: Machine, options: Options) -> Operation:
         goal, receipt = operation.goal, operation.install

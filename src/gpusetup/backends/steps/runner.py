@@ -13,7 +13,7 @@ from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.reconcile.operations import reconcile_leftovers
+from gpusetup.reconcile.files import without_work_at
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
 from gpusetup.system import programs
@@ -34,15 +34,7 @@ def run_steps(goal: ToInstall, recorder: Recorder) -> None:
     for pending in steps_of(goal):
         due = is_due(pending, recorder.receipt.steps, recorder.machine())
         if due or (due is None and not _is_met(goal, pending, recorder)):
-            _clear_leftovers(pending, recorder)
             _run(goal, pending, recorder, recorder.handed_over(goal))
-
-
-def _clear_leftovers(pending: Pending, recorder: Recorder) -> None:
-    """Whatever an earlier try left at its path, on the disk or only on the receipt."""
-    creates = pending.record.creates
-    if creates and any(one.creates == creates for one in recorder.receipt.steps):
-        recorder.commit(reconcile_leftovers(recorder.receipt, creates, recorder.machine()))
 
 
 def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[str, str]) -> None:
@@ -62,7 +54,10 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
     cwd, what = _folder_of(goal, pending), f"step {pending.number} ({record.summary})"
     env = _environment(recorder, pending.variables | downloads, goal.component.env, step.env)
 
-    recorder.save(replace(recorder.receipt, steps=(*earlier, record)))
+    gone = [creates] if creates and not os.path.lexists(creates) else []
+    recorder.save(
+        replace(recorder.receipt, files=without_work_at(recorder.receipt, gone), steps=(*earlier, record))
+    )
     before = outputs.snapshot(recorder.receipt, record, recorder.machine())
     change = pending.change(recorder.receipt, sure=True)
     ran = recorder.run_program(change, argv_of(step.run), env, cwd, step.timeout)

@@ -1,0 +1,219 @@
+"""Overlays, mounts inside targets, and targets that move or are away."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.archives import custom, local
+from support.machine import actions, files_in, write
+
+TOOL = {"bin/date": "#!/bin/sh\necho ours\n", "lib/a": "1"}
+
+
+@pytest.fixture
+def target(machine):
+    return machine.prefix / "tool"
+
+
+@pytest.fixture
+def plan(machine):
+    return lambda tree=TOOL, **keys: machine.plan({"tool": custom(local(machine, tree), **keys)})
+
+
+def shell(machine, script):
+    subprocess.run([*machine.wrapper, "sh", "-ec", script], check=True)
+
+
+def as_foretold(machine, *arguments, code=0):
+    foretold, done = (machine(*arguments, "--json", *flag, code=code) for flag in (["-n"], []))
+    assert actions(foretold, "/") == actions(done, "/") or code
+    assert foretold.json.get("error") == done.json.get("error")
+    return done
+
+
+def test_an_install_is_upgraded_and_removed_in_later_layers_of_an_overlay(machine, plan, target):
+    machine("apply", plan(TOOL | {"x/in": ""}))
+    write(target / "lib/__pycache__/a.pyc")
+    write(target / "work/mine", "mine")
+    layers = machine.folder / "layers"
+    layers.mkdir()
+    options = f"userxattr,lowerdir={machine.root},upperdir={layers}/upper,workdir={layers}/work"
+    script = f"mount -t tmpfs none {layers}; mkdir {layers}/upper {layers}/work"
+    with machine.namespace(f"{script}; mount -t overlay none -o {options} {machine.root}") as inside:
+        as_foretold(machine, "apply", plan(TOOL | {"x": "a file", "lib/a": "2"}))
+        machine("verify")
+        as_foretold(machine, "uninstall", "tool", "--force")
+        assert os.listdir(inside(machine.root)) == ["home"]
+    assert [path.read_text() for path in machine.state.glob("backups/**/mine")] == ["mine"]
+
+
+@pytest.mark.parametrize("point", ["work/data", "lib", "lib/a", "."])
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_no_removal_crosses_into_a_mount(machine, plan, target, point, flags):
+    machine("apply", plan())
+    (target / "work/data").mkdir(parents=True)
+    volume = machine.folder / "volume"
+    subprocess.run(["cp", "-a", target / point, volume], check=True)  # the very same files
+    kept = volume if volume.is_file() else write(volume / "dataset", "mine")
+    with machine.namespace(f"mount --bind {volume} {target / point}"):
+        done = as_foretold(machine, "uninstall", "tool", *([] if point == "." else flags))
+        assert "keep" in {action for action, _ in actions(done, target)}
+        assert "left over" not in done.err
+    assert kept.exists()
+    assert point != "lib" or (volume / "a").exists()
+
+
+def test_an_upgrade_that_would_write_beyond_a_mount_is_refused(machine, plan, target):
+    machine("apply", plan())
+    with machine.namespace(f"mount --bind {target}/lib {target}/lib"):
+        assert "a mount point" in as_foretold(machine, "apply", plan(TOOL | {"lib/a": "2"}), code=1).err
+        as_foretold(machine, "apply", plan(TOOL | {"bin/new": ""}))
+
+
+def test_a_read_only_folder_of_ones_own_is_named_with_its_remedy(machine, target):
+    machine.without_privileges()
+    step = {
+        "run": "mkdir -p go/m; touch go/m/f; chmod -R a-w go",
+        "cwd": "${target}",
+        "creates": "${target}/go",
+    }
+    machine("apply", machine.plan({"tool": custom(steps=step)}))
+    remedy = as_foretold(machine, "uninstall", "tool", code=1).json["error"]["hint"]
+    shell(machine, remedy.partition(": ")[2])
+    machine("uninstall", "tool")
+    assert not machine.prefix.exists()
+
+
+def test_an_install_on_a_volume_that_is_away_is_neither_removed_nor_made_again(machine, plan, target):
+    volume = machine.folder / "volume"
+    for folder in (volume, machine.prefix):
+        folder.mkdir()
+    with machine.namespace(f"mount --bind {volume} {machine.prefix}"):
+        machine("apply", plan())
+        shell(machine, f"umount {machine.prefix}")
+        assert machine("list", "--json").json["installs"][0]["missing"]
+        for command in (["uninstall", "tool"], ["apply", plan()], ["exec", "tool", "date"]):
+            assert "which is not mounted" in machine.refuses(*command)
+        shell(machine, f"mount --bind {volume} {machine.prefix}")
+        machine("apply", plan(), "--exit-code")
+        shell(machine, f"umount {machine.prefix}")
+        assert "tool: forgotten" in machine("uninstall", "tool", "--force").out
+    assert files_in(volume / "tool") == TOOL.keys()
+
+
+def test_recovery_waits_for_a_volume_and_holds_nothing_else_up(machine, plan):
+    volume, trees = machine.folder / "volume", [{f"f{n}": version for n in range(4)} for version in "12"]
+    for folder in (volume, machine.prefix):
+        folder.mkdir()
+    with machine.namespace(f"mount --bind {volume} {machine.prefix}"):
+        machine("apply", plan(trees[0]))
+        machine.kill("rename .*/tool/f2", "apply", plan(trees[1]))
+        shell(machine, f"umount {machine.prefix}")
+        other = machine.plan({"other": custom(target="~/other", files={"~/other/f": ""})}, "other.yaml")
+        assert f"until {machine.prefix} is mounted" in machine("apply", other).err
+        shell(machine, f"mount --bind {volume} {machine.prefix}")
+        machine("uninstall", "other")
+        machine("verify")
+    assert {path.name: path.read_text() for path in (volume / "tool").glob("f*")} == trees[0]
+    assert sorted(os.listdir(machine.state)) == ["installs", "lock"]
+    assert list(volume.rglob(".gpusetup-*")) == []
+
+
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_a_project_is_renamed_with_its_install_inside(machine, state_is_lost):
+    component = custom(local(machine, TOOL), links={"~/date": "bin/date", "bin/date": "bin/date"})
+    machine("apply", machine.plan({"tool": component}, "root/a/plan.yaml", prefix=".gpu"))
+    project = (machine.root / "a").rename(machine.root / "b")
+    assert "(missing)" in machine("list").out
+    if state_is_lost:
+        machine.lose_state()
+    assert machine("exec", project / "plan.yaml", "date").out == "ours\n"
+    as_foretold(machine, "apply", project / "plan.yaml")
+    machine("apply", project / "plan.yaml", "--exit-code")
+    assert [one["target"] for one in machine("list", "--json").json["installs"]] == [f"{project}/.gpu/tool"]
+    assert (
+        (machine.home / "date").resolve()
+        == (project / "bin/date").resolve()
+        == project / ".gpu/tool/bin/date"
+    )
+    machine("uninstall", project / "plan.yaml")
+    assert set(machine.snapshot()) == {"home", "b", "b/plan.yaml"}
+
+
+def test_a_copy_of_an_install_goes_without_the_originals_links(machine, plan, target):
+    machine("apply", plan(links={"~/date": "bin/date"}, steps={"run": "true", "undo": "false"}))
+    shutil.copytree(target, machine.root / "copy")
+    machine("uninstall", machine.root / "copy")
+    assert not (machine.root / "copy").exists()
+    machine("verify", "tool")
+
+
+@pytest.mark.parametrize("then", ["apply", "uninstall"])
+def test_a_prefix_is_moved_with_a_link_left_in_its_place(machine, plan, target, then):
+    machine.prefix.mkdir()
+    machine("apply", plan())
+    machine.prefix.rename(machine.root / "big")
+    machine.prefix.symlink_to("big")
+    assert machine("exec", "tool", "date").out == "ours\n"
+    assert f"name it as {machine.root}/big/tool" in machine.refuses("uninstall", "tool")
+    if then == "apply":
+        machine("apply", plan())
+    machine("uninstall", "tool" if then == "apply" else target)
+    assert os.listdir(machine.root / "big") == []
+    assert machine.installs() == []
+
+
+def test_an_install_that_is_not_found_is_forgotten_and_not_called_removed(machine, plan, target):
+    machine("apply", plan())
+    target.rename(machine.root / "elsewhere")
+    assert "is missing from" in machine("exec", "tool", "date", code=1).err
+    done = machine("uninstall", "tool")
+    assert "Done: 1 forgotten." in done.out
+    assert f"its files are not at {target}" in done.err
+    machine("uninstall", machine.root / "elsewhere")
+    assert os.listdir(machine.root) == ["home"]
+
+
+@pytest.mark.parametrize("event", ["its folder is moved and linked", "all else is deleted"])
+def test_a_link_that_is_left_behind_is_named(machine, plan, event):
+    (machine.home / "bin").mkdir()
+    linked = plan(links={"~/bin/date": "bin/date"})
+    machine("apply", linked)
+    if event == "all else is deleted":
+        machine.lose_state()
+        shutil.rmtree(machine.prefix)
+        machine("apply", linked)
+    else:
+        (machine.home / "bin").rename(machine.home / "dotfiles")
+        (machine.home / "bin").symlink_to("dotfiles")
+    assert ("keep", "bin/date") in actions(machine("uninstall", "tool", "--json"), machine.home)
+
+
+def test_exec_runs_what_the_plan_says_now_and_never_a_stand_in(machine):
+    def plan(version):
+        tree = {"bin/date": f"#!/bin/sh\necho {version}\n", "lib/a": ""}
+        component = custom(local(machine, tree), version=version, target="~/tool-${version}")
+        return machine.plan({"tool": component})
+
+    for version in "121":
+        machine("apply", plan(version))
+    assert machine("env", plan("1"), "--json").json["paths"] == {"PATH": [f"{machine.home}/tool-1/bin"]}
+    assert "the plan's tool 3 is not installed" in machine("exec", plan("3"), "date", code=1).err
+    (machine.home / "tool-1/bin/date").unlink()
+    assert "tool 1 has no" in machine("exec", plan("1"), "date", code=1).err
+
+
+def test_exec_does_not_take_another_toolkits_compiler(machine, toolkit):
+    machine("apply", machine.plan({"cuda": toolkit("12.9", parts=["runtime"])}))
+    assert "bin/nvcc" in machine("exec", "cuda", "nvcc", "--version", code=1).err
+
+
+def test_uninstall_with_set_removes_only_what_those_values_name(machine):
+    plan = machine.plan({"tool": custom(local(machine, TOOL), target="~/${root}")}, vars={"root": "a"})
+    for root in "abc":
+        machine("apply", plan, "--set", f"root={root}")
+    machine("uninstall", plan, "--set", "root=b")
+    assert sorted(os.listdir(machine.home)) == ["a", "c"]
+    machine("uninstall", plan)
+    assert os.listdir(machine.home) == []

@@ -1,0 +1,166 @@
+"""A file is deleted only on proof. What is in doubt is kept or goes to a backup, and is named."""
+
+import os
+import shutil
+
+import pytest
+from support import replicas
+from support.archives import custom, lay_out, local, tar, within
+from support.hosts import furnish
+from support.machine import eventually, files_in, holders_of, write
+
+MINE = "my only copy"
+WAIT = "touch began; until [ -e go ]; do sleep 0.02; done"
+
+
+@pytest.fixture
+def target(machine):
+    return machine.prefix / "tool"
+
+
+def named_copy(machine, said):
+    [copy] = holders_of(MINE, machine.root, machine.state, machine.sysroot)
+    assert str(copy) in said
+
+
+@pytest.mark.parametrize("then", ["uninstall", "upgrade"])
+def test_an_edit_that_keeps_size_and_time_survives_a_chmod_of_the_receipt(machine, target, then):
+    def plan(text):
+        return machine.plan({"tool": custom(local(machine, {"conf": text}))})
+
+    machine("apply", plan("x" * len(MINE)))
+    before = (target / "conf").stat()
+    (target / "conf").write_text(MINE)
+    os.utime(target / "conf", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (target / ".gpusetup/custom-tool.json").chmod(0o644)
+    done = machine("uninstall", "tool") if then == "uninstall" else machine("apply", plan("2"), code=1)
+    named_copy(machine, done.text)
+
+
+@pytest.mark.parametrize("path", ["shipped", "env/made", "env/added"])
+def test_what_a_person_writes_while_a_step_runs_goes_no_further_than_a_backup(machine, target, path):
+    first = {"run": 'mkdir "$target/env"; touch "$target/env/made"', "creates": "${target}/env"}
+    plan = machine.plan({"tool": custom(local(machine, {"shipped": ""}), steps=[first, {"run": WAIT}])})
+    with machine.start("apply", plan) as process:
+        eventually((machine.folder / "began").exists)
+        write(target / path, MINE)
+        write(machine.folder / "go")
+        assert process.wait(60) == 0
+    named_copy(machine, machine("uninstall", "tool").out)
+    assert not machine.prefix.exists()
+
+
+def test_what_a_step_makes_at_its_own_path_needs_no_backup(machine):
+    step = {"run": 'mkdir -p "$target/a/b"; echo > "$target/a/b/c"', "creates": "${target}/a"}
+    machine("apply", machine.plan({"tool": custom(steps=[step, {"run": "true"}])}))
+    machine("uninstall", "tool")
+    assert not machine.prefix.exists()
+    assert not (machine.state / "backups").exists()
+
+
+def test_a_step_that_is_long_gone_has_no_claim_on_a_new_file(machine):
+    def apply(*flags, **step):
+        machine("apply", machine.plan({"tool": custom(steps=step)}), *flags)
+
+    apply(run="echo made > ~/data", creates="~/data")
+    (machine.home / "data").unlink()
+    apply(run="true")
+    write(machine.home / "data", MINE)
+    apply(run="true again")
+    apply("--exit-code", run="true again")
+    machine("uninstall", "tool")
+    assert (machine.home / "data").read_text() == MINE
+
+
+def test_only_bytecode_goes_from_a_pycache(machine, target):
+    machine("apply", machine.plan({"tool": custom(local(machine, {"m.py": ""}))}))
+    lay_out(target / "__pycache__", {"m.cpython-311.pyc": "", "notes": MINE})
+    named_copy(machine, machine("uninstall", "tool").out)
+    assert files_in(target) == {"__pycache__/notes"}
+
+
+@pytest.mark.parametrize("guard", [{}, {"creates": "${target}/stamp"}], ids=["no guard", "creates"])
+@pytest.mark.parametrize(
+    "event", ["file deleted", "target deleted", "other file deleted", "upgrade", "step changed", "edit"]
+)
+def test_patched_files_always_end_as_after_a_fresh_install(machine, target, guard, event):
+    def plan(version="1", option="a"):
+        tree = {"conf": "base\n", "gone": "", "version": version}
+        step = {"run": f"echo {option} >> conf; rm gone; touch stamp", "cwd": "${target}", **guard}
+        return machine.plan({"tool": custom(local(machine, tree), steps=step)})
+
+    machine("apply", plan())
+    if event == "target deleted":
+        shutil.rmtree(target)
+    elif event.endswith("deleted"):
+        (target / ("conf" if event == "file deleted" else "version")).unlink()
+    elif event == "edit":
+        write(target / "conf", MINE)
+        assert "conf was changed by hand" in machine.refuses("apply", plan())
+    machine("verify", code=0 if event in ("upgrade", "step changed") else 1)
+
+    again = plan("2" if event == "upgrade" else "1", "b" if event == "step changed" else "a")
+    machine("apply", again, *(["--force"] if event == "edit" else []))
+    assert (target / "conf").read_text() == ("base\nb\n" if event == "step changed" else "base\na\n")
+    assert files_in(target) == {"conf", "stamp", "version"}
+    machine("verify")
+    machine("apply", again, "--exit-code")
+
+
+@pytest.mark.parametrize("path", ["conf", "new/inside"])
+def test_recovery_keeps_an_old_file_that_a_person_moved_into_place(machine, target, path):
+    machine("apply", machine.plan({"tool": custom(local(machine, {"conf": "1"}))}))
+    plan = machine.plan({"tool": custom(local(machine, {"conf": "2", "new/inside": "2"}))})
+    os.utime(write(machine.home / "saved", MINE), (0, 0))
+    machine.kill("rename .*journal.committed", "apply", plan)
+    (machine.home / "saved").rename(target / path)
+    said = machine("apply", plan).err
+    [copy] = holders_of(MINE, target)
+    assert f"kept as {target / copy.relative_to(target).parts[0]}" in said
+    machine("verify")
+
+
+def test_a_work_folder_that_no_journal_tells_of_is_named_and_kept(machine, target):
+    plan = machine.plan({"tool": custom(local(machine, {"f": ""}))})
+    machine.kill("rename .*/opt/tool$", "apply", plan)
+    machine.lose_state()
+    strays = list(machine.root.glob(".gpusetup-*"))
+    said = machine("apply", plan).err
+    assert strays
+    assert [stray for stray in strays if not stray.exists() or str(stray) not in said] == []
+
+
+def test_cache_clean_leaves_what_other_programs_keep_in_its_folder(machine, tool):
+    machine("fetch", tool(tar({"f": ""})))
+    [download] = machine.cache.glob("downloads/*/*")
+    theirs = {
+        "index/my.faiss",
+        "downloads/imagenet/a.tar",
+        "partial/notes",
+        f"downloads/{download.parent.name}/mine",
+    }
+    lay_out(machine.cache, dict.fromkeys(theirs, MINE))
+    foretold, done = machine("cache", "clean", "-n", "--json"), machine("cache", "clean", "--json")
+    assert foretold.json["files"] == done.json["files"]
+    assert "mine is kept" in done.err
+    assert files_in(machine.cache) == theirs
+
+
+@pytest.mark.parametrize("path", ["samples/thesis/main.cu", "include/mine.h"])
+def test_what_was_added_to_an_adopted_tree_is_named_and_goes_to_a_backup(machine, path):
+    cuda = furnish(machine, within("opt/cuda", replicas.cuda_tree("12.9"))) / "opt/cuda"
+    for file in cuda.rglob("*"):
+        os.utime(file, (0, 0), follow_symlinks=False)
+    write(cuda / path, MINE)
+    assert "may be someone's own work" in machine("adopt", cuda).out
+    named_copy(machine, machine("uninstall", "cuda").out)
+    assert not cuda.exists()
+
+
+def test_a_library_that_was_copied_into_an_adopted_toolkit_can_be_replaced(machine, cudnn):
+    tree = replicas.cuda_tree("12.9") | {"include/cudnn.h": MINE, "lib64/libcudnn.so.8": ""}
+    cuda = furnish(machine, within("opt/cuda", tree)) / "opt/cuda"
+    machine("adopt", cuda)
+    machine("apply", machine.plan({"cudnn": cudnn("9.10.2", "12.9", into=cuda)}), "--force")
+    machine("uninstall", "cudnn")
+    assert (cuda / "include/cudnn.h").read_text() == MINE

@@ -1,0 +1,123 @@
+"""One prefix, and several real users with a state folder each."""
+
+import os
+import stat
+import subprocess
+import tempfile
+
+import pytest
+from support.archives import custom, local
+from support.machine import Machine, actions, files_in, need, write
+
+ANN, BEN, ADMINS = 4242, 4243, 4300
+TOOL = {"bin/date": "#!/bin/sh\necho ours\n", "lib/a": "1"}
+
+
+@pytest.fixture
+def machine():
+    if os.geteuid():
+        pytest.skip("only root can become other users")
+    need("setpriv")
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to others
+        os.chmod(folder, 0o755)
+        machine = Machine(folder)
+        machine.prefix.mkdir()
+        machine.become(0)
+        yield machine
+
+
+@pytest.fixture
+def plan(machine):
+    return lambda tree=TOOL, name="plan.yaml", **keys: machine.plan(
+        {"tool": custom(local(machine, tree), **keys)}, name
+    )
+
+
+@pytest.mark.parametrize("installer", [0, ANN])
+def test_anyone_can_use_and_preview_an_install_and_not_change_it(machine, plan, installer):
+    os.chown(machine.prefix, installer, installer)
+    machine.become(installer)
+    machine("apply", plan(env={"NOTE": "kept"}))
+    machine.become(BEN)
+    target, copy_of_the_plan = machine.prefix / "tool", plan(name="copy.yaml", env={"NOTE": "kept"})
+    for what in (target, copy_of_the_plan):
+        assert machine("exec", what, "date").out == "ours\n"
+        assert machine("env", what, "--json").json["values"] == {"NOTE": "kept"}
+    assert "2 files intact" in machine("verify", target).out
+    machine("apply", copy_of_the_plan, "-n", "--exit-code")
+    for command in (["uninstall", target], ["apply", plan(TOOL | {"lib/a": "2"}), "-n"]):
+        assert "was installed by" in machine.refuses(*command)
+
+
+def test_root_deletes_and_runs_nothing_on_a_users_word(machine, plan):
+    os.chown(machine.prefix, ANN, ANN)
+    canary = machine.folder / "canary"
+    theirs = plan(steps={"run": "true", "undo": ["touch", canary]})
+    machine.become(ANN)
+    machine("apply", theirs)
+    machine.become(0)
+    target = machine.prefix / "tool"
+    for command in (
+        ["uninstall", target, "--force"],
+        ["uninstall", theirs],
+        ["apply", theirs],
+        ["exec", target, "date"],
+    ):
+        assert f"was installed by user {ANN}" in machine.refuses(*command)
+    assert "its programs were not tried" in machine("verify", target).out
+    in_their_state = {"GPUSETUP_HOME": str(machine.folder / f"own-{ANN}")}
+    assert f"user {ANN} owns records in" in machine.refuses("uninstall", "tool", env=in_their_state)
+    assert f"was installed by user {ANN}" in machine.refuses("exec", "tool", "date", env=in_their_state)
+    assert not canary.exists()
+
+
+def test_administrators_who_share_a_group_manage_one_prefix(machine, plan):
+    os.chown(machine.prefix, 0, ADMINS)
+    machine.prefix.chmod(0o2775)
+
+    def administer(user, *arguments):
+        machine.become(user, ADMINS)
+        machine.wrapper += ["sh", "-c", 'umask 077; exec "$@"', "sh"]
+        return machine(*arguments)
+
+    administer(ANN, "apply", plan())
+    lib = (machine.prefix / "tool/lib").stat()
+    assert lib.st_gid == ADMINS
+    assert stat.S_IMODE(lib.st_mode) == 0o2775
+    newer = plan(TOOL | {"lib/a": "2", "new/b": ""})
+    administer(BEN, "apply", newer)
+    administer(ANN, "apply", newer, "--exit-code")
+    administer(ANN, "uninstall", "tool")
+    assert os.listdir(machine.prefix) == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]])
+def test_roots_folders_in_a_users_target_are_kept_and_named(machine, plan, flags):
+    os.chown(machine.prefix, ANN, ANN)
+    machine.become(ANN)
+    machine("apply", plan())
+    target = machine.prefix / "tool"
+    roots = {"lib/__pycache__/a.pyc", "reports/run/a.ncu-rep"}
+    for path in roots:
+        write(target / path)
+    subprocess.run(["chown", str(ANN), target / "reports"], check=True)
+    foretold, done = (machine("uninstall", "tool", "--json", *flags, *more) for more in (["-n"], []))
+    assert (
+        actions(foretold, target)
+        == actions(done, target)
+        == {("keep", "lib/__pycache__"), ("keep", "reports")} | {("remove", path) for path in (*TOOL, "bin")}
+    )
+    assert files_in(target) == roots
+    assert done.err == ""
+
+
+def test_verify_warns_of_modes_that_lock_users_out_or_let_anyone_write(machine, plan):
+    machine("apply", plan())
+    target = machine.prefix / "tool"
+    (target / "lib/a").chmod(0o666)
+    (target / "bin").chmod(0o700)
+    said = [finding["message"] for finding in machine("verify", "--json").json["findings"]]
+    assert said == [
+        f"tool: other users are locked out of {target}/bin",
+        f"tool: anyone can write to {target}/lib/a",
+    ]
