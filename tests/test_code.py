@@ -8,10 +8,20 @@ from pathlib import Path
 from support.archives import tar
 from support.machine import REPOSITORY
 
+import gpusetup
 from gpusetup.kinds import KINDS
 from gpusetup.sources import SOURCES
 
-HEAVY = {"requests", "rattler", "plumbum", "tqdm", "ctypes", "asyncio", "gpusetup.unpack"}
+HEAVY = {
+    "requests",
+    "rattler",
+    "plumbum",
+    "tqdm",
+    "ctypes",
+    "asyncio",
+    "concurrent.futures",
+    "gpusetup.unpack",
+}
 TELL_IMPORTS = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))
@@ -51,3 +61,9 @@ def test_a_second_apply_imports_no_heavy_library(machine, tool):
     machine.command = [sys.executable, "-c", TELL_IMPORTS]
     assert "requests" in machine("apply", plan).err.split()
     assert HEAVY & set(machine("apply", plan).err.split()) == set()
+
+
+def test_every_export_can_be_imported():
+    assert [getattr(gpusetup, name).__name__ for name in gpusetup.__all__] == gpusetup.__all__
+    assert set(gpusetup.__all__) <= set(dir(gpusetup))
+    assert not hasattr(gpusetup, "Options")

@@ -1,12 +1,16 @@
 """Install NVIDIA's software on Linux from a plan. What is not exported here is private."""
 
-from gpusetup.api import Inspection, Install, adopt, apply, check, installs, uninstall, use, verify
-from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, StateError, UsageError
-from gpusetup.model.change import Change
-from gpusetup.model.operation import Outcome, UnfinishedError
-from gpusetup.model.plan import Plan
-from gpusetup.plan.load import load_plan, parse_plan
-from gpusetup.reporter import Reporter
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpusetup.api import Inspection, Install, adopt, apply, check, installs, uninstall, use, verify
+    from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, StateError, UsageError
+    from gpusetup.model.change import Change
+    from gpusetup.model.operation import Outcome, UnfinishedError
+    from gpusetup.model.plan import Plan
+    from gpusetup.plan.load import load_plan, parse_plan
+    from gpusetup.reporter import Reporter
 
 __all__ = [
     "Change",
@@ -32,3 +36,16 @@ __all__ = [
     "use",
     "verify",
 ]
+_HOMES = ("api", "errors", "model.change", "model.operation", "plan.load")
+
+
+def __getattr__(name: str) -> object:
+    """Exports are imported on first use, so that `__main__` gets to run before anything else is."""
+    if name not in __all__:
+        raise AttributeError(f"module 'gpusetup' has no attribute {name!r}")
+    modules = (import_module(f"gpusetup.{home}") for home in _HOMES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

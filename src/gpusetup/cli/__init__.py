@@ -1,6 +1,5 @@
 """The command line: a file for each command, which calls `api`. Nothing outside this package prints."""
 
-import gc
 import io
 import sys
 from contextlib import suppress
@@ -73,7 +72,6 @@ for _command in gpusetup.commands.values():  # or the list of commands would cut
 def main() -> None:
     restart_in_utf8()
     open_standard_streams()
-    gc.freeze()  # what was imported stays to the end, so the collector need not sweep it
     interrupt_on_termination()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

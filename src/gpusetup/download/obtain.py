@@ -6,7 +6,6 @@ What is made of the bytes is provisional: the caller gets it only after the chec
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from threading import Event, Lock, Thread
@@ -65,6 +64,8 @@ class Batch(Generic[T]):
 
 def obtain_all(batches: Sequence[Batch[T]]) -> None:
     """Several files at once, the largest first so that no core is left waiting at the end."""
+    from concurrent.futures import ThreadPoolExecutor, wait  # noqa: PLC0415
+
     queue = [(batch, job) for batch in batches for job in batch.jobs]
     queue.sort(key=lambda queued: -(queued[1].artifact.size or 0))
     # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
@@ -144,36 +145,37 @@ class _Job(Generic[T]):
         with hold_partial(partial_path(self.cache, self.artifact), name, self.reporter, self.stop) as partial:
             if meanwhile := self.from_disk(progress):
                 return meanwhile
-            download = self.start(partial, progress)
+            failures = self.start(partial, progress)
             result = self.provisionally(partial.follow(self.stop))
             while not partial.ended.wait(0.05):
                 if self.stop.is_set():
                     raise Abandoned
             with disk_errors(partial.path):
-                download.result()
+                if failures:
+                    raise failures[0]
             artifact = replace(self.artifact, sha256=partial.digest.hexdigest(), size=partial.size)
             path = admit(self.cache.folder, partial.path, artifact)
         if partial.restarted:
             result = self.failure = None
         return artifact, path, result
 
-    def start(self, partial: Partial, progress: Progress) -> Future[None]:
+    def start(self, partial: Partial, progress: Progress) -> list[Exception]:
+        """Begin the download. Once `partial` has ended, the list holds what stopped it, if anything did."""
         from gpusetup.download.transfer import transfer  # noqa: PLC0415
 
-        outcome: Future[None] = Future()
+        failures: list[Exception] = []
 
         def work() -> None:
             try:
                 transfer(self.remote, partial, progress, self.reporter)
-                outcome.set_result(None)
             except Exception as error:
-                outcome.set_exception(error)
+                failures.append(error)
             partial.ended.set()
 
         # A daemon, so that Ctrl-C need not wait for a silent server.
         Thread(target=work, daemon=True).start()
         Thread(target=self.tell_of_silence, args=(partial,), daemon=True).start()
-        return outcome
+        return failures
 
     def tell_of_silence(self, partial: Partial) -> None:
         size, told = partial.size, False

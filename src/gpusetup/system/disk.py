@@ -9,7 +9,6 @@ The crash tests listen to it, and strike there.
 
 import errno
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -309,6 +308,8 @@ def discard(path: str) -> None:
 
 
 def copy_content(source: str, destination: str) -> None:
+    import shutil  # noqa: PLC0415
+
     _announce("copy", destination)
     shutil.copyfile(source, destination)
 
@@ -318,6 +319,8 @@ def copy(source: str, destination: str, *, going: bool = False) -> None:
 
     Where the source is `going`, a second name does for a file, and takes no room.
     """
+    import shutil  # noqa: PLC0415
+
     status = os.lstat(source)
     if going and stat.S_ISREG(status.st_mode) and _linked(source, destination):
         return

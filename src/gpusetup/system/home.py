@@ -3,7 +3,6 @@
 import os
 
 from msgspec import Struct
-from platformdirs import user_cache_dir, user_state_dir
 
 from gpusetup.system.identity import is_root, require_supported
 
@@ -25,4 +24,6 @@ def find_home() -> Home:
         return Home(real(f"{chosen}/state"), real(f"{chosen}/cache"))
     if is_root():
         return Home(real(_SYSTEM_STATE), real(_SYSTEM_CACHE))
+    from platformdirs import user_cache_dir, user_state_dir  # noqa: PLC0415
+
     return Home(real(user_state_dir("gpusetup")), real(user_cache_dir("gpusetup")), _SYSTEM_STATE)

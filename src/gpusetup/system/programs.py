@@ -1,25 +1,20 @@
 """The one way to run an outside program: a built environment, no input, a time limit, a log."""
 
 import os
-import select
-import shutil
 import signal
-import subprocess
 import sys
-import tempfile
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from typing import Any, NoReturn, TextIO
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NoReturn, TextIO
 
 from msgspec import Struct
 
 from gpusetup.secrets import without_secrets
+from gpusetup.system.files import is_program
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEPT_LINES = 5000
-_LONGEST_LINE = 1 << 16
 
 
 class Ran(Struct, frozen=True):
@@ -47,10 +42,12 @@ def shell_command(script: str) -> list[str]:
 
 
 def is_on_path(name: str) -> bool:
-    return shutil.which(name) is not None
+    return any(is_program(os.path.join(folder, name)) for folder in os.get_exec_path())
 
 
 def scratch_folder() -> AbstractContextManager[str]:
+    import tempfile  # noqa: PLC0415
+
     return tempfile.TemporaryDirectory(prefix="gpusetup-", ignore_cleanup_errors=True)
 
 
@@ -91,59 +88,15 @@ def run(
         os.getcwd()
     except FileNotFoundError:  # the caller's folder was deleted, and plumbum asks for it
         os.chdir("/")
-    from plumbum.machines.local import LocalMachine  # noqa: PLC0415
+    from gpusetup.system.spawn import spawn  # noqa: PLC0415
 
-    machine = LocalMachine()
-    machine.env.clear()
-    # `nice` finds the program on the built PATH, and reports a missing one as a shell would.
-    # So would `env`, but it takes a path with = in it for a variable.
-    command = machine[shutil.which("nice", path=SYSTEM_PATH) or "nice"][("-n", "0", "--", *argv)]
-    process = command.popen(
-        env=dict(env),
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.STDOUT,
-        new_session=True,
-        pass_fds=pass_fds,
-        umask=0o022,
-    )
     kept: deque[str] = deque(maxlen=_KEPT_LINES)
-    try:
-        for line in _lines(process, time.monotonic() + timeout):
-            kept.append(mask(line.decode(errors="replace")))
-            log(kept[-1])
-        return Ran(process.poll(), "\n".join(kept))
-    finally:
-        if process.poll() != 0:
-            _end_group(process)
-        process.stdout.close()  # type: ignore[union-attr]
 
+    def note(line: bytes) -> None:
+        kept.append(mask(line.decode(errors="replace")))
+        log(kept[-1])
 
-def _lines(process: Any, deadline: float) -> Iterator[bytes]:
-    """Read until the program ends. Not until its output does: a daemon may keep that open."""
-    pipe, pending = process.stdout.fileno(), b""
-    while (left := deadline - time.monotonic()) > 0:
-        if process.poll() is not None:
-            deadline = min(deadline, time.monotonic() + 0.2)
-        if not select.select([pipe], [], [], min(left, 0.1))[0]:
-            continue
-        chunk = os.read(pipe, _LONGEST_LINE)
-        if not chunk:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(left)
-            break
-        *whole, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
-        yield from whole
-    if pending:
-        yield pending
-
-
-def _end_group(process: Any) -> None:
-    # Bounded waits: a program stuck in the kernel, as nvidia-smi can be, outlives SIGKILL.
-    for signal_number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal_number)
-            process.wait(1)
+    return Ran(spawn(argv, env, cwd, timeout, note, pass_fds), "\n".join(kept))
 
 
 def restart_in_utf8() -> None:
