@@ -136,6 +136,7 @@ def test_the_rules(stack, expected):
     assert gravest(**stack) == expected
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["tensorflow", "onnxruntime"])
 def test_every_release_in_the_tables_has_a_working_combination(name):
     for version in {row["version"] for row in facts.rows(name) if row["cuda"]}:

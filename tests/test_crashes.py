@@ -9,7 +9,8 @@ from support.archives import tar
 from support.machine import REPOSITORY, files_in, need_namespaces, write
 from support.stored import KILL_BEFORE_COMMIT
 
-SCENARIOS = ("install", "upgrade", "cudnn into a toolkit", "link switch", "force", "uninstall")
+RARER = ("install", "cudnn into a toolkit", "link switch", "force")
+SCENARIOS = ("upgrade", "uninstall", *(pytest.param(name, marks=pytest.mark.thorough) for name in RARER))
 FAULTS = (
     "kill in recovery",  # which also kills the operation itself
     "power cut",

@@ -141,14 +141,6 @@ def test_a_project_is_renamed_with_its_install_inside(machine, state_is_lost):
     assert set(machine.snapshot()) == {"home", "b", "b/plan.yaml"}
 
 
-def test_a_copy_of_an_install_goes_without_the_originals_links(machine, plan, target):
-    machine("apply", plan(links={"~/date": "bin/date"}, steps={"run": "true", "undo": "false"}))
-    shutil.copytree(target, machine.root / "copy")
-    machine("uninstall", machine.root / "copy")
-    assert not (machine.root / "copy").exists()
-    machine("verify", "tool")
-
-
 @pytest.mark.parametrize("then", ["apply", "uninstall"])
 def test_a_prefix_is_moved_with_a_link_left_in_its_place(machine, plan, target, then):
     machine.prefix.mkdir()

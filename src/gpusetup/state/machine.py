@@ -19,7 +19,7 @@ from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
 from gpusetup.paths import absolute, is_inside, key_for
 from gpusetup.proof import read_entry
-from gpusetup.state.moved import as_copied, as_moved, was_moved
+from gpusetup.state.moved import as_moved, was_moved
 from gpusetup.state.receipts import latest, read_copy, read_receipts, state_owner
 from gpusetup.system import disk
 from gpusetup.system.files import GONE, Status, changed_at, status_of
@@ -77,18 +77,19 @@ class Machine(Struct):
             receipt = None if install in self.receipts else read_copy(path)
             if not receipt or receipt.id[1] != install[1]:
                 continue
+            is_elsewhere = receipt.target != target
+            if is_elsewhere and not was_moved(receipt, target):  # a person's copy is theirs
+                continue
             stranger = stranger_behind(path)
             if stranger is None:
                 self.rediscovered.add(install)
             else:
                 self.strangers[install] = stranger
-            if receipt.target != target and was_moved(receipt, target):
+            if is_elsewhere:
                 if stranger is None and receipt.id in self.receipts:
                     del self.receipts[receipt.id]
                     self._moved_from[install] = receipt.id
                 receipt = as_moved(receipt, target)
-            elif receipt.target != target:
-                receipt = as_copied(receipt, target)
             self.receipts[install] = receipt
 
     def former(self, install: InstallId) -> InstallId | None:

@@ -53,19 +53,5 @@ def as_moved(receipt: Receipt, target: str) -> Receipt:
     )
 
 
-def as_copied(receipt: Receipt, target: str) -> Receipt:
-    """Only the files inside it. The links, the backups and the undo commands are still the original's."""
-    steps = []
-    for step in receipt.steps:
-        inside = is_inside(step.creates, receipt.target)
-        creates = absolute(target, key_for(receipt.target, step.creates)) if inside else ""
-        touched = tuple(key for key in step.touched if not os.path.isabs(key))
-        steps.append(replace(step, creates=creates, folders=(), undo="", touched=touched))
-    files = {key: entry for key, entry in receipt.files.items() if not os.path.isabs(key)}
-    return replace(
-        receipt, target=target, plans={}, requests={}, links={}, displaced={}, steps=tuple(steps), files=files
-    )
-
-
 def _is_gone(folder: str) -> bool:
     return nearest_folder(folder) != folder

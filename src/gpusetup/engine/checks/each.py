@@ -46,10 +46,9 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
     kind, others = kind_of(receipt), machine.others(receipt.id)
     marks = filter(machine.has, find(receipt.target, *kind.marks))
     if machine.has(receipt.copy_path):
-        fix = "If it is yours, take away everyone's right to write to it. Else choose another `target`."
-        yield Finding(
-            "error", f"{receipt.target} has a receipt that is not yours alone to write, or is damaged", fix
-        )
+        message = f"{receipt.target} has a receipt that is not yours: a copy, damaged, or open to all"
+        fix = "Delete a copy, close an open one with `chmod -R o-w`, or choose another `target`."
+        yield Finding("error", message, fix)
     elif any(not owner_of(path, others) for path in marks):
         fix = f"Take it over with `gpusetup adopt {receipt.target}`, or choose another `target`."
         yield Finding("error", f"{receipt.target} holds a {kind.title} that gpusetup did not install", fix)
