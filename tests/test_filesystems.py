@@ -91,7 +91,8 @@ def test_an_install_on_a_volume_that_is_away_is_neither_removed_nor_made_again(m
         folder.mkdir()
     with machine.namespace(f"mount --bind {volume} {machine.prefix}"):
         machine("apply", plan())
-        shell(machine, f"umount {machine.prefix}")
+        shell(machine, f"cp -a {target} {machine.root}/copy; umount {machine.prefix}")
+        assert "Nothing to remove" in machine("uninstall", machine.root / "copy").out
         assert machine("list", "--json").json["installs"][0]["missing"]
         for command in (["uninstall", "tool"], ["apply", plan()], ["exec", "tool", "date"]):
             assert "which is not mounted" in machine.refuses(*command)
@@ -139,6 +140,27 @@ def test_a_project_is_renamed_with_its_install_inside(machine, state_is_lost):
     )
     machine("uninstall", project / "plan.yaml")
     assert set(machine.snapshot()) == {"home", "b", "b/plan.yaml"}
+
+
+@pytest.mark.parametrize("undo", ['rm -r "$target/data"', ["rm", "-r", "${target}/data"]])
+def test_a_moved_project_leaves_a_new_folder_of_its_old_name_alone(machine, undo):
+    step = {"run": 'mkdir "$target/data"', "undo": undo}
+    component = custom(local(machine, TOOL), target="tool", steps=step, env={"LIB": "${target}/lib"})
+    machine("apply", machine.plan({"tool": component}, "root/a/plan.yaml"))
+    project = (machine.root / "a").rename(machine.root / "b")
+    write(machine.root / "a/tool/data/mine")
+    assert machine("exec", project / "plan.yaml", "printenv", "LIB").out == f"{project}/tool/lib\n"
+    machine("uninstall", project / "plan.yaml")
+    assert files_in(machine.root) == {"a/tool/data/mine", "b/plan.yaml"}
+    assert os.listdir(project) == ["plan.yaml"]
+
+
+def test_two_installs_that_swap_folders_are_noticed(machine, plan):
+    for name in "ab":
+        machine("apply", plan(target=f"~/{name}"))
+    shell(machine, f"cd {machine.home}; mv a c; mv b a; mv c b")
+    assert "is missing from" in machine.refuses("exec", machine.home / "a", "date")
+    assert f"was installed at {machine.home}/b" in machine.refuses("uninstall", machine.home / "a")
 
 
 @pytest.mark.parametrize("then", ["apply", "uninstall"])

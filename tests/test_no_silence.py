@@ -113,7 +113,7 @@ def test_a_machine_without_ca_certificates_can_read_a_channel(machine, server):
     assert files_in(machine.cache) == set()
 
 
-@pytest.mark.parametrize("command", ["uninstall", "use", "adopt", "env"])
+@pytest.mark.parametrize("command", ["uninstall", "use", "adopt", "env", "verify"])
 def test_an_empty_argument_is_bad_usage(machine, tool, command):
     machine("apply", tool(DATA))
     through_a_shell(machine, f'cd {machine.prefix}/tool; exec "$@"')

@@ -34,7 +34,13 @@ STEPS = {
 }
 PATHS = "bin/run etc/conf lib/a x x/in x/mine mine env/mine half/mine lib/__pycache__/mine ../../link"
 names, maybe = st.sampled_from("ab"), st.booleans()
-edits = st.tuples(names, st.sampled_from(PATHS.split()), st.sampled_from(["write", "move in", "delete"]))
+edits = st.tuples(
+    names,
+    st.sampled_from(PATHS.split()),
+    st.sampled_from(
+        ["write", "move in", "delete", "delete its folder", "move its folder", "rename the project"]
+    ),
+)
 # Before which change, with which error or a kill, whether it lasts, and an edit before the next command.
 mishaps = st.none() | st.tuples(
     st.integers(1, 110), st.sampled_from([None, errno.EIO, errno.ENOSPC]), maybe, st.none() | edits
@@ -119,10 +125,16 @@ class Project(RuleBasedStateMachine):
     @rule(edit=edits)
     def edit(self, edit):
         name, inside, how = edit
+        if how == "rename the project":
+            self.project = self.project.rename(self.machine.root / f"project-{next(self.numbers)}")
+            return
         target = self.project / "opt" / name
         path = Path(os.path.normpath(target / inside))
         is_blocked = any(above.is_symlink() or above.is_file() for above in path.parents)
         if not target.is_dir() or is_blocked or (path.is_dir() and not path.is_symlink()):
+            return
+        if how.endswith("its folder"):
+            self.take_away(path.parent, how)
             return
         if path.is_file() and not path.is_symlink():
             self.written.pop(path.read_text().removesuffix("patched\n"), None)
@@ -134,9 +146,18 @@ class Project(RuleBasedStateMachine):
         if how == "move in":
             os.utime(path, (0, 0))
 
-    @rule()
-    def rename_the_project(self):
-        self.project = self.project.rename(self.machine.root / f"project-{next(self.numbers)}")
+    def take_away(self, folder, how):
+        if not folder.is_dir() or folder == self.project:
+            return
+        elsewhere = folder.rename(self.project / f"moved-{next(self.numbers)}")
+        for text in list(self.written):
+            for copy in holders_of(text, elsewhere):
+                self.written[text] = copy.relative_to(self.project)
+                if how == "delete its folder":
+                    del self.written[text]
+                    break
+        if how == "delete its folder":
+            shutil.rmtree(elsewhere)
 
     @invariant()
     def an_unrelated_plan_applies_and_nothing_of_the_persons_is_lost(self):

@@ -1,5 +1,6 @@
 """A file is deleted only on proof. What is in doubt is kept or goes to a backup, and is named."""
 
+import json
 import os
 import shutil
 
@@ -118,6 +119,71 @@ def test_recovery_keeps_an_old_file_that_a_person_moved_into_place(machine, targ
     [copy] = holders_of(MINE, target)
     assert f"kept as {target / copy.relative_to(target).parts[0]}" in said
     machine("verify")
+
+
+def upgrade_killed_halfway(machine):
+    machine("apply", machine.plan({"tool": custom(local(machine, {"bin/a": "1", "bin/b": "1"}))}))
+    plan = machine.plan({"tool": custom(local(machine, {"bin/a": "2", "bin/b": "2"}))})
+    machine.kill("rename .*/tool/bin/b", "apply", plan)
+    return plan
+
+
+def test_recovery_puts_a_file_back_though_its_folder_was_removed(machine, target):
+    plan = upgrade_killed_halfway(machine)
+    shutil.rmtree(target / "bin")
+    machine("apply", plan)
+    machine("verify")
+
+
+@pytest.mark.parametrize("obstacle", ["moved", "moved and linked", "read-only"])
+def test_what_recovery_cannot_undo_waits_and_holds_nothing_else_up(machine, target, obstacle):
+    machine.without_privileges()
+    plan, elsewhere = upgrade_killed_halfway(machine), machine.root / "elsewhere"
+    if obstacle == "read-only":
+        (target / "bin").chmod(0o555)
+        assert "cannot be undone until" in machine("apply", plan, code=1).err
+    else:
+        target.rename(elsewhere)
+    if obstacle == "moved and linked":
+        target.symlink_to(elsewhere)
+    other = machine.plan({"other": custom(files={"${target}/f": ""})}, "other.yaml")
+    assert "an interrupted run cannot be undone until" in machine("apply", other).err
+
+    if obstacle == "moved and linked":
+        target.unlink()
+    (target / "bin").chmod(0o755) if obstacle == "read-only" else elsewhere.rename(target)
+    assert machine("uninstall", "other").err == ""
+    assert sorted(os.listdir(target)) == [".gpusetup", "bin"]
+    assert [path.read_text() for path in target.glob("bin/*")] == ["1", "1"]
+
+
+def test_a_journal_of_the_first_kind_is_undone_on_the_word_of_its_receipt(machine, target):
+    plan = upgrade_killed_halfway(machine)
+    journal = json.loads((machine.state / "journal.open").read_text())
+    (machine.state / "journal.open").write_text(
+        json.dumps({key: journal[key] for key in ("format", "work", "moves", "emptied")})
+    )
+    os.utime(write(machine.home / "saved", MINE), (0, 0))
+    (machine.home / "saved").rename(target / "bin/b")
+    said = machine("apply", plan).err
+    named_copy(machine, said)
+    assert said.count("kept as") == 1
+
+
+def test_what_one_of_several_steps_made_under_the_first_receipts_is_in_doubt(machine, target):
+    step = {"run": f'mkdir "$target/env"; printf "{MINE}" > "$target/env/notes"', "creates": "${target}/env"}
+    machine("apply", machine.plan({"tool": custom(steps=[step, {"run": "true"}])}))
+    for path in machine.folder.rglob("custom-tool*.json"):
+        path.write_text(path.read_text().replace('"state":', '"seen_at":1,"state":'))
+    named_copy(machine, machine("uninstall", "tool").out)
+
+
+def test_a_name_that_only_resembles_a_work_folder_is_a_persons(machine, target):
+    machine("apply", machine.plan({"tool": custom(local(machine, {"d/f": ""}))}))
+    write(target / "d/.gpusetup-notes", MINE)
+    assert "added files" in machine.refuses(
+        "apply", machine.plan({"tool": custom(local(machine, {"d": ""}))})
+    )
 
 
 def test_a_work_folder_that_no_journal_tells_of_is_named_and_kept(machine, target):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 from support import replicas
@@ -16,6 +17,9 @@ SPELLINGS = [
     "http://me:€{secret}@{host}/t.tgz",
     "http://me:1/{secret}@{host}/t.tgz",
     "http://me:a#{secret}@{host}/t.tgz",
+    "http://me:a@b/{secret}@{host}/t.tgz",
+    "http://a.b:1/{secret}@{host}/t.tgz",
+    "http://a/{secret}@{host}/t.tgz",
     "http://{secret}@{host}/t.tgz",
     "http://{host}/t.tgz?rscd=attachment; filename=a.tgz&sig={secret}",
     "http://{host}/t.tgz?rscd=filename*=UTF-8''a.tgz&sig={secret}",
@@ -55,7 +59,17 @@ def test_a_secret_in_an_address_goes_nowhere_else(machine, server, spelling):
     said += machine("list", "--json").out
     assert "Traceback" not in said
     assert leaks(machine, said) == []
-    assert "me:1/" in url or "me:a#" in url or machine.installs() == [("tool", "")]
+    is_misspelt = re.search("//[^/]*[/#].*@", url)
+    assert is_misspelt or machine.installs() == [("tool", "")]
+
+
+def test_a_mistyped_scheme_and_a_name_that_ends_in_password_show_no_secret(machine):
+    plan = machine.plan({"tool": custom({"url": f"http:/me:{SECRET}@127.0.0.1/t.tgz"})})
+    said = machine("apply", plan, code=2).text
+    plan = machine.plan(
+        {"tool": custom(steps={"run": ["echo", "${PGPASSWORD}"]})}, vars={"PGPASSWORD": SECRET}
+    )
+    assert leaks(machine, said + machine("apply", plan, "-v").text) == []
 
 
 def test_a_step_that_prints_part_of_an_address_shows_no_secret(machine):

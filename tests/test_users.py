@@ -9,7 +9,7 @@ import pytest
 from support.archives import custom, local
 from support.machine import Machine, actions, files_in, need, write
 
-ANN, BEN, ADMINS = 4242, 4243, 4300
+ANN, BEN, ADMINS = 65534, 4243, 4300
 TOOL = {"bin/date": "#!/bin/sh\necho ours\n", "lib/a": "1"}
 
 

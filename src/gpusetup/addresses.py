@@ -12,12 +12,16 @@ Address = NewType("Address", str)  # no user, password, query, fragment or token
 _PARTS = re.compile(r"(?s)(\w+://)([^/?#]*@|)([^?#]*)(.*)")
 # A password with a /, ? or # that was not quoted makes the user look like a host with a port.
 _UNQUOTED_PASSWORD = r"(?s)^(\w+://)(?!localhost:|\[)(?:[^/.:@]*:|[^/:@]*:(?![0-9]*[/?#]))([^@/?#]*[/?#].*)@"
+# Or it leaves an @ in what looks like the path, with a host's name after it.
+_LATE_HOST = (
+    r"(?s)^(\w+://)([^/]*/[^?]*)@(?=[\w.-]{1,253}\.[a-zA-Z]{2,9}[:/]|(?:[0-9]{1,3}\.){3}[0-9]{1,3}[:/])"
+)
 _IN_THE_PATH = r"(?i);jsessionid=[^/]*|(?<=/)t/[\w-]{16,}/"  # a Java session; a conda channel's token
 _SIGNED = r"(?i)token|hmac|sig|key|auth|secret|password|credential|expires"
 
 
 class Url(Struct, frozen=True):
-    """It prints as its `address`. Only the code that sends a request reads `secret`."""
+    """It prints as its `address`. Nothing that is shown or stored is made of `secret`."""
 
     secret: str
     address: Address
@@ -42,7 +46,7 @@ def url_from(text: str) -> Url:
 
 
 def address_of(url: str) -> Address:
-    scheme, _, place, _ = _split(re.sub(_UNQUOTED_PASSWORD, r"\1", url))
+    scheme, _, place, _ = _split(re.sub(_LATE_HOST, r"\1", re.sub(_UNQUOTED_PASSWORD, r"\1", url)))
     return Address(scheme + re.sub(_IN_THE_PATH, "", place))
 
 
@@ -61,7 +65,7 @@ def private_parts(url: str) -> list[str]:
     fields = (field.partition("=") for field in re.split("[?&#]", rest))
     parts = [value or name for name, equals, value in fields if equals and re.search(_SIGNED, name)]
     parts += [token.strip("/") for token in re.findall(_IN_THE_PATH, place)]
-    parts += [password for _, password in re.findall(_UNQUOTED_PASSWORD, url)]
+    parts += [found for shape in (_UNQUOTED_PASSWORD, _LATE_HOST) for _, found in re.findall(shape, url)]
     if user:
         parts.append(user[:-1].partition(":")[2] or user[:-1] or user)
     return list(dict.fromkeys((*parts, *map(unquote, parts))))

@@ -184,12 +184,12 @@ def listing(reporter: Reporter = SILENT) -> list[Listed]:
     ]
 
 
-def verify(what: PathLike = "", *, reporter: Reporter = SILENT) -> Inspection:
+def verify(what: PathLike | None = None, *, reporter: Reporter = SILENT) -> Inspection:
     """Rehash one install, or all, and try that they work."""
-    machine, what = visible_machine(reporter), os.fspath(what)
-    chosen = select(what, machine).receipts if what else list(machine.receipts.values())
+    machine = visible_machine(reporter)
+    chosen = list(machine.receipts.values()) if what is None else select(os.fspath(what), machine).receipts
     if what and not chosen:
-        raise not_installed(what)
+        raise not_installed(os.fspath(what))
     findings = [] if what else [replace(one, level="error") for one in machine.damaged]
     findings += [finding for receipt in chosen for finding in verifying.verify(receipt, machine)]
     entries = (entry for receipt in chosen for entry in receipt.files.values())

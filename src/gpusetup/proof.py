@@ -4,6 +4,7 @@ Uninstall, upgrade, repair, recovery and `cache clean` all ask here.
 Proof is a record that gpusetup put the file there, and content that still matches it. Times prove nothing.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum, auto
 
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from gpusetup.model.tree import Entry, same_content
 from gpusetup.system.files import sha256_of, status_of
+
+_TIME_TO_INSTALL = 600  # seconds
 
 
 class Proof(Enum):
@@ -26,6 +29,16 @@ def proof(record: Entry | None, found: Entry | None) -> Proof:
     if found.type == "file" and not found.sha256:
         return Proof.NONE
     return Proof.DOUBTFUL if record.doubtful else Proof.OURS
+
+
+def likely_added(times: Mapping[str, float]) -> set[str]:
+    """Of a tree that a person installed, the files among its samples, and those much newer than most."""
+    usual = sorted(times.values())[(len(times) - 1) // 2] if times else 0
+    return {
+        key
+        for key, time in times.items()
+        if time > usual + _TIME_TO_INSTALL or "/samples/" in f"/{key.lower()}"
+    }
 
 
 def read_entry(path: str) -> Entry | None:

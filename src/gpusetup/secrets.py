@@ -13,6 +13,7 @@ from gpusetup.addresses import address_of, is_signed, private_parts
 
 _SECRET_NAME = (
     r"(?i)(^|[_-])(token|secret|pass|passwd|password|credentials?|auth|pat|(api|access)[_-]?key)($|[_-])"
+    r"|passw(or)?d$|token$|secret$"
 )
 # An address in running text ends at a space or a quote. One that began with a quote ends at the same one.
 _IN_TEXT = r"(?<!\w)\w+://[^\s'\"]+"

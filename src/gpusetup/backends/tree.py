@@ -185,5 +185,7 @@ def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
             yield Finding("error", f"{path} should be a link to {claim.to}, and is {describe(found)}", _FORCE)
         elif not os.path.exists(path):
             yield Finding(
-                "warning", f"the link {path} leads to nothing: {claim.to}", "Correct `links` in its plan."
+                "warning",
+                f"the link {path} leads to nothing: {claim.to}",
+                "Apply its plan, if the target has moved; else correct `links`.",
             )

@@ -13,6 +13,6 @@ from gpusetup.cli.terminal import TerminalReporter
 @options.json_option
 def command(what: str | None, as_json: bool) -> None:
     """Rehash installs and try that they work. Needs no GPU."""
-    verified = api.verify(what or "", reporter=TerminalReporter())
+    verified = api.verify(what, reporter=TerminalReporter())
     intact = f"Verified {', '.join(verified.subjects)}: {words.count(verified.files, 'file')} intact."
     end_with_findings(verified.findings, intact if verified.subjects else "Nothing is installed.", as_json)

@@ -83,7 +83,7 @@ def no_answer(url: Url, error: BaseException, ways_out: str) -> DownloadError:
 
 def _route(url: Url, final: str) -> str:
     last = address_of(final)
-    is_redirected = unquote(address_of(url.secret)) != unquote(last)
+    is_redirected = unquote(address_of(url.secret)).lower() != unquote(last).lower()
     if not is_redirected:
         return url.address
     # Where a secret variable went into the first address, it may be in the second.

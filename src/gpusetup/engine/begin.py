@@ -11,7 +11,7 @@ from gpusetup.reporter import Reporter, report
 from gpusetup.state.journal import is_half_done, is_pending
 from gpusetup.state.machine import Machine, owner_of, read_machine
 from gpusetup.state.receipts import read_receipts, state_owner
-from gpusetup.state.recovery import awaited_mounts, recover
+from gpusetup.state.recovery import half_done, recover
 from gpusetup.state.transaction import work_area
 from gpusetup.state.trash import empty_trash, left_behind, trash_in
 from gpusetup.system import disk
@@ -35,7 +35,7 @@ def begin(options: Options, reporter: Reporter) -> Iterator[Context]:
             machine = _recovered(home, reporter)
             area = held.enter_context(work_area(home.state, reporter))
         machine.left_behind = left_behind(home.state)
-        machine.awaited_mounts = frozenset(awaited_mounts(home.state))
+        machine.half_done = half_done(home.state)
         report(machine.damaged, reporter)
         yield Context(machine, options, reporter, lock, area)
 

@@ -1,5 +1,7 @@
 """The environment for `env` and `exec`: that of the installs that are meant, and never of any other."""
 
+import os
+
 from gpusetup.engine.select import ambiguous, not_installed, select
 from gpusetup.engine.targets import installs_named, is_of
 from gpusetup.environment import environment_of, with_dependencies
@@ -85,6 +87,9 @@ def _refuse_unusable(receipt: Receipt, machine: Machine) -> None:
         raise RefusedError(
             f"{receipt.label} is missing from {receipt.target}{away}", "Mount it." if away else fix
         )
+    for path in (absolute(receipt.target, key) for key in kind_of(receipt).commands if key in receipt.files):
+        if not os.path.exists(path):  # a build would find another further along PATH
+            raise RefusedError(f"{path} is missing", "Apply its plan again.")
     if not machine.may_run(receipt.id):
         author = user_name(machine.strangers[receipt.id])
         message = f"{receipt.target} was installed by {author}, who would choose what root runs"

@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-import re
 
 from gpusetup.errors import RefusedError
 from gpusetup.host import packages, products, sysroot
@@ -12,12 +11,12 @@ from gpusetup.kinds.content import find
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.model.tree import Tree
 from gpusetup.paths import is_inside
+from gpusetup.proof import likely_added
 from gpusetup.system.files import real_parent
 
 _SHARED_FOLDERS = ("/usr", "/usr/local", "/opt", "/usr/lib", "/usr/share", "~", "~/.local")
 _SIGNS_OF_A_PREFIX = ("conda-meta", "pyvenv.cfg", "sbin", "etc", ".git", "lib*/python*")
 _LINK_FOLDERS = ("/usr/local", "/usr/local/bin", "/usr/bin", "/opt", "~", "~/bin", "~/.local", "~/.local/bin")
-_TIME_TO_INSTALL = 600  # seconds
 _MARKS_OF_PARTS = {
     "compiler": "bin/nvcc",
     "runtime": "lib64/libcudart*",
@@ -80,16 +79,7 @@ def is_a_guests(key: str, kind: str) -> bool:
 
 
 def in_doubt(target: str, files: Tree) -> set[str]:
-    """The files that may be a person's: those among the samples, and those newer than most of the tree."""
-    times = {}
-    for key in (key for key, entry in files.items() if entry.type != "folder"):
-        found = os.lstat(f"{target}/{key}")
-        times[key] = found.st_mtime, found.st_ctime
-    if not times:
-        return set()
-    written, placed = (
-        sorted(column)[(len(column) - 1) // 2] + _TIME_TO_INSTALL
-        for column in zip(*times.values(), strict=True)
-    )
-    newer = {key for key, (mtime, ctime) in times.items() if mtime > written or ctime > placed}
-    return newer | {key for key in times if re.search("(?i)(^|/)samples/", key)}
+    """The files that may be a person's, by when they were written or by when they came."""
+    found = {key: os.lstat(f"{target}/{key}") for key, entry in files.items() if entry.type != "folder"}
+    written = likely_added({key: status.st_mtime for key, status in found.items()})
+    return written | likely_added({key: status.st_ctime for key, status in found.items()})

@@ -1,5 +1,6 @@
 """The description of a file tree that archives, receipts and the disk all share."""
 
+import re
 from hashlib import sha256
 from typing import Literal
 
@@ -25,6 +26,10 @@ class Entry(Struct, frozen=True, gc=False):
 
 Tree = dict[str, Entry]  # by path inside the target ("." is the target), or by absolute path outside it
 FOLDER = Entry("folder")
+
+
+def is_work_folder(path: str) -> bool:
+    return bool(re.search(rf"/\{OWN_FOLDER}-[0-9a-f]{{8}}$", path))
 
 
 def link(to: str) -> Entry:

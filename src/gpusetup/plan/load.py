@@ -1,6 +1,7 @@
 """Load a plan, reporting all of its problems at once."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -177,7 +178,7 @@ def _download(fields: Fields, kind: str, variables: Variables) -> Download:
     # One variable may hold either an address or a file, so `url` takes both.
     if only.startswith("file:///"):
         urls, path = (), unquote(only.removeprefix("file://"))
-    elif only and "://" not in only and "?" not in only:
+    elif only and not re.search(r"(?i)://|\?|^https?:", only):
         urls, path = (), variables.path(only, line)
     if not all(map(_is_address, urls)):
         problems.add(fields.lines["url"], "`url` is not a web address", "Write https://host/path.")

@@ -15,9 +15,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from gpusetup.errors import RefusedError, StateError
-from gpusetup.model.package import RUNFILE_DRIVER, Artifact, Lock, Package, Pin
+from gpusetup.model.package import ADOPTED, RUNFILE_DRIVER, Artifact, Lock, Package, Pin
 from gpusetup.model.receipt import Claim, DriverRecord, Receipt, Share, StepRecord
-from gpusetup.model.tree import Entry
+from gpusetup.model.tree import Entry, Tree
+from gpusetup.proof import likely_added
 
 FORMAT = 1
 T = TypeVar("T")
@@ -88,6 +89,7 @@ class _Step(_Stored, frozen=True):
     cwd: str = ""
     timeout: int = 3600
     touched: tuple[str, ...] = ()
+    seen_at: int = 0  # only the first receipts have it, whose steps' files were told by their times
 
 
 class _Driver(_Stored, frozen=True):
@@ -174,7 +176,7 @@ def decode_receipt(data: bytes, path: str) -> Receipt:
         displaced=stored.displaced,
         steps=_steps(stored),
         driver=DriverRecord(**asdict(stored.driver)),
-        files={key: _entry(Entry, entry) for key, entry in stored.files.items()},
+        files=_files(stored),
     )
 
 
@@ -261,8 +263,26 @@ def _entry(shape: Callable[..., T], entry: Entry | _Entry) -> T:
     )
 
 
+def _files(receipt: _Receipt) -> Tree:
+    """The first receipts mark nothing as doubtful, so that is made up for here."""
+    files = {key: _entry(Entry, entry) for key, entry in receipt.files.items()}
+    doubtful = set()
+    if receipt.release.source == ADOPTED:
+        doubtful = likely_added({key: one.mtime / 1e9 for key, one in files.items() if one.type == "file"})
+    if any(step.seen_at for step in receipt.steps):
+        made = (key for key, one in files.items() if one.origin == "step" and one.type != "folder")
+        doubtful |= {key for key in made if files[key].patched or len(receipt.steps) > 1}
+    return files | {key: replace(files[key], doubtful=True) for key in doubtful}
+
+
+def _step(step: _Step) -> StepRecord:
+    fields = asdict(step)
+    del fields["seen_at"]
+    return StepRecord(**fields)
+
+
 def _steps(receipt: _Receipt) -> tuple[StepRecord, ...]:
-    steps = tuple(StepRecord(**asdict(step)) for step in receipt.steps)
+    steps = tuple(map(_step, receipt.steps))
     if not steps or any(step.touched for step in steps):
         return steps
     # The first receipts tell what was patched, but not by which step. One with no guard is likeliest.

@@ -89,3 +89,7 @@ def known_work(state_folder: str) -> set[str]:
     """Every work folder that a journal tells of, whatever has become of that."""
     patterns = (f"{escape(state_folder)}/{name}*" for name in ("journal.", "trash-", "parked-"))
     return {work for pattern in patterns for one in readable_journals(pattern).values() for work in one.work}
+
+
+def parked_in(state_folder: str) -> dict[str, Journal]:
+    return readable_journals(f"{escape(state_folder)}/parked-{'?' * 8}")

@@ -16,11 +16,11 @@ from gpusetup.host import hardware
 from gpusetup.kinds.content import find
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import InstallId, Receipt
-from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry
+from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, is_work_folder
 from gpusetup.paths import absolute, is_inside, key_for
 from gpusetup.proof import read_entry
 from gpusetup.state.moved import as_moved, was_moved
-from gpusetup.state.receipts import latest, read_copy, read_receipts, state_owner
+from gpusetup.state.receipts import differing_copy, read_copy, read_receipts, state_owner
 from gpusetup.system import disk
 from gpusetup.system.files import GONE, Status, changed_at, status_of
 from gpusetup.system.home import Home
@@ -38,7 +38,8 @@ class Machine(Struct):
     left_behind: frozenset[str] = frozenset()  # folders of ours that stay only for the trash in them
     rediscovered: set[InstallId] = set()  # known only from the copy in their target
     strangers: dict[InstallId, int] = {}  # those that may be looked at but not changed, each with its author
-    awaited_mounts: frozenset[str] = frozenset()  # those on which an interrupted run is yet to be undone
+    swapped: dict[InstallId, Receipt] = {}  # those whose folder now holds another install, each with that one
+    half_done: dict[str, str] = {}  # paths that recovery could not put back yet, and what it waits for
     _moved_from: dict[InstallId, InstallId] = {}
     _foreseen: dict[str, Entry | None] = {}
     _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
@@ -65,6 +66,7 @@ class Machine(Struct):
     def record(self, install: InstallId, receipt: Receipt | None) -> None:
         """Follow a receipt that has been written or removed."""
         self.rediscovered.discard(install)
+        self.swapped = {other: copy for other, copy in self.swapped.items() if other != install}
         if receipt:
             self.receipts[install] = receipt
         else:
@@ -99,6 +101,8 @@ class Machine(Struct):
 
     def is_missing(self, receipt: Receipt) -> bool:
         """Whether nothing of an install is at its target."""
+        if receipt.id in self.swapped:
+            return True
         inside = (key for key, entry in receipt.files.items() if entry.type != "folder" and key[0] != "/")
         paths = chain([receipt.copy_path], (absolute(receipt.target, key) for key in inside))
         return not receipt.package.installer and not any(map(self.look, paths))
@@ -154,9 +158,9 @@ class Machine(Struct):
     def children(self, folder: str) -> list[str]:
         names: list[str] = []
         with suppress(*GONE):
-            names = [name for name in os.listdir(folder) if not name.startswith(f"{OWN_FOLDER}-")]
+            names = os.listdir(folder)
         paths = sorted(f"{folder}/{name}" for name in names)
-        return [path for path in paths if self._foreseen.get(path, FOLDER)]
+        return [path for path in paths if self._foreseen.get(path, FOLDER) and not is_work_folder(path)]
 
     def others(self, install: InstallId) -> list[Receipt]:
         """A stranger's receipt has no say over the caller's own installs, unless it is root's."""
@@ -170,10 +174,16 @@ class Machine(Struct):
 
 def read_machine(home: Home) -> Machine:
     receipts, damaged = read_receipts(home.state)
-    receipts = {install: latest(receipt, home.state) for install, receipt in receipts.items()}
+    swapped = {}
+    for install, receipt in receipts.items():
+        copy = differing_copy(receipt, home.state)
+        if copy and copy.id == install:
+            receipts[install] = copy
+        elif copy:
+            swapped[install] = copy
     user = state_owner(home.state)
     strangers = {} if user is None else dict.fromkeys(receipts, user)
-    return Machine(home, receipts, damaged, cache(hardware.detect), strangers=strangers)
+    return Machine(home, receipts, damaged, cache(hardware.detect), strangers=strangers, swapped=swapped)
 
 
 def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:

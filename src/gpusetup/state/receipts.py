@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from glob import escape, glob
 from hashlib import sha256
+from pathlib import Path
 
 from gpusetup.errors import Finding, StateError
 from gpusetup.model.receipt import InstallId, Receipt
@@ -41,7 +42,7 @@ def read_receipts(state_folder: str) -> tuple[dict[InstallId, Receipt], list[Fin
 
 
 def write_receipt(state_folder: str, receipt: Receipt) -> None:
-    """A change of the receipt alone needs no transaction, since only the state folder's counts."""
+    """A change of the receipt alone needs no transaction, since the newer of the two counts."""
     data, in_state = encode_receipt(receipt), receipt_path(state_folder, receipt.id)
     if is_folder(os.path.dirname(receipt.copy_path)):
         disk.write_durably(receipt.copy_path, data)
@@ -59,18 +60,19 @@ def read_copy(path: str) -> Receipt | None:
         return None
 
 
-def latest(receipt: Receipt, state_folder: str) -> Receipt:
-    """The copy in the target, if someone with another state folder has changed the install since."""
+def differing_copy(receipt: Receipt, state_folder: str) -> Receipt | None:
+    """The copy in its target, if that is of another install, or was written later from elsewhere."""
+    own, path = receipt_path(state_folder, receipt.id), receipt.copy_path
     with suppress(OSError):
-        is_newer = (
-            os.lstat(receipt.copy_path).st_mtime > os.lstat(receipt_path(state_folder, receipt.id)).st_mtime
-        )
-        copy = (
-            read_copy(receipt.copy_path) if is_newer and stranger_behind(receipt.copy_path) is None else None
-        )
-        if copy and copy.id == receipt.id:
-            return copy
-    return receipt
+        if (
+            is_sound(path)
+            and stranger_behind(path) is None
+            and Path(path).read_bytes() != Path(own).read_bytes()
+        ):
+            copy = read_copy(path)
+            if copy and (copy.id != receipt.id or os.lstat(path).st_mtime > os.lstat(own).st_mtime):
+                return copy
+    return None
 
 
 def state_owner(state_folder: str) -> int | None:

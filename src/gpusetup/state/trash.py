@@ -9,7 +9,14 @@ from glob import escape
 
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Journal
-from gpusetup.state.journal import drop_unfinished, read_journal, readable_journals, sync_work, unmounted_work
+from gpusetup.state.journal import (
+    drop_unfinished,
+    parked_in,
+    read_journal,
+    readable_journals,
+    sync_work,
+    unmounted_work,
+)
 from gpusetup.system import disk
 
 
@@ -44,7 +51,8 @@ def _emptied(path: str, journal: Journal) -> list[str]:
 
 
 def _cleared(path: str, journal: Journal, in_use: Callable[[str], object], reporter: Reporter) -> bool:
-    state_folder, away = os.path.dirname(path), unmounted_work(journal)
+    state_folder = os.path.dirname(path)
+    away = _is_out_of_reach(journal, state_folder)
     emptied = [folder for folder in _emptied(path, journal) if not away and not in_use(folder)]
     try:
         disk.sync_folder(state_folder)  # the phase must hold before what could undo it is dropped
@@ -59,6 +67,13 @@ def _cleared(path: str, journal: Journal, in_use: Callable[[str], object], repor
         fix = "Nothing needs it. The next apply or uninstall tries again to remove it."
         reporter.warn(f"{left} is left over, since it could not be removed: {why.strerror}", fix)
     return not os.path.exists(path)
+
+
+def _is_out_of_reach(journal: Journal, state_folder: str) -> bool:
+    """Its work folders seem gone, but may be back with their volume, or with those of a parked journal."""
+    awaited = {os.path.dirname(work) for parked in parked_in(state_folder).values() for work in parked.work}
+    moved = (work for work in journal.work if os.path.dirname(work) in awaited and not disk.exists(work))
+    return bool(unmounted_work(journal)) or any(moved)
 
 
 def _holds_trash(folders: list[str], state_folder: str) -> bool:

@@ -95,6 +95,10 @@ def can_write_in(folder: str) -> bool:
     return os.access(folder, os.W_OK | os.X_OK)
 
 
+def is_read_only(folder: str) -> bool:
+    return bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+
+
 def can_run_from(folder: str) -> bool:
     return not os.statvfs(folder).f_flag & os.ST_NOEXEC
 

@@ -20,6 +20,13 @@ def mount_of(path: str) -> str:
     return next((folder for folder in (path, *parents(path)) if folder in mounted), "")
 
 
+def is_on_nfs(path: str) -> bool:
+    point = mount_of(path) or "/"
+    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
+        return any(_unescaped(line.split()[4]) == point and b" - nfs" in line for line in table)
+    return False
+
+
 def is_unmounted(point: str) -> bool:
     return bool(point) and point not in mount_points()
 

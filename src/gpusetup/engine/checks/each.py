@@ -21,7 +21,7 @@ from gpusetup.paths import absolute, is_inside, parents
 from gpusetup.sources import remotes
 from gpusetup.state.journal import known_work
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import can_write_in, nearest_folder, owns
+from gpusetup.system.files import can_write_in, is_read_only, nearest_folder, owns
 from gpusetup.system.home import Home
 from gpusetup.system.mounts import is_unmounted
 from gpusetup.system.owners import user_name
@@ -84,6 +84,8 @@ def rights(operation: Operation) -> list[Finding]:
 
 
 def _way_in(folder: str, operation: Operation) -> str:
+    if is_read_only(folder):
+        return "Its filesystem is mounted read-only. Mount it for writing, or run this where it is."
     if owns(folder) and not os.stat(folder).st_mode & stat.S_IWUSR:
         return f"It is yours, but read-only: chmod -R u+w {shlex.quote(folder)}"
     elsewhere = ", or choose another `prefix`, `target` or link" if operation.new else ""
@@ -98,7 +100,7 @@ def strays(operation: Operation, home: Home) -> Iterator[Finding]:
     for folder in (target, *parents(target)):
         for stray in find(folder, f"{OWN_FOLDER}-{'[0-9a-f]' * 8}"):
             if stray not in known:
-                message = f"{stray} is from a run whose state folder is another, or is lost"
+                message = f"{stray} is from a run that this state folder has no journal of"
                 fix = "If no gpusetup is at work there, remove it. It may hold files that the run replaced."
                 yield Finding("warning", message, fix)
 
@@ -122,12 +124,17 @@ def whereabouts(operation: Operation, machine: Machine, force: bool) -> Iterator
     """An install that is not at its target may be elsewhere, and not gone."""
     old, target = operation.old, operation.install.target
     missing = old is not None and machine.is_missing(old)
-    awaited = [mount for mount in machine.awaited_mounts if is_inside(target, mount)]
-    if old and missing and is_unmounted(old.mount):
-        awaited.append(old.mount)
+    awaited = [what for path, what in machine.half_done.items() if is_inside(path, target)]
     real = os.path.realpath(target)
-    if awaited and not force:
-        message = f"{target} is on {awaited[0]}, which is not mounted"
+    if awaited:
+        message = f"an interrupted run at {target} cannot be undone until {awaited[0]}"
+        yield Finding("error", message, f"To give that up, remove {machine.home.state}/parked-*.")
+    elif old and old.id in machine.swapped and not force:
+        other = machine.swapped[old.id]
+        message = f"{target} now holds {other.label}, which was installed at {other.target}"
+        yield Finding("error", message, "Move it back. --force goes on as if it were this one.")
+    elif old and missing and is_unmounted(old.mount) and not force:
+        message = f"{target} is on {old.mount}, which is not mounted"
         yield Finding("error", message, "Mount it. If it is gone for good, --force goes on without it.")
     elif missing and real != target and os.path.isdir(real) and not force:
         fix = f"If it was moved there, apply its plan, or name it as {real}. --force goes on without it."
