@@ -30,21 +30,24 @@ class Transaction(WorkFolders):
     def __init__(self, state_folder: str) -> None:
         super().__init__(journal_path(state_folder, "open"))
         self._state = state_folder
-        self.journal.placed = self.placed = dict[str, Mark]()
+        self._moves: list[Move] = []
+        self._placed: dict[str, Mark] = {}
 
     def add(self, move: Move) -> None:
-        self.journal.moves.append(move)
+        self._moves.append(move)
 
     def vouch_for(self, path: str, entry: Entry | None) -> None:
         """Note what a move puts at a path, which is the proof that undoing it may delete that."""
         if entry and entry.type != "folder":
-            self.placed[path] = Mark(entry.sha256, entry.to)
+            self._placed[path] = Mark(entry.sha256, entry.to)
 
     def remove_if_emptied(self, folder: str) -> None:
         self.journal.emptied.append(folder)
 
     def commit(self) -> None:
         disk.sync_filesystems(self.journal.work)
+        # Only now, so that a journal with moves always has its work folders, also after a power cut.
+        self.journal.moves, self.journal.placed = self._moves, self._placed
         self.save()
         for move in self.journal.moves:
             with disk.blamed_on(move.path):
