@@ -1,6 +1,8 @@
 """Where the command starts."""
 
 import gc
+import os
+import sys
 
 
 def main() -> None:
@@ -10,7 +12,13 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    cli.main()
+    try:
+        cli.main()
+    except SystemExit as ending:
+        # rattler's threads may still be in Python, and can crash an interpreter that is shutting down.
+        if "rattler" in sys.modules:
+            os._exit(int(ending.code or 0))  # nothing is lost: click flushes each line that it prints
+        raise
 
 
 if __name__ == "__main__":
