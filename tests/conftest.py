@@ -8,8 +8,16 @@ pytest.register_assert_rewrite("support")
 
 from support import replicas  # noqa: E402
 from support.archives import tar, within  # noqa: E402
-from support.machine import Machine, has_gpu  # noqa: E402
+from support.machine import ON_WINDOWS, Machine, has_gpu  # noqa: E402
 from support.server import Server  # noqa: E402
+
+
+def pytest_ignore_collect(collection_path):
+    """Windows runs its own tests, and those marked `everywhere`."""
+    if not ON_WINDOWS:
+        return collection_path.name == "windows" or None
+    is_of_linux = collection_path.match("tests/test_*.py")
+    return (is_of_linux and b"mark.everywhere" not in collection_path.read_bytes()) or None
 
 
 def pytest_addoption(parser):
@@ -17,6 +25,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
+    if ON_WINDOWS:
+        items[:] = [
+            one for one in items if one.path.parent.name == "windows" or one.get_closest_marker("everywhere")
+        ]
     seen = Counter()
     for item in (item for item in items if item.get_closest_marker("sampled")):
         seen[item.path, item.originalname] += 1

@@ -70,23 +70,19 @@ def test_colour_and_bars_only_on_a_terminal(machine, tool):
     assert not set("\x1b\r") & set(logged.text)
 
 
-AS_WINDOWS = """
-import os, signal, sys
-import click, ctypes, platformdirs, shutil, subprocess, tempfile, yaml  # these know the real Windows
-sys.platform = "win32"
-sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "termios"]))
-for name in "geteuid uname statvfs sched_getaffinity killpg O_PATH O_DIRECTORY O_NOFOLLOW".split():
-    delattr(os, name)
-del signal.SIGHUP, signal.SIGKILL, signal.SIGPIPE
+AS_MACOS = """
+import sys
+import click, ctypes, platformdirs, shutil, subprocess, tempfile, yaml  # these know the real system
+sys.platform = "darwin"
 from gpusetup.cli import main
 main()
 """
 
 
 @pytest.mark.parametrize("command", ["apply plan.yaml", "uninstall cuda", "list", "doctor", "versions cuda"])
-def test_without_what_only_posix_has_it_loads_and_names_wsl(machine, command):
-    machine.command = [machine.command[0], "-c", AS_WINDOWS]
-    assert "WSL2" in machine.refuses(*command.split())
+def test_another_system_is_refused(machine, command):
+    machine.command = [machine.command[0], "-c", AS_MACOS]
+    assert "on Linux and Windows, and this is darwin" in machine.refuses(*command.split())
 
 
 SAMPLES = [

@@ -15,6 +15,7 @@ from gpusetup.sources.base import Access
 from gpusetup.state.journal import WorkFolders
 from gpusetup.state.lockfile import FETCHED_LOCK
 from gpusetup.state.machine import Machine
+from gpusetup.system.files import real_path
 from gpusetup.system.home import Home
 
 
@@ -38,7 +39,7 @@ class Context(Struct, frozen=True):
 
 
 def cache_for(home: Home, options: Options) -> Cache:
-    return Cache(home.cache, options.offline, options.from_folder and os.path.realpath(options.from_folder))
+    return Cache(home.cache, options.offline, options.from_folder and real_path(options.from_folder))
 
 
 def access_for(home: Home, options: Options, reporter: Reporter) -> Access:

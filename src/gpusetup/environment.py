@@ -1,5 +1,6 @@
 """The variables under which installs are used."""
 
+import os
 from collections.abc import Iterable, Mapping
 
 from gpusetup.errors import RefusedError
@@ -8,8 +9,11 @@ from gpusetup.kinds import build_of, kind_of
 from gpusetup.kinds.kind import Build, Environment, Kind
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.ordering import needs_first
+from gpusetup.paths import native
 from gpusetup.reporter import Reporter
 from gpusetup.secrets import revealed, unavailable
+from gpusetup.system.identity import IS_WINDOWS
+from gpusetup.system.programs import LIBRARY_VARIABLE, folders_in, variable_name
 
 SEARCH_PATHS = (
     "PATH",
@@ -22,7 +26,9 @@ SEARCH_PATHS = (
     "PYTHONPATH",
     "PKG_CONFIG_PATH",
     "CMAKE_PREFIX_PATH",
+    *(("INCLUDE", "LIB") if IS_WINDOWS else ()),
 )
+_SEPARATOR = {":": "colon", ";": "semicolon"}[os.pathsep]
 
 
 def environment_of(
@@ -32,7 +38,7 @@ def environment_of(
     combined = Environment({}, {})
     for receipt in with_dependencies(chosen, known):
         own = kind_of(receipt).environment(receipt.target, build_of(receipt))
-        refuse_colons(own, receipt.target)
+        refuse_separators(own, receipt.target)
         written = {name: revealed(value) for name, value in receipt.env.items() if not unavailable(value)}
         for name in receipt.env.keys() - written.keys():
             fix = f"Export {', '.join(unavailable(receipt.env[name]))} first."
@@ -43,16 +49,16 @@ def environment_of(
     return combined
 
 
-def refuse_colons(environment: Environment, target: str) -> None:
+def refuse_separators(environment: Environment, target: str) -> None:
     for name, folders in environment.paths.items():
-        if any(":" in folder for folder in folders):
-            message = f"{target} cannot go on {name}, since it has a colon in its name"
+        if any(os.pathsep in folder for folder in folders):
+            message = f"{target} cannot go on {name}, since it has a {_SEPARATOR} in its name"
             raise RefusedError(message, "Install it at another `target`.")
 
 
 def library_folders(kind: Kind, root: str, build: Build, written: Mapping[str, str]) -> list[str]:
     """Those that an install at `root` puts on the loader's path. `written` is its plan's `env`."""
-    return extended(kind.environment(root, build), written).paths.get("LD_LIBRARY_PATH", [])
+    return extended(kind.environment(root, build), written).paths.get(LIBRARY_VARIABLE, [])
 
 
 def library_folders_of(receipts: Iterable[Receipt]) -> list[str]:
@@ -62,18 +68,28 @@ def library_folders_of(receipts: Iterable[Receipt]) -> list[str]:
 
 def extended(environment: Environment, written: Mapping[str, str]) -> Environment:
     """With a plan's `env`. A search path is added to; any other variable is set."""
-    values = {name: value for name, value in written.items() if name not in SEARCH_PATHS}
-    paths = {name: value.split(":") for name, value in written.items() if name in SEARCH_PATHS}
-    # People write PATH: /x:$PATH out of habit; the old value follows in any case.
-    paths = {name: [folder for folder in folders if folder != f"${name}"] for name, folders in paths.items()}
+    values, paths = {}, {}
+    for spelling, value in written.items():
+        name = variable_name(spelling)
+        if name not in SEARCH_PATHS:
+            values[spelling] = value
+            continue
+        # People write PATH: /x:$PATH out of habit; the old value follows in any case.
+        itself = (f"${name}", f"%{name}%")
+        paths[name] = [native(folder) for folder in folders_in(value) if variable_name(folder) not in itself]
     return _over(environment, Environment(values, paths))
 
 
 def applied(environment: Environment, base: Mapping[str, str]) -> dict[str, str]:
     paths = {
-        name: _joined(folders, base.get(name, "").split(":")) for name, folders in environment.paths.items()
+        name: _joined(folders, base.get(name, "").split(os.pathsep))
+        for name, folders in environment.paths.items()
     }
-    return {**base, **environment.values, **{name: ":".join(folders) for name, folders in paths.items()}}
+    return {
+        **base,
+        **environment.values,
+        **{name: os.pathsep.join(folders) for name, folders in paths.items()},
+    }
 
 
 def _over(below: Environment, above: Environment) -> Environment:

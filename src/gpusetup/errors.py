@@ -97,6 +97,7 @@ _HINTS = {
     errno.EACCES: _NO_RIGHT,
     errno.EPERM: _NO_RIGHT,
     errno.EROFS: _NO_RIGHT,
+    errno.ETXTBSY: "Close that program, then run this again.",
 }
 
 

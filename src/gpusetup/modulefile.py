@@ -1,12 +1,13 @@
 """Modulefiles in Tcl, which Environment Modules and Lmod both load."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.environment import extended, refuse_colons
+from gpusetup.environment import extended, refuse_separators
 from gpusetup.host.compilers import naming_variables
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Build, Environment, Module
@@ -32,7 +33,7 @@ def lines(environment: Environment, *, guarded: bool = False) -> Iterator[str]:
         yield f"setenv {name} {_quoted(value)}"
     for name, folders in environment.paths.items():
         if not guarded:
-            yield f"prepend-path {name} {_quoted(':'.join(folders))}"
+            yield f"prepend-path {name} {_quoted(os.pathsep.join(folders))}"
         for folder in map(_quoted, reversed(folders) if guarded else ()):
             yield f"if {{[file exists {folder}]}} {{prepend-path {name} {folder}}}"
 
@@ -58,7 +59,7 @@ def planned(goal: ToInstall, needed: Sequence[ToInstall]) -> dict[str, str]:
         package.version, package.parts, package.platform, "include", "lib64" if guest else "lib", guest
     )
     own = KINDS[component.kind].environment(component.target, replace(build, unseen=True))
-    refuse_colons(own, component.target)
+    refuse_separators(own, component.target)
     if goal.host_compiler:
         own = replace(own, values=own.values | naming_variables(goal.host_compiler))
     # Everyone may read a modulefile.

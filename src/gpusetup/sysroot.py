@@ -3,7 +3,9 @@
 import os
 
 from gpusetup.kinds import content
-from gpusetup.system.files import is_program
+from gpusetup.paths import is_absolute, normal, spelled
+from gpusetup.system.files import is_program, past_a_shim, program_names, real_path
+from gpusetup.system.identity import IS_WINDOWS
 
 _SYSTEM = (
     "proc",
@@ -23,15 +25,17 @@ _SYSTEM = (
     ".singularity.d",
 )
 _MOST_HOPS = 40
+_NO_DRIVE = "0:"  # on Windows, /etc would be a folder that anyone can make on the current drive
 
 
 def root() -> str:
-    return os.path.realpath(os.environ.get("GPUSETUP_SYSROOT") or "/").rstrip("/")
+    image = os.environ.get("GPUSETUP_SYSROOT")
+    return real_path(image).rstrip("/") if image and not IS_WINDOWS else ""
 
 
 def at(path: str) -> str:
     """Where one of the system's paths is. Others, such as a user's own folders, stay as they are."""
-    top = root()
+    top = _NO_DRIVE if IS_WINDOWS else root()
     ours = top and not path.startswith(f"{top}/") and path.startswith("/") and path.split("/")[1] in _SYSTEM
     return top + path if ours else path
 
@@ -40,10 +44,10 @@ def real(path: str) -> str:
     """Like realpath, but an absolute link in an image leads to a place in that image."""
     path, top = at(path), root()
     if not top or not path.startswith(f"{top}/"):
-        return os.path.realpath(path)
+        return real_path(past_a_shim(path))
     done, ahead, hops = top, path[len(top) :].split("/")[::-1], 0
     while ahead and hops < _MOST_HOPS:
-        step = os.path.normpath(f"{done}/{ahead.pop()}")
+        step = normal(f"{done}/{ahead.pop()}")
         if os.path.islink(step):
             to, hops = os.readlink(step), hops + 1
             done = "/" if to.startswith("/") else done
@@ -62,18 +66,19 @@ def exists(path: str) -> bool:
 
 
 def find(*patterns: str) -> list[str]:
-    return content.find(root(), *(pattern.lstrip("/") for pattern in patterns))
+    return [] if IS_WINDOWS else content.find(root(), *(pattern.lstrip("/") for pattern in patterns))
 
 
 def search_path(variable: str) -> list[str]:
-    return [at(folder) for folder in os.environ.get(variable, "").split(":") if folder.startswith("/")]
+    folders = (spelled(entry).strip('"') for entry in os.environ.get(variable, "").split(os.pathsep))
+    return [at(folder) for folder in folders if is_absolute(folder)]
 
 
 def programs_named(name: str, also: tuple[str, ...] = ()) -> list[str]:
     """Every copy on PATH, the winner first."""
     found: dict[str, str] = {}
     for folder in (*search_path("PATH"), *map(at, also)):
-        program = real(f"{folder}/{name}")
-        if is_program(program):
-            found.setdefault(program, f"{folder}/{name}")
+        for path in program_names(f"{folder}/{name}"):
+            if is_program(real(path)):
+                found.setdefault(real(path), path)
     return list(found.values())

@@ -18,4 +18,4 @@ def table_if_any(name: str) -> list[Row]:
 
 
 def _path(name: str) -> str:
-    return os.path.join(os.path.dirname(__file__), "data", f"{name}.csv")
+    return f"{os.path.dirname(__file__)}/data/{name}.csv"

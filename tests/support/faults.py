@@ -29,7 +29,8 @@ _CHANGING = "mkdir rmdir remove rename link symlink chmod chown utime truncate s
 def preload():
     """So that no forked process has to."""
     for module in pkgutil.walk_packages(gpusetup.__path__, "gpusetup."):
-        if module.name not in ("gpusetup.__main__", "gpusetup.distro.ask_dnf"):  # which are programs
+        is_a_program = module.name in ("gpusetup.__main__", "gpusetup.distro.ask_dnf")
+        if not is_a_program and not module.name.startswith("gpusetup.system.windows."):
             importlib.import_module(module.name)
 
 

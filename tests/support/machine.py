@@ -16,13 +16,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import warm
+ON_WINDOWS = sys.platform == "win32"
+if not ON_WINDOWS:
+    from support import warm
 
 REPOSITORY = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gpusetup"]
 AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 READS_ANYTHING = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 _PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "https_proxy", "HTTPS_PROXY")
+_OF_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "PYTHONPYCACHEPREFIX")
 
 
 def missing(reason):
@@ -66,7 +69,7 @@ def snapshot(root, *, times=False):
             else:
                 content = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
             stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns) if times else ()
-            found[str(path.relative_to(root))] = (stat.filemode(status.st_mode), content, *stamp)
+            found[path.relative_to(root).as_posix()] = (stat.filemode(status.st_mode), content, *stamp)
     return found
 
 
@@ -112,6 +115,10 @@ class Machine:
         self.wrapper = []
         self.command = list(COMMAND)
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        if ON_WINDOWS:
+            self.env |= {name: os.environ[name] for name in _OF_WINDOWS if name in os.environ}
+            self.env |= {"USERPROFILE": str(self.home), "PROGRAMFILES": str(self.sysroot / "Program Files")}
+            self.env["PROGRAMFILES(X86)"] = str(self.sysroot / "Program Files (x86)")
         self.env |= {
             "HOME": str(self.home),
             "GPUSETUP_HOME": str(self.folder / "own"),
@@ -151,7 +158,7 @@ class Machine:
         return result
 
     def _run(self, arguments, env, timeout):
-        if not self.wrapper and self.command == COMMAND and warm.can_run(env):
+        if not ON_WINDOWS and not self.wrapper and self.command == COMMAND and warm.can_run(env):
             return warm.run(arguments, env, self.folder, timeout)
         with self.start(*arguments, env=env) as process:
             try:
@@ -210,7 +217,10 @@ class Machine:
 
 def actions(result, under):
     """A JSON result's changes, as (action, path relative to a folder)."""
-    return {(one["action"], os.path.relpath(one["path"], under)) for one in result.json["changes"]}
+    return {
+        (one["action"], Path(os.path.relpath(one["path"], under)).as_posix())
+        for one in result.json["changes"]
+    }
 
 
 def holders_of(text, *folders):

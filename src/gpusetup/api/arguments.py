@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from gpusetup.compat import gpus
-from gpusetup.compat.stack import Stack
+from gpusetup.compat.stack import Stack, bare_machine
 from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.host import hardware
 from gpusetup.model.package import PLATFORMS
@@ -35,6 +35,8 @@ def hardware_of(gpu: str, driver: str, its_platform: str = "") -> Stack:
     """This machine's, unless a GPU or another platform is named: then this one says nothing of it."""
     its_platform = its_platform or platform()
     if gpu or its_platform != platform():
-        return Stack(gpus=tuple(gpus.by_name(gpu) if gpu else ()), driver=driver, platform=its_platform)
+        return replace(
+            bare_machine(its_platform), gpus=tuple(gpus.by_name(gpu) if gpu else ()), driver=driver
+        )
     here = hardware.detect()
     return replace(here, driver=driver or here.driver)

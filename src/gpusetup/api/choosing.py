@@ -66,7 +66,7 @@ def versions(
     kind: str, source: str, *, mirror: str = "", offline: bool = False, reporter: Reporter = SILENT
 ) -> list[Version]:
     access = access_for(find_home(), Options(source=source, mirror=mirror, offline=offline), reporter)
-    require(SOURCES[source], kind)
+    require(SOURCES[source], kind, identity.platform())
     offered = SOURCES[source].offered(Query(kind, "", source, identity.platform()), access)
     listed = []
     for version in in_order(one.version for one in offered):

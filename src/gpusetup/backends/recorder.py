@@ -17,6 +17,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.notes import command_line
+from gpusetup.paths import as_suffix
 from gpusetup.secrets import in_every_spelling, masked, secrets_among
 from gpusetup.sources import remotes
 from gpusetup.state.commit import commit
@@ -60,7 +61,7 @@ class Recorder:
         """Change files, links and the receipt together."""
         machine = self.context.machine
         saved = [
-            one.edit.save_to.removesuffix(one.path)
+            one.edit.save_to.removesuffix(as_suffix(one.path))
             for one in operation.changes
             if one.edit and one.edit.save_to
         ]
@@ -123,7 +124,7 @@ class Recorder:
             held = [] if self.context.lock is None else [self.context.lock]
             ran = programs.run(
                 argv,
-                env={"TMPDIR": scratch, **env},
+                env={**dict.fromkeys(programs.TEMPORARY_VARIABLES, scratch), **env},
                 cwd=cwd,
                 timeout=timeout,
                 log=note,

@@ -18,7 +18,7 @@ from gpusetup.model.package import Package
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry, Tree, link, same_content
 from gpusetup.notes import describe
-from gpusetup.paths import absolute, key_for
+from gpusetup.paths import absolute, is_absolute, joined, key_for
 from gpusetup.reconcile.files import without_work_at
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reconcile.operations import (
@@ -31,6 +31,7 @@ from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
 from gpusetup.state.machine import Machine
+from gpusetup.system.names import IGNORES_CASE, check_link
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
 
@@ -81,16 +82,37 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
     tree, certain = goal.prepared.tree, True
     if tree is None:
         tree, certain = _recorded_tree(old, wanted), _is_recorded(old, wanted)
+    elif old and IGNORES_CASE:
+        tree = _spelled_as_before(tree, old.files)
     texts = texts_of(goal)
     # Another plan's files have a text that is not known here, so they are left as they are.
     others_files = {key for key in wanted.files if absolute(wanted.target, key) not in texts}
     with_files = replace(wanted, files=_layered(tree, wanted, old))
     operation = reconcile_install(with_files, machine, force=force, certain=certain, leave=others_files)
     operation = replace(operation, unpacks=not certain or any(map(_writes_archive_file, operation.changes)))
+    operation = operation.adding(findings=about(goal.name, _impossible_links(operation)))
     if certain and operation.changed and not goal.component.steps and not wanted.guest:
         # Otherwise a step, or the toolkit around it, may still supply what a link leads to.
         return operation.adding(findings=about(goal.name, _check_links(goal, operation, machine)))
     return operation
+
+
+def _spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
+    """A name that changes only its case is the same file, which must not be both removed and kept."""
+    spellings = {key.upper(): key for key in recorded}
+    for key in sorted(tree):  # each folder before what is in it
+        folder, _, name = key.rpartition("/")
+        spellings.setdefault(key.upper(), f"{spellings[folder.upper()]}/{name}" if folder else name)
+    return {spellings[key.upper()]: entry for key, entry in tree.items()}
+
+
+def _impossible_links(operation: Operation) -> Iterator[Finding]:
+    receipt = operation.install
+    for path in (change.path for change in operation.changes if change.action == "link"):
+        to = receipt.links[path].to
+        entry = receipt.files.get(key_for(receipt.target, to))
+        if problem := check_link(path, to, entry.type if entry else ""):
+            yield problem
 
 
 def _recorded_tree(old: Receipt | None, wanted: Receipt) -> Tree:
@@ -152,7 +174,9 @@ def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Ite
         if machine.may_get(absolute(receipt.target, real)):
             yield Finding("warning", message, "It is refused unless an earlier component makes that path.")
         else:
-            top = sorted({key.partition("/")[0] for key in receipt.files if key[0] not in "./"})
+            top = sorted(
+                {key.partition("/")[0] for key in receipt.files if key[0] != "." and not is_absolute(key)}
+            )
             yield Finding(
                 "error",
                 message,
@@ -187,7 +211,7 @@ def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
             yield Finding("error", f"the link {path} is missing", RESTORE)
         elif found != link(claim.to):
             yield Finding("error", f"{path} should be a link to {claim.to}, and is {describe(found)}", _FORCE)
-        elif not os.path.exists(path):
+        elif not os.path.exists(joined(os.path.dirname(path), claim.to)):
             yield Finding(
                 "warning",
                 f"the link {path} leads to nothing: {claim.to}",

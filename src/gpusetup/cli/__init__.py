@@ -76,7 +76,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with disk_errors("gpusetup"):
-            sys.exit(gpusetup.main(prog_name="gpusetup", standalone_mode=False))
+            sys.exit(gpusetup.main(prog_name="gpusetup", standalone_mode=False, windows_expand_args=False))
     except click.ClickException as error:
         usage = io.StringIO()
         error.show(usage)

@@ -6,6 +6,7 @@ from gpusetup import api
 from gpusetup.cli import options
 from gpusetup.cli.endings import print_json
 from gpusetup.cli.terminal import say, show_table
+from gpusetup.system.identity import SYSTEM
 
 
 @click.command(
@@ -18,7 +19,7 @@ from gpusetup.cli.terminal import say, show_table
     "--os",
     "system",
     type=click.Choice(["linux", "windows"], case_sensitive=False),
-    default="linux",
+    default=SYSTEM,
     help="For this system.",
 )
 @click.option("-v", "--sources", is_flag=True, help="Also say where each fact comes from.")

@@ -13,6 +13,7 @@ from gpusetup.cli.endings import end_with_findings
 from gpusetup.cli.reporting import TerminalReporter
 from gpusetup.cli.terminal import say, short, show_findings, show_table
 from gpusetup.errors import Finding, errors_in
+from gpusetup.system.identity import IS_WINDOWS
 
 _OWNERS = {
     "package": ", with the driver from a package",
@@ -38,6 +39,7 @@ def command(folder: str | None, as_json: bool) -> None:
             "installs": report.installs,
             "winners": report.winners,
             "gpus": gpus,
+            "msvc": report.msvc,
         }
         end_with_findings(report.findings, "", as_json, **facts, setting=report.setting, cuinit=report.cuinit)
         return
@@ -47,6 +49,8 @@ def command(folder: str | None, as_json: bool) -> None:
     _show_gpus(report)
     _show_driver(report)
     _show_installs(report)
+    if IS_WINDOWS:
+        _section("Visual Studio", [(f"MSVC {one.version}", one.compiler) for one in report.msvc])
     if others := [finding for finding in report.findings if finding is not first]:
         say()
         show_findings(others, err=False)
@@ -69,7 +73,8 @@ def _show_setting(report: api.Report) -> None:
     place = f"a {setting.place}"
     if setting.wsl:
         place = "WSL2" if setting.place == "host" else f"{place} on WSL2"
-    say(f"{click.style('Machine', bold=True)}: {place}{_OWNERS[setting.driver_owner]}")
+    told = "Windows" if IS_WINDOWS else place + _OWNERS[setting.driver_owner]
+    say(f"{click.style('Machine', bold=True)}: {told}")
 
 
 def _show_gpus(report: api.Report) -> None:
@@ -89,7 +94,7 @@ def _show_driver(report: api.Report) -> None:
     for label, module in (("loaded", driver.loaded), ("on disk", driver.on_disk)):
         if module:
             rows.append((label, f"{module.version or 'unknown'} {module.flavour}", module.path))
-        else:
+        elif not IS_WINDOWS:
             rows.append((label, "none", ""))
     one_of_each = {version: path for path, version in driver.libraries.items()}
     rows += [("libraries", version, path) for version, path in one_of_each.items()]

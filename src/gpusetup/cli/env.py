@@ -10,6 +10,7 @@ from gpusetup.cli.endings import print_json
 from gpusetup.cli.reporting import TerminalReporter
 from gpusetup.cli.shells import SHELLS
 from gpusetup.cli.terminal import say
+from gpusetup.system.programs import USUAL_SHELL
 
 
 @click.command(
@@ -18,7 +19,10 @@ from gpusetup.cli.terminal import say
 @click.argument("what", required=False, shell_complete=options.installed_names)
 @options.for_option
 @click.option(
-    "--shell", type=click.Choice(list(SHELLS)), default="sh", show_default=True, help="What will load it."
+    "--shell",
+    type=click.Choice(list(SHELLS)),
+    default=USUAL_SHELL,
+    help="What will load it: sh by default, and powershell on Windows.",
 )
 @options.set_option
 @options.json_option

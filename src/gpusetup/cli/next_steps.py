@@ -8,7 +8,12 @@ from gpusetup.cli.terminal import own_command, pasteable, say, short
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.custom import CUSTOM
 from gpusetup.model.receipt import TOOLKIT, Receipt
-from gpusetup.system.files import is_program
+from gpusetup.paths import native
+from gpusetup.system import powershell
+from gpusetup.system.files import is_program, real_path
+from gpusetup.system.identity import IS_WINDOWS
+
+_THEN = "; " if IS_WINDOWS else " && "  # which Windows PowerShell lacks
 
 
 def show_next_steps(receipt: Receipt) -> None:
@@ -25,7 +30,7 @@ def show_next_steps(receipt: Receipt) -> None:
     ]
     first = [f"{one.name}@{one.version}" for one in guests if receipt.kind == TOOLKIT]
     commands = (f"{own_command()} uninstall {what}" for what in (*first, _handle(receipt)))
-    say(f"  Remove:   {' && '.join(commands)}")
+    say(f"  Remove:   {_THEN.join(commands)}")
 
 
 def _licence(receipt: Receipt) -> str:
@@ -64,10 +69,13 @@ def _how_to_run(receipt: Receipt) -> list[str]:
         return [f"Use:      {inside} COMMAND"] if KINDS[receipt.kind].library or receipt.env else []
     folder, name = os.path.split(programs[0])
     flag = " --version" if commands else ""
-    if folder in map(os.path.realpath, os.get_exec_path()):
+    if folder in map(real_path, os.get_exec_path()):
         return [f"Run:      {pasteable(name)}{flag}"]
+    run, add = pasteable(programs[0]), f'export PATH={pasteable(folder)}:"$PATH"'
+    if IS_WINDOWS:
+        run, add = f"& {run}", f"$env:PATH = {powershell.literal(f'{native(folder)};')} + $env:PATH"
     return [
-        f"Run:      {pasteable(programs[0])}{flag}",
+        f"Run:      {run}{flag}",
         f"          {short(folder)} is not on your PATH. To add it:",
-        f'          export PATH={pasteable(folder)}:"$PATH"',
+        f"          {add}",
     ]

@@ -1,11 +1,16 @@
 """An environment as text for a shell or a module system: quoted, and safe to load twice."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
 
 from gpusetup import modulefile
+from gpusetup.errors import RefusedError
 from gpusetup.kinds.kind import Environment
+from gpusetup.system import batch, powershell
+
+_USE_POWERSHELL = "Use --shell powershell, or `gpusetup exec`."
 
 
 def _sh(environment: Environment) -> Iterator[str]:
@@ -29,10 +34,48 @@ def _fish(environment: Environment) -> Iterator[str]:
         yield f"set -gx --path {name} {front} ({rest});"
 
 
+def _powershell(environment: Environment) -> Iterator[str]:
+    """One statement to a line, as Invoke-Expression takes them from a pipe."""
+    for name, value in environment.values.items():
+        yield f"$env:{name} = {powershell.in_ascii(value)}"
+    for name, folders in environment.paths.items():
+        front = ", ".join(map(powershell.in_ascii, folders))
+        every = f"@({front}) + ([string]$env:{name}).Split('{os.pathsep}')"
+        yield f"$env:{name} = (({every}) -ne '' | Select-Object -Unique) -join '{os.pathsep}'"
+
+
+def _cmd(environment: Environment) -> Iterator[str]:
+    """For a batch file. Its lines end as cmd expects."""
+    lines = [_cmd_assignment(name, value) for name, value in environment.values.items()]
+    for name, folders in environment.paths.items():
+        front = ";".join(folders)
+        if re.search('["\r\n]', front):
+            raise RefusedError(f"cmd cannot take {name}, which has a quote or a line break", _USE_POWERSHELL)
+        text, found = batch.literal(front), '"%_GPUSETUP_FRONT%"'
+        lines += [
+            f'@if not defined {name} set "{name}={text}"',
+            f'@set "_GPUSETUP_FRONT=%{name}:~0,{len(front) + 1}%;"',
+            '@set "_GPUSETUP_FRONT=%_GPUSETUP_FRONT:"=%"',  # a quote would end the comparison
+            f'@if not {found}=="{text};" if not {found}=="{text};;" set "{name}={text};%{name}%"',
+            '@set "_GPUSETUP_FRONT="',
+        ]
+    return (f"{line}\r" for line in batch.in_utf8(lines))
+
+
+def _cmd_assignment(name: str, value: str) -> str:
+    if re.search("[\r\n]", value):
+        raise RefusedError(f"cmd cannot take {name}, which has a line break", _USE_POWERSHELL)
+    if '"' not in value:
+        return f'@set "{name}={batch.literal(value)}"'
+    return f"@set {name}=" + re.sub(r'["^&|<>()]', r"^\g<0>", batch.literal(value))
+
+
 SHELLS: dict[str, Callable[[Environment], Iterator[str]]] = {
     "sh": _sh,
     "bash": _sh,
     "zsh": _sh,
     "fish": _fish,
+    "powershell": _powershell,
+    "cmd": _cmd,
     "modulefile": modulefile.lines,
 }

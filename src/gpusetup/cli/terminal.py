@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -11,7 +10,9 @@ import click
 
 from gpusetup.errors import DiskError, Finding
 from gpusetup.secrets import without_secrets
-from gpusetup.system.programs import abandon
+from gpusetup.system.files import real_path, with_home
+from gpusetup.system.identity import IS_WINDOWS
+from gpusetup.system.programs import abandon, quoted
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -36,19 +37,20 @@ def plain(text: str) -> str:
 
 def short(text: str) -> str:
     """With `~` for the home folder."""
-    home = os.path.realpath(os.path.expanduser("~"))
-    return plain(re.sub(rf"(?<!\S){re.escape(home)}(?=/|$)", "~", text) if home != "/" else text)
+    home = real_path(with_home("~"))
+    is_understood = home != "/" and not IS_WINDOWS  # where not every shell knows it
+    return plain(re.sub(rf"(?<!\S){re.escape(home)}(?=/|$)", "~", text) if is_understood else text)
 
 
 def pasteable(path: str) -> str:
-    return re.sub(r"^'~/([\w@%+=:,./-]*)'$", r"~/\1", shlex.quote(short(path)), flags=re.ASCII).replace(
+    return re.sub(r"^'~/([\w@%+=:,./-]*)'$", r"~/\1", quoted(short(path)), flags=re.ASCII).replace(
         "'~/", "~/'", 1
     )
 
 
 def own_command() -> str:
     """How the user reaches gpusetup; scripts/run says so."""
-    return shlex.quote(os.environ.get("GPUSETUP_COMMAND") or "gpusetup")
+    return quoted(os.environ.get("GPUSETUP_COMMAND") or "gpusetup")
 
 
 def show_findings(findings: Iterable[Finding], *, err: bool) -> None:

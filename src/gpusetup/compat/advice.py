@@ -23,15 +23,10 @@ def check(stack: Stack) -> list[Finding]:
 
 def working(stack: Stack) -> Stack | None:
     """The best CUDA and cuDNN in the catalog for the stack's framework, driver and GPUs."""
-    builds = frameworks.parse(stack.framework).builds() if stack.framework else []
+    builds = frameworks.parse(stack.framework, stack.system).builds() if stack.framework else []
     wants_cudnn = bool(stack.cudnn or builds)
     base = replace(stack, cuda="", cudnn="", nsight_compute="", nsight_systems="", gcc="", python="")
-    here = [
-        offer
-        for kind in ("cuda", "cudnn")
-        for offer in catalog.offers(kind)
-        if offer.platform == stack.platform
-    ]
+    here = [offer for kind in ("cuda", "cudnn") for offer in catalog.offers(kind, [stack.platform])]
 
     def merit(candidate: Stack, column: str) -> tuple[int, int, bool]:
         found, version = check(candidate), getattr(candidate, column)

@@ -25,3 +25,19 @@ def against(cuda: str, gcc: str, glibc: str = "", oldest: int = 0) -> str:
     if glibc and is_older(cuda, "13") and not is_older(glibc, _CLASHING_GLIBC):
         return f"the nvcc of CUDA {cuda} cannot read the headers of this system's glibc {glibc}"
     return ""
+
+
+def accepted_msvc(cuda: str) -> str:
+    """Such as "19.10 to 19.49", as cl.exe numbers itself. Empty for a CUDA that the table does not have."""
+    return " to ".join(_msvc_bounds(cuda))
+
+
+def accepts_msvc(cuda: str, msvc: str) -> bool:
+    """True if the table does not tell."""
+    bounds = _msvc_bounds(cuda)
+    return not bounds or not (is_older(msvc, bounds[0]) or is_older(bounds[1], msvc))
+
+
+def _msvc_bounds(cuda: str) -> tuple[str, ...]:
+    rows = facts.rows_for("cuda-msvc", "cuda", facts.stand_in("cuda-msvc", "cuda", cuda) or cuda)
+    return (rows[-1]["min_msvc"], rows[-1]["max_msvc"]) if rows else ()

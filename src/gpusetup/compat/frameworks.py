@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from gpusetup import versions
 from gpusetup.compat import facts, rules
 from gpusetup.compat.gpus import Gpu
 from gpusetup.compat.stack import Stack, described, for_each_gpu
-from gpusetup.errors import Finding, Level, UsageError, did_you_mean, errors_in
+from gpusetup.errors import Finding, Level, RefusedError, UsageError, did_you_mean, errors_in
 from gpusetup.kinds.library import suits
 from gpusetup.tables import Row
 from gpusetup.versions import fields, is_older
@@ -18,12 +19,14 @@ from gpusetup.versions import fields, is_older
 TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 ALIASES = {"tf": "tensorflow", "torch": "pytorch", "jaxlib": "jax", "onnx": "onnxruntime"}
 _TENSORFLOW_EXTRA_FROM = "2.14"  # tensorflow[and-cuda]
+_LAST_ON_WINDOWS = "2.10"  # of TensorFlow with CUDA
 
 
 class Framework(Struct, frozen=True):
     name: str
     version: str
     build: str = ""  # as a wheel's version ends: cu121, cuda12, or cpu
+    system: str = "linux"
 
     @property
     def cuda(self) -> str:
@@ -37,11 +40,11 @@ class Framework(Struct, frozen=True):
         return f"{TITLES[self.name]} {self.version}"
 
     def builds(self) -> list[Row]:
-        """Its GPU builds for Linux. A patch release that has no row takes those of its minor."""
-        linux = [row for row in facts.rows(self.name) if row.get("os", "linux") == "linux" and row["cuda"]]
-        found = [row for row in linux if versions.agree(row["version"], self.version)]
+        """Its GPU builds for its system. A patch release that has no row takes those of its minor."""
+        for_gpus = [row for row in rows_on(self.system, self.name) if row["cuda"]]
+        found = [row for row in for_gpus if versions.agree(row["version"], self.version)]
         found = found or [
-            row for row in linux if versions.agree(row["version"], versions.first(2, self.version))
+            row for row in for_gpus if versions.agree(row["version"], versions.first(2, self.version))
         ]
         newest = max((versions.first(2, row["version"]) for row in found), key=fields, default="")
         found = [row for row in found if versions.matches(newest, row["version"])]
@@ -66,13 +69,36 @@ class Framework(Struct, frozen=True):
             return "tensorflow[and-cuda]"
         return ""
 
+    def not_for_its_system(self) -> Finding | None:
+        message = f"{self} has no build for CUDA on Windows"
+        if self.system == "windows" and self.name == "jax":
+            return Finding("error", message, "Use it inside WSL2.")
+        if (
+            self.system == "windows"
+            and self.name == "tensorflow"
+            and is_older(_LAST_ON_WINDOWS, self.version)
+        ):
+            return Finding("error", message, f"Use it inside WSL2, or take TensorFlow {_LAST_ON_WINDOWS}.")
+        return None
+
+
+@cache
+def rows_on(system: str, name: str) -> list[Row]:
+    """A framework's table as it holds on one system. A column such as cudnn_windows stands in for cudnn."""
+    suffix, usual = f"_{system}", "linux" if name == "jax" else system
+    return [
+        {column: row.get(column + suffix) or cell for column, cell in row.items() if "_windows" not in column}
+        for row in facts.rows(name)
+        if row.get("os", usual) == system
+    ]
+
 
 def canonical(name: str) -> str:
     name = re.sub("[-_]gpu$", "", name.lower())
     return ALIASES.get(name, name)
 
 
-def parse(text: str) -> Framework:
+def parse(text: str, system: str = "linux") -> Framework:
     found = re.fullmatch(
         r"\s*([A-Za-z][\w-]*?)[ =@]*([0-9]{1,9}(?:\.[0-9]{1,9})*)(?:\.dev[0-9]+)?(?:\+([\w.]+))?\s*",
         text,
@@ -82,7 +108,15 @@ def parse(text: str) -> Framework:
     name = canonical(found[1])
     if name not in TITLES:
         raise UsageError(f"`{found[1]}` is not a framework that gpusetup knows", did_you_mean(name, TITLES))
-    return Framework(name, found[2], found[3] or "")
+    return Framework(name, found[2], found[3] or "", system)
+
+
+def available(text: str, system: str) -> Framework:
+    """Refuses one that has no build for CUDA there."""
+    framework = parse(text, system)
+    if absent := framework.not_for_its_system():
+        raise RefusedError([absent])
+    return framework
 
 
 def python_range(row: Row) -> str:
@@ -99,7 +133,9 @@ def python_range(row: Row) -> str:
 def check_framework(stack: Stack) -> list[Finding]:
     if not stack.framework:
         return []
-    framework = parse(stack.framework)
+    framework = parse(stack.framework, stack.system)
+    if absent := framework.not_for_its_system():
+        return [absent]
     builds = framework.builds()
     if not builds:
         return [rules.unknown(str(framework))]
@@ -193,12 +229,12 @@ def _own_cuda(framework: Framework, builds: list[Row], stack: Stack) -> list[Fin
 
 def better_build(framework: Framework, stack: Stack) -> str:
     """Advice: a build of the same version that suits the machine, or else the nearest version with one."""
-    plain = Framework(framework.name, framework.version)
+    plain = replace(framework, build="")
     if usable := _usable(plain, plain.builds(), stack):
         return f"Take its build for CUDA {' or '.join(usable)}."
     known = versions.in_order(row["version"] for row in facts.rows(framework.name))
     later = [version for version in known if is_older(framework.version, version)]
-    for other in (Framework(framework.name, version) for version in (*later, *known[::-1])):
+    for other in (replace(plain, version=version) for version in (*later, *known[::-1])):
         if usable := _usable(other, other.builds(), stack):
             return f"Take {other}, in its build for CUDA {usable[-1]}."
     return f"Choose another version: `gpusetup compat {framework.name}` lists them."

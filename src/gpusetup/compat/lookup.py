@@ -4,6 +4,7 @@ import re
 
 from gpusetup import versions
 from gpusetup.compat import facts, frameworks, gpus
+from gpusetup.compat.compilers import accepted_msvc
 from gpusetup.errors import RefusedError, UsageError, did_you_mean
 from gpusetup.tables import Row
 from gpusetup.versions import fields, is_older
@@ -41,7 +42,7 @@ def look_up(subject: str, value: str, system: str) -> list[Row]:
 def _builds(name: str, system: str) -> list[Row]:
     if system != "linux" and name == "jax":
         raise RefusedError("the table of JAX is for Linux only", "Under WSL2, leave out --os.")
-    rows = [row for row in facts.rows(name) if row.get("os", system) == system]
+    rows = list(frameworks.rows_on(system, name))
     rows.sort(key=lambda row: (fields(row["version"]), row.get("device") == "cpu"))
     return [
         {"version": row["version"], "python": frameworks.python_range(row)}
@@ -55,12 +56,13 @@ def _toolkits(windows: bool) -> list[Row]:
     for row in facts.rows("cuda-driver"):
         least, full = facts.driver_bounds(row, windows)
         targets = facts.rows_for("cuda-arch", "cuda", row["cuda"])
-        compilers = facts.rows_for("cuda-gcc", "cuda", row["cuda"])
+        compilers = facts.rows_for("cuda-msvc" if windows else "cuda-gcc", "cuda", row["cuda"])
         cudnn = [one for one in facts.rows("cudnn-cuda") if facts.cudnn_row_suits(one, row["cuda"])]
         answer.append(
             {"release": row["release"], "cuda": row["cuda"], "driver": full, "min_driver": least}
             | {"compute_capability": _span(facts.capabilities_of(row["cuda"]))}
             | {"max_gcc": compilers[0]["max_gcc"] if compilers and not windows else ""}
+            | ({"msvc": accepted_msvc(row["cuda"])} if windows else {})
             | {"cudnn": _span([one["cudnn"] for one in cudnn])}
             | {
                 "source": " ".join(

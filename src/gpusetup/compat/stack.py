@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpusetup.compat.gpus import Gpu
 from gpusetup.errors import Finding, Level
+from gpusetup.model.package import WINDOWS
 
 
 class Stack(Struct, frozen=True, kw_only=True):
@@ -28,9 +29,19 @@ class Stack(Struct, frozen=True, kw_only=True):
     platform: str = "linux-x86_64"
 
     @property
+    def system(self) -> str:
+        """As the frameworks' tables name it."""
+        return self.platform.partition("-")[0]
+
+    @property
     def minor_level(self) -> Level:
         """For minor versions that differ, which is how most machines run."""
         return "note" if self.runs_only else "warning"
+
+
+def bare_machine(platform: str) -> Stack:
+    """One of which nothing else is known."""
+    return Stack(platform=platform, windows_driver=platform == WINDOWS)
 
 
 def for_each_gpu(stack: Stack, rule: Callable[[Gpu], Finding | None]) -> Iterator[Finding]:

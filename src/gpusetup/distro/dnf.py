@@ -12,11 +12,12 @@ from gpusetup import sysroot
 from gpusetup.distro.base import Argv, Installed, Manager, Offers, Order, Transaction
 from gpusetup.errors import RefusedError
 from gpusetup.kinds.driver import DRIVER
+from gpusetup.paths import joined
 from gpusetup.system import programs, workfiles
 from gpusetup.system.files import can_write_in, nearest_folder
 from gpusetup.system.locks import is_held_by_another
 
-_SCRIPT = os.path.join(os.path.dirname(__file__), "ask_dnf.py")
+_SCRIPT = joined(os.path.dirname(__file__), "ask_dnf.py")
 _PLUGIN = "/etc/dnf/plugins/versionlock"
 _LOCK = re.compile(r"(?m)^(\w\S*)-[0-9]+:")
 

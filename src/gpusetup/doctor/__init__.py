@@ -13,10 +13,13 @@ from gpusetup.doctor.driver.evidence import DriverFacts, Evidence, Setting, gath
 from gpusetup.doctor.paths import Winner
 from gpusetup.errors import Finding, UsageError
 from gpusetup.host import products
+from gpusetup.host.msvc import Toolset, toolsets
 from gpusetup.host.products import Product
 from gpusetup.host.python_env import active_environment, read_environment
 from gpusetup.model.receipt import Receipt
 from gpusetup.paths import is_inside
+from gpusetup.system.files import real_path
+from gpusetup.system.identity import IS_WINDOWS
 
 _GRAVITY = ("error", "warning", "note")
 
@@ -29,6 +32,7 @@ class Report(Struct, frozen=True):
     findings: list[Finding]  # the gravest first, and among equals the nearest to the card
     setting: Setting
     cuinit: int | None  # what it returned, where 0 is success; None if it was not called or gave no answer
+    msvc: list[Toolset]
 
 
 def examine(folder: str | None, receipts: Sequence[Receipt]) -> Report:
@@ -37,8 +41,8 @@ def examine(folder: str | None, receipts: Sequence[Receipt]) -> Report:
         raise UsageError(f"{folder} is not a folder", "Give a toolkit, a profiler or a Python environment.")
     evidence, targets = gather(), [(receipt.target, receipt.kind) for receipt in receipts]
     if folder:
-        found, winners = products.find_in(os.path.realpath(folder)), []
-        findings = list(_of_one_folder(os.path.realpath(folder), found, evidence, receipts))
+        found, winners = products.find_in(real_path(folder)), []
+        findings = list(_of_one_folder(real_path(folder), found, evidence, receipts))
     else:
         found, winners = products.find_everywhere(one.target for one in receipts), paths.winners()
         findings = list(_of_the_machine(found, winners, evidence, receipts))
@@ -46,7 +50,14 @@ def examine(folder: str | None, receipts: Sequence[Receipt]) -> Report:
     installs = [replace(product, installer=products.installer_of(product, targets)) for product in found]
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _GRAVITY.index(finding.level))
     return Report(
-        evidence.host.gpus, evidence.facts, installs, winners, ordered, evidence.setting, evidence.start.code
+        evidence.host.gpus,
+        evidence.facts,
+        installs,
+        winners,
+        ordered,
+        evidence.setting,
+        evidence.start.code,
+        toolsets() if IS_WINDOWS else [],
     )
 
 

@@ -9,13 +9,14 @@ from gpusetup.compat import advice, frameworks, rules
 from gpusetup.compat.profilers import PROFILERS, check_profilers, with_profiler
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding, errors_in
-from gpusetup.host import compilers
+from gpusetup.host import compilers, msvc
 from gpusetup.host.compilers import Compiler
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.cuda_compat import CUDA_COMPAT
 from gpusetup.kinds.gcc import GCC
 from gpusetup.kinds.node import FABRIC_MANAGER
 from gpusetup.model.goal import ToInstall
+from gpusetup.model.package import WINDOWS
 from gpusetup.model.plan import Component, Plan
 from gpusetup.model.receipt import Receipt
 from gpusetup.plan.order import toolkit_followed
@@ -41,9 +42,8 @@ def check_plan(
     named = [one for one in chosen if "/" in one.host_compiler and host.platform == platform()]
     for toolkit in (one for one in named if not is_program(sysroot.real(one.host_compiler))):
         message = f"the `host_compiler` of {toolkit.name}, {toolkit.host_compiler}, is not a program"
-        findings.append(
-            Finding("error", message, "Give the path of a g++, or the name of a `gcc` component.")
-        )
+        fix = "a g++, or the name of a `gcc` component" if compilers.USES_GCC else "a cl.exe"
+        findings.append(Finding("error", message, f"Give the path of {fix}."))
     for driver in (component for component in chosen if component.kind == "driver"):
         host = replace(host, driver=driver.version)
         findings += rules.check_driver(host)
@@ -56,6 +56,7 @@ def check_plan(
         findings += rules.check_cuda_compat(host) if compat in chosen else ()
 
     base = replace(host, framework=plan.framework)
+    findings += _check_msvc([goal for goal in goals if goal.name in names], host)
     stacks = _stacks(chosen, components, resolved, base, installs)
     for stack in stacks:
         findings += _with_advice(stack, [*rules.check_cuda(stack), *rules.check_cudnn(stack)])
@@ -75,6 +76,17 @@ def _jetson(host: Stack, goals: list[ToInstall]) -> Iterator[Finding]:
         yield Finding("error", message, "Use JetPack, or name its files under `downloads`.")
 
 
+def _check_msvc(goals: list[ToInstall], host: Stack) -> Iterator[Finding]:
+    for goal in (one for one in goals if one.package.platform == WINDOWS and "compiler" in one.package.parts):
+        if host.platform != platform():
+            found = None
+        elif goal.host_compiler:
+            found = list(filter(None, [msvc.toolset_of(goal.host_compiler, on_path=True)]))
+        else:
+            found = msvc.toolsets()
+        yield from msvc.check(goal.package.version, found)
+
+
 def _stacks(
     chosen: list[Component],
     components: list[Component],
@@ -86,7 +98,9 @@ def _stacks(
     toolkits = {}
     for toolkit in (component for component in components if component.kind == "cuda"):
         goal = resolved.get(toolkit.name)
-        compiles = goal and "compiler" in goal.package.parts and base.platform == platform()
+        compiles = (
+            goal and "compiler" in goal.package.parts and base.platform == platform() and compilers.USES_GCC
+        )
         used = _host_compiler(toolkit, components, installs) if compiles else None
         toolkits[toolkit.name] = replace(
             base, cuda=toolkit.version, gcc=used.version if used else "", glibc=used.glibc if used else ""

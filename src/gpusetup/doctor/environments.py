@@ -20,6 +20,9 @@ from gpusetup.host.products import Product
 from gpusetup.host.python_env import Built, PythonEnv, compiled_for, nvidia_folders, pinned_wheels
 from gpusetup.kinds.library import suits
 from gpusetup.paths import is_inside
+from gpusetup.system.files import real_path
+from gpusetup.system.identity import SYSTEM
+from gpusetup.system.programs import quoted
 from gpusetup.tables import Row
 
 _WITH_CUDA = {
@@ -47,7 +50,7 @@ def check(
                 f"CUDA {nvcc.version} in {nvcc.path} cannot build extensions for {built.title}, "
                 f"which has {built.cuda}"
             )
-            yield Finding("note", message, f"gpusetup exec --for {shlex.quote(environment.root)} -- COMMAND")
+            yield Finding("note", message, f"gpusetup exec --for {quoted(environment.root)} -- COMMAND")
     yield from _hidden_wheels(environment)
     yield from _clashing_packages(environment)
 
@@ -60,7 +63,9 @@ def check_builds(environment: PythonEnv, host: Stack) -> Iterator[Finding]:
             came_with_another = has_cuda and built.name == "onnxruntime"
             is_missed = host.gpus and not came_with_another
             message = f"this {built.title} is a build for the CPU only"
-            yield Finding("warning" if is_missed else "note", message, _WITH_CUDA.get(built.name, ""))
+            absent = _framework(built).not_for_its_system()
+            fix = absent.fix if absent else _WITH_CUDA.get(built.name, "")
+            yield Finding("warning" if is_missed else "note", message, fix)
         elif built.name in ("pytorch", "jax"):
             yield from _with_own_cuda(built, environment, host)
         elif built.name == "cupy":
@@ -166,11 +171,7 @@ def _against_what_it_loads(
 
 def _loadable(kind: str, stem: str, environment: PythonEnv, found: list[Product]) -> list[Product]:
     alike = [product for product in found if product.kind == kind]
-    own = [
-        product
-        for product in alike
-        if product.path in (*environment.sites, os.path.realpath(environment.root))
-    ]
+    own = [product for product in alike if product.path in (*environment.sites, real_path(environment.root))]
     for paths in loader.copies(stem).values():
         holders = [product for product in alike if is_inside(sysroot.real(paths[0]), product.path)]
         own += sorted(holders, key=lambda product: len(product.path))[-1:]
@@ -217,7 +218,7 @@ def _clashing_packages(environment: PythonEnv) -> Iterator[Finding]:
 
 
 def _framework(built: Built) -> Framework:
-    return Framework(built.name, built.version, f"cuda{built.cuda}")
+    return Framework(built.name, built.version, f"cuda{built.cuda}", SYSTEM)
 
 
 def _wheel_version(environment: PythonEnv, project: str) -> str:

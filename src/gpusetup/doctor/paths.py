@@ -11,7 +11,8 @@ from gpusetup.doctor.shell import prepend
 from gpusetup.errors import Finding
 from gpusetup.host import loader
 from gpusetup.paths import is_inside
-from gpusetup.system.programs import probe
+from gpusetup.system.identity import IS_WINDOWS
+from gpusetup.system.programs import LIBRARY_VARIABLE, probe
 
 _PROGRAMS = ("nvcc", "ncu", "nsys")
 _LIBRARIES = ("libcuda", "libcudart", "libcudnn", "libcupti", "libnccl", "libnvinfer")
@@ -32,7 +33,7 @@ def winners() -> list[Winner]:
 
 def check(found: list[Winner], toolkit: str) -> Iterator[Finding]:
     """`toolkit` is the folder of the one that builds use, if there is one."""
-    for variable in ("PATH", "LD_LIBRARY_PATH"):
+    for variable in () if IS_WINDOWS else ("PATH", "LD_LIBRARY_PATH"):
         entries = os.environ.get(variable, "").split(":")
         if len(entries) > 1 and "" in entries:
             squeezed = f"printf %s \"${variable}\" | tr -s : | sed 's/^://; s/:$//'"
@@ -59,7 +60,7 @@ def check(found: list[Winner], toolkit: str) -> Iterator[Finding]:
 
 def _shadowing(winner: Winner, toolkit: str) -> Finding:
     """Several copies are usual. Only an older library that hides a newer one is likely to be a mistake."""
-    variable = "PATH" if winner.name in _PROGRAMS else "LD_LIBRARY_PATH"
+    variable = "PATH" if winner.name in _PROGRAMS else LIBRARY_VARIABLE
     first, *others = (os.path.basename(sysroot.real(path)) for path in (winner.path, *winner.shadowed))
     is_chosen = toolkit and is_inside(sysroot.real(winner.path), toolkit) and toolkit != sysroot.at("/usr")
     is_a_mistake = not is_chosen and any(versions.is_older(first, other) for other in others)

@@ -5,9 +5,24 @@ import shlex
 
 from gpusetup import sysroot
 from gpusetup.host import loader
+from gpusetup.paths import native
+from gpusetup.system import powershell
+from gpusetup.system.identity import IS_WINDOWS
+
+
+def assign(variable: str, folder: str) -> str:
+    if IS_WINDOWS:
+        return f"$env:{variable} = {powershell.literal(native(folder))}"
+    return f"export {variable}={shlex.quote(folder)}"
+
+
+def unset(variable: str) -> str:
+    return f"Remove-Item Env:{variable}" if IS_WINDOWS else f"unset {variable}"
 
 
 def prepend(variable: str, folder: str) -> str:
+    if IS_WINDOWS:
+        return f"{assign(variable, f'{folder};')} + $env:{variable}"
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 

@@ -12,12 +12,14 @@ from gpusetup.compat import rules
 from gpusetup.compat.compilers import against
 from gpusetup.compat.profilers import check_profilers
 from gpusetup.compat.stack import Stack
-from gpusetup.doctor.shell import prepend
+from gpusetup.doctor.shell import assign, prepend, unset
 from gpusetup.errors import Finding, Level
-from gpusetup.host import compilers
+from gpusetup.host import compilers, msvc
 from gpusetup.host.products import Product
 from gpusetup.kinds.content import find
 from gpusetup.model.receipt import Receipt
+from gpusetup.paths import spelled
+from gpusetup.system.files import program_at
 
 DEFAULT_LINK = "/usr/local/cuda"
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH")
@@ -30,7 +32,7 @@ def routes(found: list[Product]) -> dict[str, Product]:
     places = {name: os.environ.get(name, "") for name in _VARIABLES}
     places |= {_ON_PATH: "".join(sysroot.programs_named("nvcc")[:1]), DEFAULT_LINK: DEFAULT_LINK}
     roots = {
-        route: re.sub("/(bin|libexec)/nvcc$", "", sysroot.real(place))
+        route: re.sub(r"/(bin|libexec)/nvcc(\.exe)?$", "", sysroot.real(place))
         for route, place in places.items()
         if place
     }
@@ -49,7 +51,7 @@ def check_routes(reached: dict[str, Product]) -> Iterator[Finding]:
     if len({one.path for one in counted.values()}) > 1:
         ways = "; ".join(f"{route} is CUDA {one.version} in {one.path}" for route, one in counted.items())
         yield Finding("warning", f"builds may mix toolkits: {ways}", _use(next(iter(counted.values())).path))
-    elif first and not sysroot.programs_named("nvcc") and os.path.exists(f"{first.path}/bin/nvcc"):
+    elif first and not sysroot.programs_named("nvcc") and program_at(f"{first.path}/bin/nvcc"):
         yield Finding(
             "note", f"the nvcc of CUDA {first.version} is not on PATH", prepend("PATH", f"{first.path}/bin")
         )
@@ -57,8 +59,7 @@ def check_routes(reached: dict[str, Product]) -> Iterator[Finding]:
 
 def _use(toolkit: str) -> str:
     names = ["CUDA_HOME", *(["CUDA_PATH"] if os.environ.get("CUDA_PATH") else [])]
-    settings = " ".join(f"{name}={shlex.quote(toolkit)}" for name in names)
-    return f"export {settings}; {prepend('PATH', f'{toolkit}/bin')}"
+    return "; ".join([*(assign(name, toolkit) for name in names), prepend("PATH", f"{toolkit}/bin")])
 
 
 def _check_variable(variable: str, reached: dict[str, Product]) -> Iterator[Finding]:
@@ -77,7 +78,8 @@ def _check_variable(variable: str, reached: dict[str, Product]) -> Iterator[Find
     if find(root, "include/cuda*.h", "bin/nvcc"):
         return
     meant = (
-        re.sub("/(bin(/nvcc)?|lib(64)?|include)/?$", "", part.strip("\"' ")) for part in value.split(":")
+        re.sub("/(bin(/nvcc)?|lib(64)?|include)/?$", "", spelled(part).strip("\"' "))
+        for part in value.split(os.pathsep)
     )
     toolkit = next(
         (one for one in meant if one and find(sysroot.real(one), "bin/nvcc", "include/cuda.h")), ""
@@ -86,10 +88,10 @@ def _check_variable(variable: str, reached: dict[str, Product]) -> Iterator[Find
         "is not a toolkit"
         if os.path.exists(root)
         else "is a list, not one folder"
-        if ":" in value
+        if os.pathsep in value
         else "does not exist"
     )
-    fix = f"export {variable}={shlex.quote(toolkit)}" if toolkit else f"unset {variable}"
+    fix = assign(variable, toolkit) if toolkit else unset(variable)
     yield Finding("warning", f"{variable} is {value}, which {why}", fix)
 
 
@@ -104,7 +106,7 @@ def check_versions(found: list[Product], host: Stack, in_use: Collection[str]) -
             cudnn=here.get("cudnn", ""),
             nsight_compute=here.get("nsight-compute", ""),
             nsight_systems=here.get("nsight-systems", ""),
-            runs_only=not os.path.exists(f"{path}/bin/nvcc"),
+            runs_only=not program_at(f"{path}/bin/nvcc"),
         )
         is_passed_over = "/Program Files/" in path or bool(here.keys() & kinds_in_use)
         for one in (*rules.check_cuda(stack), *rules.check_cudnn(stack), *check_profilers(stack)):
@@ -113,7 +115,11 @@ def check_versions(found: list[Product], host: Stack, in_use: Collection[str]) -
 
 
 def check_compiler(toolkit: Product, receipts: Sequence[Receipt]) -> Iterator[Finding]:
-    if not toolkit.version or not os.path.exists(f"{toolkit.path}/bin/nvcc"):
+    if not toolkit.version or not program_at(f"{toolkit.path}/bin/nvcc"):
+        return
+    if not compilers.USES_GCC:
+        for one in msvc.check(toolkit.version, msvc.toolsets()):
+            yield replace(one, message=f"{toolkit.path}: {one.message}")
         return
     used, fitting = compilers.default_compiler(), compilers.compiler_for(toolkit.version, receipts)
     why = used and used.version and against(toolkit.version, used.version, used.glibc)

@@ -10,10 +10,12 @@ from msgspec import Struct
 from gpusetup.errors import Finding
 from gpusetup.model.package import Artifact
 from gpusetup.model.tree import Entry
+from gpusetup.paths import spelled
 from gpusetup.proof import Proof, proof, read_entry
 from gpusetup.reporter import Reporter
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import GONE
+from gpusetup.system.base import GONE
+from gpusetup.system.files import real_path
 from gpusetup.system.locks import try_lock
 
 VIEWS = "views"  # trees of links that `--for` makes
@@ -49,7 +51,7 @@ def locate(cache: Cache, artifact: Artifact) -> str | None:
         return None
     for folder in filter(None, (cache.fetched, cache.folder)):
         if files := _files(f"{folder}/downloads/{artifact.sha256}"):
-            return files[0].path
+            return spelled(files[0].path)
     return None
 
 
@@ -91,13 +93,13 @@ def _page_path(cache: Cache, address: str) -> str:
 def contents(cache: Cache) -> list[Cached]:
     """By their names. The folder may be shared with other programs, whose files do not count."""
     whole = [
-        Cached(file.name, entry.name, file.stat().st_size, file.path)
+        Cached(file.name, entry.name, file.stat().st_size, spelled(file.path))
         for entry in _entries(f"{cache.folder}/downloads")
         if re.fullmatch("[0-9a-f]{64}", entry.name) and entry.is_dir(follow_symlinks=False)
         for file in _files(entry.path)
     ]
     partial = [
-        Cached(file.name.partition("-")[2], "", file.stat().st_size, file.path)
+        Cached(file.name.partition("-")[2], "", file.stat().st_size, spelled(file.path))
         for file in _files(f"{cache.folder}/partial")
         if re.match(_PARTIAL_NAME, file.name)
     ]
@@ -120,8 +122,8 @@ def clean(cache: Cache, reporter: Reporter, *, dry_run: bool) -> list[Cached]:
         if not dry_run:
             disk.remove_if_empty(f"{cache.folder}/{folder}")
     if not dry_run and os.path.isdir(f"{cache.folder}/{PACKAGE_LISTS}"):
-        disk.remove_tree(f"{os.path.realpath(cache.folder)}/{PACKAGE_LISTS}")
-    _remove_views(f"{os.path.realpath(cache.folder)}/{VIEWS}", reporter, dry_run)
+        disk.remove_tree(f"{real_path(cache.folder)}/{PACKAGE_LISTS}")
+    _remove_views(f"{real_path(cache.folder)}/{VIEWS}", reporter, dry_run)
     return removed
 
 
@@ -148,11 +150,13 @@ def _remove_views(folder: str, reporter: Reporter, dry_run: bool) -> None:
 
 
 def _remove_unless_held(path: str, dry_run: bool) -> bool:
-    with suppress(FileNotFoundError), open(path, "rb") as file:
-        is_free = try_lock(file, shared=True)
+    with suppress(FileNotFoundError):
+        with workfiles.open_to_read(path) as file:
+            is_free = try_lock(file, shared=True)
+            if is_free and not dry_run:
+                workfiles.discard(path)
         if is_free and not dry_run:
-            workfiles.discard(path)
-            disk.remove_if_empty(os.path.realpath(os.path.dirname(path)))
+            disk.remove_if_empty(real_path(os.path.dirname(path)))
         return is_free
     return False
 

@@ -98,7 +98,9 @@ def obtain_all(batches: Sequence[Batch[T]]) -> None:
             at_hand: Stage = "reuse" if job.shortcut else "unpack"
             reporter.stage(job.artifact.name, "download" if job.key in coming else at_hand)
         try:
-            wait([pool.submit(batch.run, job, turns[job.key], limits) for batch, job in queue])
+            running = [pool.submit(batch.run, job, turns[job.key], limits) for batch, job in queue]
+            while wait(running, 0.2).not_done:  # not every system lets Ctrl-C end a wait
+                pass
         finally:
             for batch in batches:
                 batch.stop.set()

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from gpusetup.reporter import Reporter
 from gpusetup.system import workfiles
+from gpusetup.system.base import WRITE_OUT_EVERY
 from gpusetup.system.locks import try_lock
 
 CHUNK = 1 << 20
@@ -36,7 +37,7 @@ class Partial:
 
     def resume(self) -> None:
         """Count in what an earlier run left."""
-        while not self.ended.is_set() and (chunk := os.pread(self.file.fileno(), CHUNK, self.size)):
+        while not self.ended.is_set() and (chunk := workfiles.read_at(self.file.fileno(), CHUNK, self.size)):
             self.digest.update(chunk)
             self.size += len(chunk)
 
@@ -51,7 +52,7 @@ class Partial:
                 raise
             self.digest.update(chunk)
             self.size += len(chunk)
-            if self.size % workfiles.WRITE_OUT_EVERY < len(chunk):
+            if self.size % WRITE_OUT_EVERY < len(chunk):
                 workfiles.start_writing_out(self.file.fileno())
 
     def restart(self, validator: str = "") -> None:
@@ -66,7 +67,7 @@ class Partial:
 
     def keep_flushing(self) -> None:
         """A disk then empties its own cache while the network is the limit, and not all at the commit."""
-        with suppress(OSError), open(self.path, "rb") as file:
+        with suppress(OSError), workfiles.open_to_read(self.path) as file:
             while not self.ended.wait(_FLUSH_EVERY):
                 workfiles.flush(file.fileno())
 
@@ -82,7 +83,9 @@ class Partial:
             ended = self.ended.is_set()
             if stop.is_set():
                 raise Abandoned
-            if chunk := os.pread(self.file.fileno(), max(min(CHUNK, self.size - position), 0), position):
+            if chunk := workfiles.read_at(
+                self.file.fileno(), max(min(CHUNK, self.size - position), 0), position
+            ):
                 position += len(chunk)
                 yield chunk
             elif ended:
@@ -106,9 +109,9 @@ def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Itera
         with workfiles.open_to_append(path) as file:
             if not try_lock(file):
                 reporter.status(f"Waiting for another download of {name}")
-            while not try_lock(file):
-                if stop.wait(0.1):
-                    raise Abandoned
+                while not try_lock(file):
+                    if stop.wait(0.1):
+                        raise Abandoned
             if not _still_at(path, file):  # the run that held it moved it into the cache
                 continue
             partial = Partial(path, file)

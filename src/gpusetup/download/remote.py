@@ -10,6 +10,8 @@ from msgspec import Struct
 from gpusetup.addresses import Url
 from gpusetup.errors import DownloadError
 from gpusetup.model.package import Artifact
+from gpusetup.paths import is_absolute
+from gpusetup.system.names import fault_in
 
 
 class Remote(Struct, frozen=True):
@@ -27,9 +29,9 @@ class Remote(Struct, frozen=True):
 
 
 def file_name(origin: str) -> str:
-    path = origin if origin.startswith("/") else unquote(urlsplit(origin).path)
+    path = origin if is_absolute(origin) else unquote(urlsplit(origin).path)
     name = os.path.basename(path.rstrip("/"))
-    return name if name.strip(".") and name.isprintable() else "download"
+    return name if name.strip(".") and name.isprintable() and not fault_in(name) else "download"
 
 
 def is_private(url: str) -> bool:

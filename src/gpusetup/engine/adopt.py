@@ -23,6 +23,7 @@ from gpusetup.paths import parents
 from gpusetup.reporter import Reporter
 from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine, owner_of
+from gpusetup.system.files import real_path, with_home
 from gpusetup.system.identity import platform
 from gpusetup.system.mounts import mount_points
 
@@ -33,7 +34,7 @@ def adopt(folder: str, options: Options, reporter: Reporter) -> Outcome:
     if not folder.strip():
         raise UsageError("no folder is named", "Give the product's own folder.")
     with begin(options, reporter) as context:
-        target, machine = os.path.realpath(os.path.expanduser(folder)), context.machine
+        target, machine = real_path(with_home(folder)), context.machine
         machine.rediscover(target)
         for known in machine.receipts.values():
             if known.target == target and not known.guest:

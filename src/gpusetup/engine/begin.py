@@ -1,6 +1,5 @@
 """The start of every command: read the machine and, if it may be changed, hold it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
@@ -17,9 +16,9 @@ from gpusetup.state.recovery import half_done, recover
 from gpusetup.state.transaction import work_area
 from gpusetup.state.trash import empty_trash, left_behind, trash_in
 from gpusetup.system import disk
+from gpusetup.system.files import real_path
 from gpusetup.system.home import Home, find_home
-from gpusetup.system.identity import is_an_ancestor
-from gpusetup.system.locks import hold_lock
+from gpusetup.system.locks import hold_lock, is_an_ancestor
 from gpusetup.system.owners import user_name
 
 
@@ -51,8 +50,8 @@ def visible_machine(reporter: Reporter) -> Machine:
     if home.system_state:
         machine.receipts = read_receipts(home.system_state)[0] | machine.receipts
     for target in {receipt.target for receipt in machine.receipts.values()}:
-        if os.path.realpath(target) != target:  # moved, with a link left in its place
-            machine.rediscover(os.path.realpath(target))
+        if real_path(target) != target:  # moved, with a link left in its place
+            machine.rediscover(real_path(target))
     return machine
 
 

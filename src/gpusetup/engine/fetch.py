@@ -1,6 +1,5 @@
 """Pin a plan's files, or download them, without installing."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,7 +7,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup.compat.stack import Stack
+from gpusetup.compat.stack import bare_machine
 from gpusetup.context import cache_for
 from gpusetup.download.cache import Cache, admit, locate
 from gpusetup.download.obtain import Obtained, fetch_all
@@ -24,7 +23,7 @@ from gpusetup.sources import remotes
 from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, read_locks, write_locks
 from gpusetup.state.machine import read_machine
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import sha256_of
+from gpusetup.system.files import real_path, sha256_of
 from gpusetup.system.home import find_home
 from gpusetup.system.identity import platform
 
@@ -69,7 +68,7 @@ def fetch(plan: Plan, to: str, platforms: Sequence[str], options: Options, repor
         files += obtained
     if not to:
         return Fetched(cache.folder, pinned, changed)
-    folder = os.path.realpath(to)
+    folder = real_path(to)
     workfiles.ensure_folder(folder)
     copied = [_copy_into(folder, one) for one in files]
     disk.sync_filesystems([folder])  # the lock comes last, and vouches for the files
@@ -92,7 +91,7 @@ def _settle(
     for name in dict.fromkeys(platforms):
         machine = read_machine(find_home())
         if name != platform():
-            machine.hardware = partial(Stack, platform=name)
+            machine.hardware = partial(bare_machine, name)
         agenda = resolve(plan, machine, replace(options, platform=name), reporter, purpose)
         if problems := report((one for one in agenda.all_findings if one not in told), reporter):
             raise RefusedError(problems)

@@ -18,7 +18,7 @@ from gpusetup.paths import absolute
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reporter import Reporter, report
 from gpusetup.state.machine import Machine
-from gpusetup.system.files import is_program
+from gpusetup.system.files import is_program, program_names
 from gpusetup.system.mounts import is_unmounted
 from gpusetup.system.owners import user_name
 
@@ -123,11 +123,16 @@ def _refuse_unusable(receipt: Receipt, machine: Machine) -> None:
 
 def _refuse_stand_in(program: str, involved: list[Receipt]) -> None:
     """A program that these installs ought to have must not be found further along PATH."""
-    places = [(receipt, key) for receipt in involved for key in (f"bin/{program}", program)]
+    keys = [key for name in program_names(program) for key in (f"bin/{name}", name)]
+    places = [(receipt, key) for receipt in involved for key in keys]
     expected = [
         (one, key) for one, key in places if key in kind_of(one).commands or _is_a_program_of(one, key)
     ]
-    if not expected or "/" in program or any(is_program(absolute(one.target, key)) for one, key in places):
+    if (
+        not expected
+        or os.path.dirname(program)
+        or any(is_program(absolute(one.target, key)) for one, key in places)
+    ):
         return
     receipt, key = expected[-1]
     fix = "Apply its plan again, with the `parts` that have it."

@@ -14,6 +14,7 @@ from gpusetup.engine import targets
 from gpusetup.engine.pins import FoundLock, check_served, lock_for, outdated, served, served_files
 from gpusetup.errors import Finding, GpusetupError, RefusedError, UsageError, about, did_you_mean
 from gpusetup.kinds import KINDS
+from gpusetup.kinds.left_out import refuse_kind
 from gpusetup.model.goal import Agenda, ToInstall
 from gpusetup.model.options import Options
 from gpusetup.model.package import PRESENT, Lock, Package, is_left_open
@@ -107,6 +108,7 @@ class _Resolver:
         access: Access,
         purpose: Purpose,
     ) -> None:
+        refuse_kind(component.kind, options.platform or platform())
         self.purpose = purpose
         self.is_foreign = options.platform not in ("", platform())
         # A lock or a fetched folder is for another day or machine, so what this one has does not count.
@@ -162,7 +164,7 @@ class _Resolver:
             present = self.installer.already_there(query, installed, self.machine, self.options)
             if present:
                 return query.answer(present, source=PRESENT)
-        sources.require(self.source, query.kind)
+        sources.require(self.source, query.kind, query.platform)
         if not self.source.has_files and not self.is_for_here:
             return self._as_far_as_known(installed)
         if not installed:

@@ -17,6 +17,7 @@ from gpusetup.paths import is_inside
 from gpusetup.plan.load import load_plan
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import read_receipts
+from gpusetup.system.files import real_path, with_home
 
 
 class Selected(Struct, frozen=True):
@@ -37,7 +38,7 @@ def select(what: str, machine: Machine, vars: dict[str, str] | None = None) -> S
         fitting = exact or [receipt for receipt in named if _has_version(receipt, version)]
         if fitting:
             return Selected(fitting, by_name=True)
-    path = os.path.realpath(os.path.expanduser(what))
+    path = real_path(with_home(what))
     if not os.path.isdir(path) and (os.path.isfile(path) or what.endswith((".yaml", ".yml"))):
         return _claimed_by(path, what, machine, vars)
     machine.rediscover(path)

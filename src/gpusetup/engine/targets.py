@@ -2,7 +2,7 @@
 
 import os
 from functools import partial
-from glob import escape, glob
+from glob import escape
 
 from gpusetup import versions
 from gpusetup.errors import RefusedError
@@ -12,6 +12,7 @@ from gpusetup.model.plan import VERSION, Component, Plan, fill
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.state.lockfile import lock_path, read_lock
 from gpusetup.state.machine import Machine
+from gpusetup.system.files import matching, real_path
 from gpusetup.system.home import Home
 from gpusetup.system.identity import platform
 
@@ -20,9 +21,9 @@ def own_target(plan: Plan, component: Component, package: Package, home: Home) -
     if package.installer:  # which knows its own places; only the receipt needs a folder
         return _roots_own(component, home) or f"{home.state}/{component.kind}"
     if component.target:
-        return os.path.realpath(fill(component.target, "", package.version))
+        return real_path(fill(component.target, "", package.version))
     name = folder_name(component, versions.first(2, package.version), package.cuda)
-    return os.path.realpath(f"{plan.prefix}/{name}")
+    return real_path(f"{plan.prefix}/{name}")
 
 
 def _roots_own(component: Component, home: Home) -> str:
@@ -36,8 +37,8 @@ def rediscover_targets(plan: Plan, component: Component, machine: Machine) -> No
     name = folder_name(component, VERSION)
     named = _roots_own(component, machine.home) or component.into_path or component.target
     place = named or f"{plan.prefix}/{name}"
-    for folder in glob(escape(place).replace(VERSION, "*")):
-        machine.rediscover(os.path.realpath(folder))
+    for folder in matching(escape(place).replace(VERSION, "*")):
+        machine.rediscover(real_path(folder))
 
 
 def named_toolkit(plan: Plan, component: Component, machine: Machine) -> tuple[str, str]:
@@ -50,7 +51,7 @@ def named_toolkit(plan: Plan, component: Component, machine: Machine) -> tuple[s
         for receipt in machine.receipts.values()
         if (receipt.kind, receipt.into) == (component.kind, component.into) and plan.name in receipt.plans
     )
-    path = next(filter(os.path.isdir, earlier), os.path.realpath(component.into))
+    path = next(filter(os.path.isdir, earlier), real_path(component.into))
     version = toolkit_version(path)
     if not version:
         fix = "Give the folder that holds its bin and include, or the name of a component of this plan."
@@ -94,7 +95,7 @@ def _is_in_place(
     receipt: Receipt, plan: Plan, component: Component, named: dict[str, Receipt], home: Home
 ) -> bool:
     if component.into_path:
-        return receipt.into == component.into or receipt.target == os.path.realpath(component.into)
+        return receipt.into == component.into or receipt.target == real_path(component.into)
     if component.into:
         return component.into in named and receipt.target == named[component.into].target
     return receipt.target == own_target(plan, component, receipt.package, home)

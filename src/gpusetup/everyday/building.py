@@ -1,7 +1,6 @@
 """`exec --for` and `env --for`: the environment in which extensions compile."""
 
 import os
-import shlex
 
 from gpusetup import versions
 from gpusetup.compat import facts
@@ -13,15 +12,18 @@ from gpusetup.everyday.install import install_components
 from gpusetup.everyday.needs import Need, need_of
 from gpusetup.everyday.specs import Components, Placing
 from gpusetup.everyday.view import view_of
-from gpusetup.host import compilers
+from gpusetup.host import compilers, msvc
 from gpusetup.kinds import build_of
 from gpusetup.kinds.cuda import CUDA
 from gpusetup.kinds.gcc import GCC
 from gpusetup.kinds.kind import Environment
 from gpusetup.model.options import Options
 from gpusetup.model.receipt import Receipt
-from gpusetup.reporter import SILENT, Reporter
+from gpusetup.reporter import SILENT, Reporter, report
 from gpusetup.state.machine import Machine
+from gpusetup.system.files import program_at
+from gpusetup.system.names import HAS_SYMLINKS
+from gpusetup.system.programs import quoted
 
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 _WITHOUT_A_GPU = ("7.5", "8.0", "8.6", "9.0", "10.0", "12.0")  # code for 8.6 runs on 8.9 too
@@ -38,7 +40,7 @@ def building_environment(what: str, options: Options | None, reporter: Reporter)
     toolkit = _toolkit(need, machine)
     if not toolkit or (lacking and not options):
         what_lacks = "a g++ that suits its nvcc" if toolkit else f"the nvcc of CUDA {need.cuda}"
-        fix = f"`gpusetup install --for {shlex.quote(what)}` adds it, as does `gpusetup exec --for`."
+        fix = f"`gpusetup install --for {quoted(what)}` adds it, as does `gpusetup exec --for`."
         raise RefusedError(f"extensions for {need.title} need {what_lacks}, which is not installed", fix)
     return _environment(need, toolkit, machine, reporter)
 
@@ -48,7 +50,8 @@ def _toolkit(need: Need, machine: Machine) -> Receipt | None:
         one
         for one in machine.receipts.values()
         if one.kind == CUDA.name and versions.matches(need.cuda, one.version)
-        if os.path.isfile(f"{one.target}/bin/nvcc") and machine.may_run(one.id)
+        if program_at(f"{one.target}/bin/nvcc") and machine.may_run(one.id)
+        if set(need.parts) - {"compiler"} <= set(one.package.parts)
     )
     return max(fitting, key=lambda one: versions.fields(one.version), default=None)
 
@@ -57,11 +60,10 @@ def _lacking(need: Need, machine: Machine) -> Components:
     toolkit = _toolkit(need, machine)
     if not toolkit:
         return {CUDA.name: {"version": need.cuda, "parts": ["compiler"]}}
-    if toolkit.host_compiler or compilers.compiler_for(
-        toolkit.version, machine.runnable().values(), need.oldest_gcc
-    ):
+    if toolkit.host_compiler:
         return {}
-    return {GCC.name: {"version": compilers.gcc_to_install(toolkit.version)}}
+    gcc = compilers.lacking_gcc(toolkit.version, machine.runnable().values(), need.oldest_gcc)
+    return {GCC.name: {"version": gcc}} if gcc else {}
 
 
 def _install(components: Components, need: Need, options: Options, reporter: Reporter) -> None:
@@ -74,15 +76,18 @@ def _install(components: Components, need: Need, options: Options, reporter: Rep
 def _environment(need: Need, toolkit: Receipt, machine: Machine, reporter: Reporter) -> Environment:
     environment = environment_using([toolkit], "", machine, reporter)
     values, paths = dict(environment.values), dict(environment.paths)
-    if need.environment:
+    if need.environment and HAS_SYMLINKS:
         view = view_of(toolkit.target, need.environment, versions.first(1, need.cuda), machine.home.cache)
         as_one = CUDA.environment(view, build_of(toolkit))
         values, paths = values | as_one.values, paths | as_one.paths
-        paths["PATH"] = [*paths["PATH"], f"{need.environment.root}/bin"]
+    if need.environment:
+        paths["PATH"] = [*paths["PATH"], *need.environment.program_folders]
     paths.pop("LD_LIBRARY_PATH", None)  # it would come before the libraries that a framework brings
     chosen = compilers.compiler_for(toolkit.version, machine.runnable().values(), need.oldest_gcc)
     if chosen and not chosen.is_default and not toolkit.host_compiler:
         values |= compilers.variables_for(chosen.path)
+    if not compilers.USES_GCC and not toolkit.host_compiler:
+        report(msvc.check(toolkit.version, msvc.toolsets()), reporter)
     if not os.environ.get(_ARCHITECTURES):
         values[_ARCHITECTURES] = _architectures(toolkit.version, machine.hardware())
     return Environment(values, paths)

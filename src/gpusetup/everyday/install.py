@@ -51,7 +51,8 @@ def install_components(
 ) -> Outcome:
     machine, oldest_gcc = context.machine, need.oldest_gcc if need else 0
     if components.get(TOOLKIT, {}).get("parts") == ["compiler"] and not placing.parts:
-        components = components | {TOOLKIT: _adding_to_what_is_there(components, placing, context)}
+        toolkit = components[TOOLKIT] | {"parts": need.parts if need else ["compiler"]}
+        components = components | {TOOLKIT: _adding_to_what_is_there(toolkit, placing, context)}
     asked = with_links(components, placing)
     draft, agenda = _resolved(asked, placing, save, context)
     # Only now is it known which CUDA it is, and whether its source has an nvcc.
@@ -107,9 +108,9 @@ def _with_toolkit_for(need: Need | None, specs: Sequence[str]) -> list[str]:
     return [*(f"{name}@{need.cuda}" for name in toolkits or ["nvcc"]), *others]
 
 
-def _adding_to_what_is_there(components: Components, placing: Placing, context: Context) -> dict[str, Any]:
+def _adding_to_what_is_there(component: dict[str, Any], placing: Placing, context: Context) -> dict[str, Any]:
     """Asking for nvcc must not take away the rest of a toolkit at the same target, nor its links."""
-    component, machine = components[TOOLKIT], context.machine
+    machine = context.machine
     plan = one_line_plan({TOOLKIT: component}, placing.prefix and as_written(placing.prefix))
     (wanted,) = plan.components
     there = [
@@ -124,7 +125,7 @@ def _adding_to_what_is_there(components: Components, placing: Placing, context: 
         return component
     requests = [component_in(request) for request in there[0].requests.values()] or [{}]
     parts = [part for request in requests for part in request.get("parts", ["default"])]
-    parts += [] if "compiler" in there[0].package.parts else ["compiler"]
+    parts += [part for part in component["parts"] if part not in there[0].package.parts]
     earlier = component_in(there[0].requests.get(ONE_LINE, {}))
     kept = {key: earlier[key] for key in ("version", "links") if key in earlier}
     return component | kept | {"parts": list(dict.fromkeys(parts))}
@@ -148,8 +149,9 @@ def _lacking_compiler(agenda: Agenda, oldest: int, context: Context) -> str:
     if any(goal.component.kind == GCC.name or goal.host_compiler for goal in agenda.installs):
         return ""
     for goal in (goal for goal in agenda.installs if "compiler" in goal.package.parts):
-        if not compilers.compiler_for(goal.package.version, context.machine.runnable().values(), oldest):
-            version = compilers.gcc_to_install(goal.package.version)
+        if version := compilers.lacking_gcc(
+            goal.package.version, context.machine.runnable().values(), oldest
+        ):
             message = (
                 f"no g++ on this machine suits CUDA {goal.package.version}, so gcc {version} comes with it"
             )
@@ -161,7 +163,7 @@ def _lacking_compiler(agenda: Agenda, oldest: int, context: Context) -> str:
 def _tell_how_to_compile(outcome: Outcome, context: Context) -> None:
     """A linked nvcc takes the g++ on PATH. Only an environment can give it another."""
     for toolkit in (one.new for one in outcome.operations if one.new and one.new.links):
-        if "compiler" not in toolkit.package.parts:
+        if "compiler" not in toolkit.package.parts or not compilers.USES_GCC:
             continue
         default = compilers.default_compiler()
         if not default or not compilers.suits(default, toolkit.version):

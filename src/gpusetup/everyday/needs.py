@@ -11,23 +11,36 @@ from gpusetup.compat import frameworks
 from gpusetup.compat.stack import Stack
 from gpusetup.errors import Finding, RefusedError, UsageError, errors_in
 from gpusetup.host.python_env import PythonEnv, read_environment
+from gpusetup.paths import spelled
 from gpusetup.reporter import Reporter
+from gpusetup.system.files import with_home
+from gpusetup.system.identity import IS_WINDOWS
 
 _OLDEST_GCC_FOR_TORCH = 9
 _CUDA_BUILD = "Install the framework's build for CUDA instead."
+# On Windows no wheel beside PyTorch has the headers that its own include, so the toolkit must.
+_PARTS_TO_BUILD = ("compiler", "cublas", "cusparse", "cusolver") if IS_WINDOWS else ("compiler",)
 
 
 class Need(Struct, frozen=True):
     cuda: str  # its major and, where that is known, its minor
     title: str  # of the framework that decides it
-    oldest_gcc: int = 0
+    is_torch: bool = False
     environment: PythonEnv | None = None
+
+    @property
+    def oldest_gcc(self) -> int:
+        return _OLDEST_GCC_FOR_TORCH if self.is_torch else 0
+
+    @property
+    def parts(self) -> list[str]:
+        return list(_PARTS_TO_BUILD if self.is_torch else _PARTS_TO_BUILD[:1])
 
 
 def is_a_path(what: str) -> bool:
     return (
-        os.path.lexists(os.path.expanduser(what))
-        or "/" in what
+        os.path.lexists(with_home(what))
+        or "/" in spelled(what)
         or not any(map(str.isdigit, what))
         or what[0] == "."
     )
@@ -60,19 +73,19 @@ def _of_environment(environment: PythonEnv) -> Need:
             f"{root} has {told}, and no nvcc suits both", "Give each an environment of its own."
         )
     if first.is_torch:  # which compares nvcc with its own build
-        return Need(first.cuda, first.title, _OLDEST_GCC_FOR_TORCH, environment)
+        return Need(first.cuda, first.title, True, environment)
     # The others run on the wheels beside them, whatever they were built with.
     beside = [runtime for runtime in environment.runtimes if versions.matches(major, runtime)]
-    return Need(beside[0] if beside else first.cuda, first.title, 0, environment)
+    return Need(beside[0] if beside else first.cuda, first.title, False, environment)
 
 
 def _of_framework(text: str, host: Stack, reporter: Reporter) -> Need:
-    framework = frameworks.parse(text)
-    oldest_gcc = _OLDEST_GCC_FOR_TORCH if framework.name == "pytorch" else 0
+    framework = frameworks.available(text, host.system)
+    is_torch = framework.name == "pytorch"
     if framework.build and not framework.cuda:
         raise RefusedError(f"{framework}+{framework.build} is a build without CUDA", _CUDA_BUILD)
     if framework.cuda:
-        return Need(framework.cuda, str(framework), oldest_gcc)
+        return Need(framework.cuda, str(framework), is_torch)
     builds = framework.builds()
     if not builds:
         fix = "Give its environment, or its build as in torch==2.8.0+cu128."
@@ -81,7 +94,8 @@ def _of_framework(text: str, host: Stack, reporter: Reporter) -> Need:
     def merit(row: dict[str, str]) -> tuple[object, ...]:
         against = frameworks.against_build(framework, row, replace(host, framework=text))
         is_usual = row.get("default") != "no" and row.get("status", "").lower() in ("", "stable")
-        return not errors_in(against), row.get("on_pypi") == "yes", is_usual, versions.fields(row["cuda"])
+        from_pip = row.get("on_pypi") == "yes" and host.system == "linux"  # elsewhere that is for the CPU
+        return not errors_in(against), from_pip, is_usual, versions.fields(row["cuda"])
 
     cuda = max(builds, key=merit)["cuda"].removesuffix(".x")
     if len(builds) > 1:
@@ -89,4 +103,4 @@ def _of_framework(text: str, host: Stack, reporter: Reporter) -> Need:
             f"{framework} has builds for CUDA {', '.join(row['cuda'] for row in builds)}; {cuda} is taken"
         )
         reporter.finding(Finding("note", message, "To be sure of yours, give --for its environment."))
-    return Need(cuda, str(framework), oldest_gcc)
+    return Need(cuda, str(framework), is_torch)

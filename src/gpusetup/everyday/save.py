@@ -17,10 +17,11 @@ from gpusetup.model.goal import Agenda
 from gpusetup.model.plan import ONE_LINE, Component, Plan
 from gpusetup.plan.defaults import default_source
 from gpusetup.plan.load import load_plan, plan_in_text
+from gpusetup.reconcile.wanted import links_of
 from gpusetup.state.lockfile import lock_path, read_lock
 from gpusetup.state.machine import Machine
 from gpusetup.system import disk
-from gpusetup.system.files import can_write_in, real_parent
+from gpusetup.system.files import can_write_in, real_path, with_home
 from gpusetup.system.identity import is_root, platform
 
 
@@ -46,7 +47,7 @@ class Draft:
             if not old or ONE_LINE not in old.plans:
                 continue
             lost = [part for part in old.package.parts if part not in goal.package.parts]
-            lost += sorted(set(old.plans[ONE_LINE].paths) - set(map(real_parent, goal.component.links)))
+            lost += sorted(set(old.plans[ONE_LINE].paths) - links_of(goal, old).keys())
             if lost:
                 message = (
                     f"{self.path} has `{goal.name}` already, without what is installed: {', '.join(lost)}"
@@ -64,7 +65,7 @@ class Draft:
             self._write(context)
 
     def _write(self, context: Context) -> None:
-        real = os.path.realpath(self.path)
+        real = real_path(self.path)
         disk.write_durably(real, self.text.encode(), os.stat(real) if os.path.exists(real) else None)
         context.reporter.status("; ".join([f"Saved in {self.path}", *self.rewritten]))
         if self.pins is not None:
@@ -80,8 +81,8 @@ class Draft:
 
     def _extended(self) -> str:
         plan, text = plan_in_text(self.before, self.path), self.before
-        prefix = os.path.expanduser(self.placing.prefix)
-        if prefix and os.path.realpath(prefix) != os.path.realpath(plan.prefix):
+        prefix = with_home(self.placing.prefix)
+        if prefix and real_path(prefix) != real_path(plan.prefix):
             raise RefusedError(
                 f"{self.path} has the prefix {plan.prefix}", "Leave --prefix out, or use --target."
             )
@@ -140,7 +141,7 @@ class Draft:
 
 def _read(path: str) -> str:
     """With its line ends and its byte-order mark."""
-    folder = os.path.dirname(os.path.realpath(path))
+    folder = os.path.dirname(real_path(path))
     if not os.path.isdir(folder) or not can_write_in(folder):
         raise RefusedError(
             f"{path} cannot be written", f"Check that {folder} exists, and is yours to write in."
@@ -158,7 +159,7 @@ def _read(path: str) -> str:
 
 def _portable(value: Any) -> Any:
     """With `~` for the home directory, so that the plan serves other users too."""
-    home = os.path.expanduser("~")
+    home = with_home("~")
     if isinstance(value, dict):
         return {_portable(key): _portable(item) for key, item in value.items()}
     if isinstance(value, str) and value.startswith(f"{home}/") and not is_root():

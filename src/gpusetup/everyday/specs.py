@@ -9,11 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.errors import UsageError, did_you_mean
-from gpusetup.kinds import KINDS, SHORT_NAMES
+from gpusetup.errors import UsageError
+from gpusetup.kinds import KINDS, SHORT_NAMES, instead_of
 from gpusetup.model.plan import LATEST
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.plan.defaults import default_bin_dir
+from gpusetup.system.files import full_path, with_home
 
 Components = dict[str, dict[str, Any]]  # as a plan has them
 
@@ -65,7 +66,7 @@ def with_links(components: Components, placing: Placing, lacking: Container[str]
 
 def as_written(path: str) -> str:
     """A path from the command line, as a plan must have it to mean the same."""
-    return os.path.abspath(os.path.expanduser(path)).replace("${", "$${")
+    return full_path(with_home(path)).replace("${", "$${")
 
 
 def _component(spec: str) -> tuple[str, dict[str, Any]]:
@@ -86,7 +87,7 @@ def _what_was_meant(name: str) -> str:
         return "For a plan, use `gpusetup apply`."
     if re.match("[0-9]", name):
         return f"Join a version to its product, as in cuda@{name}."
-    return did_you_mean(name, [*(kind for kind in KINDS if KINDS[kind].sources), *SHORT_NAMES])
+    return instead_of(name, [*(kind for kind in KINDS if KINDS[kind].sources), *SHORT_NAMES])
 
 
 def _add_parts(components: Components, parts: list[str]) -> None:
@@ -95,7 +96,7 @@ def _add_parts(components: Components, parts: list[str]) -> None:
         owners = [component for kind, component in components.items() if part in KINDS[kind].parts]
         if not owners:
             known = [one for kind in components for one in KINDS[kind].parts]
-            fix = did_you_mean(part, known) or "Leave --parts out."
+            fix = instead_of(part, known) or "Leave --parts out."
             raise UsageError(f"`{part}` is not a part of {' or '.join(components)}", fix)
         for component in owners:
             component["parts"] = [*component.get("parts", ()), part]

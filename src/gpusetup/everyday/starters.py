@@ -12,6 +12,7 @@ from gpusetup.doctor import environments
 from gpusetup.errors import RefusedError, UsageError, did_you_mean, errors_in
 from gpusetup.everyday.needs import Need, is_a_path, need_of
 from gpusetup.host import compilers, hardware, runfile
+from gpusetup.kinds.left_out import GET_A_DRIVER
 from gpusetup.reporter import Reporter, report
 from gpusetup.system import workfiles
 
@@ -50,7 +51,7 @@ def plan_for(stack: Stack, reporter: Reporter) -> str:
         for finding in environments.check_builds(need.environment, stack) if need.environment else ():
             reporter.finding(replace(finding, level="warning") if finding.level == "error" else finding)
         return _for_extensions(need, stack, [_WITH_HEADERS])
-    framework = frameworks.parse(stack.framework)
+    framework = frameworks.available(stack.framework, stack.system)
     builds = framework.builds()
     if not builds and framework.cuda:
         return _for_extensions(need_of(stack.framework, lambda: stack, reporter), stack, [])
@@ -91,9 +92,11 @@ def plan_for(stack: Stack, reporter: Reporter) -> str:
 
 def _for_extensions(need: Need, stack: Stack, head: list[str]) -> str:
     purpose = f"# The compiler for extensions of {need.title}, which brings its own CUDA and cuDNN to run on."
-    components = [f"  cuda:\n    version: {need.cuda}\n    source: auto\n    parts: [compiler]"]
-    if not compilers.compiler_for(need.cuda, (), need.oldest_gcc):
-        components.append(f"  gcc: {compilers.gcc_to_install(need.cuda)}  # no g++ here suits this nvcc")
+    components = [
+        f"  cuda:\n    version: {need.cuda}\n    source: auto\n    parts: [{', '.join(need.parts)}]"
+    ]
+    if gcc := compilers.lacking_gcc(need.cuda, (), need.oldest_gcc):
+        components.append(f"  gcc: {gcc}  # no g++ here suits this nvcc")
     driver = _driver(stack, need.cuda) if facts.driver_rows(need.cuda) else []
     return "\n".join([purpose, *head, "components:", *components, *driver, ""])
 
@@ -102,10 +105,11 @@ def _driver(stack: Stack, cuda: str) -> list[str]:
     """Only ever as a comment: installing a driver is a decision of its own."""
     if stack.driver:
         return [f"  # Driver {stack.driver} is enough."]
-    least = facts.driver_bounds(facts.driver_rows(cuda)[0])[1]
+    least = facts.driver_bounds(facts.driver_rows(cuda)[0], stack.windows_driver)[1]
     last = min((gpu.last_branch for gpu in stack.gpus if gpu.last_branch), default="", key=versions.fields)
     span = f"from {least} to branch {last}" if last else f"of {least} or newer"
-    return [f"  # It needs a driver {span}. `gpusetup init driver` writes a plan for one."]
+    how = GET_A_DRIVER if stack.system == "windows" else "`gpusetup init driver` writes a plan for one."
+    return [f"  # It needs a driver {span}. {how}"]
 
 
 def write(path: str, text: str) -> None:

@@ -1,6 +1,5 @@
 """`upgrade` and `rollback`: the requests of `install`, applied again."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,9 +17,11 @@ from gpusetup.model.options import Options
 from gpusetup.model.package import Pin
 from gpusetup.model.plan import ONE_LINE
 from gpusetup.model.receipt import Earlier, Receipt
+from gpusetup.paths import is_absolute
 from gpusetup.plan.request import component_in
 from gpusetup.reporter import Reporter
 from gpusetup.state.machine import Machine
+from gpusetup.system.programs import quoted
 from gpusetup.versions import first
 
 
@@ -120,7 +121,7 @@ def _chosen(what: str, machine: Machine, way_for: Callable[[str], str]) -> Seque
 
 
 def _upgrade_by_plan(plan: str) -> str:
-    return f"Run `gpusetup apply {shlex.quote(plan) if plan.startswith('/') else 'PLAN'} --upgrade --prune`."
+    return f"Run `gpusetup apply {quoted(plan) if is_absolute(plan) else 'PLAN'} --upgrade --prune`."
 
 
 def _roll_back_by_plan(plan: str) -> str:

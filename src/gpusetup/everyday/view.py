@@ -13,8 +13,9 @@ from gpusetup.download.cache import VIEWS
 from gpusetup.host.python_env import PythonEnv, nvidia_folders
 from gpusetup.kinds.library import toolkit_folders
 from gpusetup.model.tree import OWN_FOLDER
-from gpusetup.paths import parents
+from gpusetup.paths import joined, parents, relative
 from gpusetup.system import workfiles
+from gpusetup.system.files import real_path
 
 _Links = dict[str, str]  # from a path in the view to where it leads
 
@@ -22,9 +23,7 @@ _Links = dict[str, str]  # from a path in the view to where it leads
 def view_of(toolkit: str, environment: PythonEnv, major: str, cache: str) -> str:
     """Its folder, which is named after what it holds. Whatever it lacks of that is made."""
     links = _links(toolkit, environment, major)
-    folder = (
-        f"{os.path.realpath(cache)}/{VIEWS}/{sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]}"
-    )
+    folder = f"{real_path(cache)}/{VIEWS}/{sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]}"
     for key, to in links.items():
         if not os.path.lexists(f"{folder}/{key}"):
             workfiles.ensure_folder(os.path.dirname(f"{folder}/{key}"))
@@ -37,13 +36,13 @@ def _links(toolkit: str, environment: PythonEnv, major: str) -> _Links:
     include, lib = toolkit_folders(toolkit)
     opened = {"", "bin", include, lib, *parents(include), *parents(lib)}
     links: _Links = {}
-    for key in (os.path.join(folder, name) for folder in opened for name in _names(f"{toolkit}/{folder}")):
-        real = os.path.relpath(os.path.realpath(f"{toolkit}/{key}"), toolkit)
+    for key in (joined(folder, name) for folder in opened for name in _names(f"{toolkit}/{folder}")):
+        real = relative(real_path(f"{toolkit}/{key}"), toolkit)
         if key in opened or key == OWN_FOLDER:
             continue
         # A link such as lib64 must lead to the view's own folder, which has more.
         links[key] = (
-            os.path.relpath(f"/{real}", f"/{os.path.dirname(key)}") if real in opened else f"{toolkit}/{key}"
+            relative(f"/{real}", f"/{os.path.dirname(key)}") if real in opened else f"{toolkit}/{key}"
         )
 
     def of_wheels(name: str, into: str) -> _Links:

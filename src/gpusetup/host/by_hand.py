@@ -13,16 +13,16 @@ from gpusetup.model.receipt import TOOLKIT
 from gpusetup.model.tree import Tree
 from gpusetup.paths import is_inside
 from gpusetup.proof import likely_added
-from gpusetup.system.files import real_parent
+from gpusetup.system.files import real_parent, real_path, with_home
 
 _SHARED_FOLDERS = ("/usr", "/usr/local", "/opt", "/usr/lib", "/usr/share", "~", "~/.local")
 _SIGNS_OF_A_PREFIX = ("conda-meta", "pyvenv.cfg", "sbin", "etc", ".git", "lib*/python*")
 _LINK_FOLDERS = ("/usr/local", "/usr/local/bin", "/usr/bin", "/opt", "~", "~/bin", "~/.local", "~/.local/bin")
 _MARKS_OF_PARTS = {
-    "compiler": "bin/nvcc",
-    "runtime": "lib64/libcudart*",
-    "cublas": "lib64/libcublas.so*",
-    "nvrtc": "lib64/libnvrtc.so*",
+    "compiler": ("bin/nvcc", "bin/nvcc.exe"),
+    "runtime": ("lib64/libcudart*", "lib/x64/cudart.lib"),
+    "cublas": ("lib64/libcublas.so*", "bin/cublas64_*.dll", "bin/x64/cublas64_*.dll"),
+    "nvrtc": ("lib64/libnvrtc.so*", "bin/nvrtc64_*.dll", "bin/x64/nvrtc64_*.dll"),
 }
 
 
@@ -33,7 +33,7 @@ def recognise(target: str, state_folder: str) -> Product:
     )
     if not os.path.isdir(target):
         raise RefusedError(f"{target} is not a folder", fix)
-    shared = [sysroot.real(os.path.expanduser(folder)) for folder in _SHARED_FOLDERS]
+    shared = [sysroot.real(with_home(folder)) for folder in _SHARED_FOLDERS]
     holds_a_shared_folder = any(is_inside(folder, target) for folder in (*shared, state_folder))
     if holds_a_shared_folder or find(target, *_SIGNS_OF_A_PREFIX):
         raise RefusedError(f"{target} is a shared folder or an environment, not one product's own", fix)
@@ -47,6 +47,10 @@ def recognise(target: str, state_folder: str) -> Product:
         raise RefusedError(
             f"{target} belongs to the package {package}", "Remove it with the system's package manager."
         )
+    if installer == "NVIDIA's installer":
+        raise RefusedError(
+            f"{target} belongs to {installer}", "Remove it in the settings of Windows, under Apps."
+        )
     if installer in ("conda", "Windows") or "-packages/" in target:
         raise RefusedError(f"{target} belongs to conda, pip or Windows", "Remove it with what installed it.")
     return here[0]
@@ -54,19 +58,19 @@ def recognise(target: str, state_folder: str) -> Product:
 
 def parts_in(target: str) -> tuple[str, ...]:
     """Those parts of a toolkit on which a later check depends."""
-    return tuple(part for part, mark in _MARKS_OF_PARTS.items() if find(target, mark))
+    return tuple(part for part, marks in _MARKS_OF_PARTS.items() if find(target, *marks))
 
 
 def links_into(target: str) -> list[str]:
     """In the usual places and on PATH, but not those of a package or of the alternatives system."""
     folders = [os.path.dirname(target), *sysroot.search_path("PATH")]
-    folders += [sysroot.at(os.path.expanduser(folder)) for folder in _LINK_FOLDERS]
+    folders += [sysroot.at(with_home(folder)) for folder in _LINK_FOLDERS]
     links = {real_parent(path) for folder in folders for path in find(folder, "*") if os.path.islink(path)}
     return [
         path
         for path in sorted(links)
         if not is_inside(path, target)
-        and is_inside(os.path.realpath(path), target)
+        and is_inside(real_path(path), target)
         and "/alternatives/" not in os.readlink(path)
         and not packages.owner_of(path)
     ]

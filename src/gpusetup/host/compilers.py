@@ -14,10 +14,13 @@ from gpusetup.host.loading import has_symbol_version
 from gpusetup.kinds.content import find
 from gpusetup.kinds.gcc import GCC
 from gpusetup.model.receipt import Receipt
+from gpusetup.paths import joined
 from gpusetup.sources.conda.gcc import needs_of
 from gpusetup.system.files import is_program
+from gpusetup.system.identity import IS_WINDOWS
 from gpusetup.system.programs import probe
 
+USES_GCC = not IS_WINDOWS  # there nvcc takes only MSVC, of which `msvc.py` knows
 _FLAGS = "NVCC_PREPEND_FLAGS"  # NVCC_CCBIN would be plainer, but older releases do not read it
 _CCBIN = r"(?:-ccbin|--compiler-bindir)[= ]+(\S+)"
 _NAMING = ("NVCC_CCBIN", "CUDAHOSTCXX", "CXX")
@@ -33,6 +36,8 @@ class Compiler(Struct, frozen=True):
 
 def compiler_for(cuda: str, installs: Iterable[Receipt], oldest: int = 0) -> Compiler | None:
     """One that suits. `installs` are gpusetup's; `oldest` is the least that the code to be built needs."""
+    if not USES_GCC:
+        return None
     defaults = _defaults()
     is_the_callers_own = defaults and not defaults[0].version
     if is_the_callers_own or (defaults and all(suits(one, cuda, oldest) for one in defaults)):
@@ -76,6 +81,11 @@ def host_compiler_of(toolkit: Receipt, involved: Iterable[Receipt], every: Itera
     return chosen.path if chosen and not chosen.is_default else ""
 
 
+def lacking_gcc(cuda: str, installs: Iterable[Receipt], oldest: int = 0) -> str:
+    """The version to install, if this nvcc needs a g++ and none here suits it."""
+    return gcc_to_install(cuda) if USES_GCC and not compiler_for(cuda, installs, oldest) else ""
+
+
 def gcc_to_install(cuda: str) -> str:
     """The newest that nvcc accepts, and whose programs the system's libstdc++ can run."""
     majors = [str(major) for major in range(newest_gcc(cuda) or 14, 8, -1)] or [str(newest_gcc(cuda))]
@@ -86,7 +96,7 @@ def variables_for(path: str) -> dict[str, str]:
     """What makes nvcc, CMake and setuptools all use this g++."""
     variables = naming_variables(path, re.sub(_CCBIN, "", os.environ.get(_FLAGS, "")).strip())
     folder, name = os.path.split(path)
-    c_compiler = os.path.join(folder, re.sub(r"[gc]\+\+", "gcc", name))
+    c_compiler = joined(folder, re.sub(r"[gc]\+\+", "gcc", name))
     return variables | ({"CC": c_compiler} if c_compiler != path and is_program(c_compiler) else {})
 
 

@@ -14,10 +14,11 @@ from gpusetup.system.programs import probe
 _CHILD = """
 import ctypes, os
 print("ready", flush=True)
-library = ctypes.CDLL("libcuda.so.1")
+library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 print("cuInit", library.cuInit(0), flush=True)
 os._exit(0)
 """
+_ABSENT = "libcuda.so.1: cannot open shared object file: No such|Could not find module 'nvcuda.dll'"
 
 
 class Start(Struct, frozen=True):
@@ -39,7 +40,7 @@ def start_cuda() -> Start:
     if returned := re.search(r"(?m)^cuInit (-?[0-9]+)$", ran.output):
         return Start(int(returned[1]))
     has_no_ctypes = "ready" not in ran.output.splitlines()
-    if has_no_ctypes or "libcuda.so.1: cannot open shared object file: No such" in ran.output:
+    if has_no_ctypes or re.search(_ABSENT, ran.output):
         return Start()
     if ran.status is None:
         return Start(failure=f"cuInit gives no answer within {TIME_LIMIT} seconds", hangs=True)

@@ -8,8 +8,8 @@ from gpusetup import sysroot
 from gpusetup.compat import gpus
 from gpusetup.compat.gpus import Gpu
 from gpusetup.compat.stack import Stack
-from gpusetup.host import driver, kernel, setting, smi
-from gpusetup.system.identity import platform
+from gpusetup.host import driver, kernel, setting, smi, windows
+from gpusetup.system.identity import IS_WINDOWS, platform
 
 _DISPLAY_CLASSES = ("0x0300", "0x0302")  # a card also has audio functions and bridges
 _SWITCH_CLASS = "0x0680"  # which old nForce boards use too
@@ -44,6 +44,8 @@ def detect(answer: smi.Smi | None = None) -> Stack:
     devices = usable_devices() or pci_devices()
     ids = [sysroot.read(f"{folder}/device").strip().lower().removeprefix("0x") for folder in devices]
     cards = [gpus.by_pci_id(device) or Gpu(f"NVIDIA device 10de:{device}") for device in ids]
+    adapters = windows.adapters()
+    cards += [gpus.by_pci_id(one.pci_id) or Gpu(one.name) for one in adapters]
     module = driver.loaded()
     if answer is None:
         files_tell_all = module and cards and all(card.compute_capability for card in cards)
@@ -54,13 +56,13 @@ def detect(answer: smi.Smi | None = None) -> Stack:
     )
     told = answer.gpus or ([] if cards else [(model[1], "") for model in models if model])
     named = [_identify(name, capability, cards) for name, capability in told]
-    version = module.version if module else answer.driver
+    version = module.version if module else answer.driver or next((one.driver for one in adapters), "")
     jetson = sysroot.exists("/etc/nv_tegra_release")  # whose driver is not one of the tables' branches
     version = version if driver.is_desktop_numbering(version) and not jetson else ""
     return Stack(
         gpus=tuple(named or cards),
         driver=version,
-        windows_driver=setting.is_wsl(),
+        windows_driver=IS_WINDOWS or setting.is_wsl(),
         in_container=setting.in_container(),
         nvswitch=bool(pci_devices((_SWITCH_CLASS,))) and any(map(gpus.is_for_data_centres, cards)),
         jetson=jetson,

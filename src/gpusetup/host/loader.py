@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from gpusetup import sysroot
 from gpusetup.kinds.content import bytes_of, find
+from gpusetup.paths import joined
+from gpusetup.system.identity import IS_WINDOWS
 
 _DEFAULTS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _FOR_32_BITS = r"/(i[36]86-linux-gnu|lib32)(/|$)"
@@ -16,10 +18,20 @@ _64_BITS = (0x0303, 0x0A03)  # an entry's flags on x86_64 and on Arm
 
 def copies(stem: str) -> dict[str, list[str]]:
     """For each soname of a library, every distinct copy that the loader could take; the winner first."""
+    if IS_WINDOWS:
+        return _dlls_on_path(f"{stem.removeprefix('lib')}64_*.dll")
     cache = cached()
     from_cache = (os.path.dirname(path) for path in cache or () if f"/{stem}.so" in path)
     known = configured() if cache is None else list(from_cache)
     return copies_in([*sysroot.search_path("LD_LIBRARY_PATH"), *known, *sysroot.find(*_DEFAULTS)], stem)
+
+
+def _dlls_on_path(pattern: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for folder in dict.fromkeys(map(sysroot.real, sysroot.search_path("PATH"))):
+        for path in find(folder, pattern):
+            found.setdefault(os.path.basename(path), []).append(path)
+    return found
 
 
 def copies_of(soname: str) -> list[str]:
@@ -60,7 +72,7 @@ def configured(path: str = "/etc/ld.so.conf", depth: int = 0) -> list[str]:
     found: list[str] = []
     for line in re.sub("#.*", "", sysroot.read(path)).splitlines():
         if line.startswith("include") and depth < 4:
-            patterns = (os.path.join("/etc", pattern) for pattern in line.split()[1:])
+            patterns = (joined("/etc", pattern) for pattern in line.split()[1:])
             found += [
                 folder for included in sysroot.find(*patterns) for folder in configured(included, depth + 1)
             ]

@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 
 from gpusetup import sysroot, versions, words
 from gpusetup.errors import Finding
-from gpusetup.host import loader
+from gpusetup.host import loader, pe
 from gpusetup.host.packages import install_command
 from gpusetup.kinds.content import DRIVER_LIBRARY, find
 from gpusetup.kinds.cuda_parts import part_of_file
 from gpusetup.kinds.kind import Binaries, Build, Kind
 from gpusetup.kinds.libraries import LIBRARIES
-from gpusetup.system.identity import glibc_version, platform
+from gpusetup.system.files import real_path
+from gpusetup.system.identity import IS_WINDOWS, glibc_version, platform
 from gpusetup.system.programs import Ran, probe
 
 _LOADERS = {"linux-x86_64": "/lib64/ld-linux-x86-64.so.2", "linux-sbsa": "/lib/ld-linux-aarch64.so.1"}
@@ -32,9 +33,7 @@ def unloadable(kind: Kind, root: str, build: Build, search: Sequence[str]) -> It
     """`search` are the folders that its environment will put before the caller's and the system's."""
     seen: set[str] = set()
     for binaries in kind.binaries(build):
-        named = {
-            os.path.realpath(path): os.path.basename(path) for path in find(root, *binaries.patterns)[::-1]
-        }
+        named = {real_path(path): os.path.basename(path) for path in find(root, *binaries.patterns)[::-1]}
         files = {path: name for path, name in sorted(named.items()) if path not in seen and _processor(path)}
         seen.update(files)
         if files:
@@ -57,7 +56,7 @@ def _processor(path: str) -> str:
         head = file.read(20)
         if head.startswith(b"\x7fELF") and len(head) == 20:
             return _PROCESSORS.get(int.from_bytes(head[18:], "little"), "another processor")
-    return ""
+    return pe.processor(path)
 
 
 def _check(files: dict[str, str], binaries: Binaries, search: list[str]) -> Iterator[Unloadable]:
@@ -76,16 +75,16 @@ def _check(files: dict[str, str], binaries: Binaries, search: list[str]) -> Iter
             foreign, f"it is built for {_processor(foreign[0])}", f"Take the build for {platform()}.", True
         )
         return
-    if not os.path.exists(_LOADERS.get(platform(), "")):
+    if not IS_WINDOWS and not os.path.exists(_LOADERS.get(platform(), "")):
         message = "this system has no loader of glibc's, so nothing was tried"
         yield Unloadable(Finding("warning", message, "NVIDIA's binaries need glibc."), False)
         return
-    traces = {path: _trace(path, search) for path in files}
+    traces = {} if IS_WINDOWS else {path: _trace(path, search) for path in files}
     for path in (path for path, ran in traces.items() if not ran.ok):
         yield problem(
             [path], f"the loader {traces[path].failure}", "The file is damaged. Take another build.", True
         )
-    absent, too_old = _faults(traces)
+    absent, too_old = (_absent_dlls(files, search), {}) if IS_WINDOWS else _faults(traces)
     for library, (version, paths) in too_old.items():
         why = f"it needs {version}, which {library} is too old to have"
         yield problem(
@@ -94,6 +93,14 @@ def _check(files: dict[str, str], binaries: Binaries, search: list[str]) -> Iter
     if absent:
         paths = [path for needers in absent.values() for path in needers]
         yield problem(paths, f"it needs {', '.join(absent)}", _how_to_get(list(absent)), False)
+
+
+def _absent_dlls(paths: Iterable[str], search: list[str]) -> dict[str, list[str]]:
+    absent: dict[str, list[str]] = {}
+    for path in paths:
+        for name in pe.absent_dlls(path, search):
+            absent.setdefault(name, []).append(path)
+    return absent
 
 
 def _trace(path: str, search: list[str]) -> Ran:
@@ -124,14 +131,21 @@ def _faults(traces: dict[str, Ran]) -> tuple[dict[str, list[str]], dict[str, tup
 def _how_to_get(sonames: list[str]) -> str:
     fixes, from_system = [], []
     for soname in sonames:
-        library = next((one.name for one in LIBRARIES if soname.startswith(one.stem)), "")
-        part = "runtime" if soname.startswith("libcudart") else part_of_file(soname)
+        library = next((one.name for one in LIBRARIES if soname.startswith((one.stem, one.windows_name))), "")
+        part = "runtime" if soname.startswith(("libcudart", "cudart")) else part_of_file(soname)
         if library:
             fixes.append(f"Add {library} to the plan.")
         elif part:
             fixes.append(f"Give the plan a `cuda` of the same major version with `{part}` among its `parts`.")
         else:
             from_system.append(soname)
-    if from_system:
+    if from_system and IS_WINDOWS:
+        is_microsofts = all(re.match("(?i)vcruntime|msvcp|vcomp|concrt", name) for name in from_system)
+        fixes.append(
+            "Install Microsoft's Visual C++ Redistributable."
+            if is_microsofts
+            else "Put a folder that has it on PATH."
+        )
+    elif from_system:
         fixes.append(f"As root: {install_command(from_system)}")
     return " ".join(dict.fromkeys(fixes))

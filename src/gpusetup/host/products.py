@@ -9,12 +9,14 @@ from contextlib import suppress
 from msgspec import Struct
 
 from gpusetup import sysroot
-from gpusetup.host import loader, packages
+from gpusetup.host import loader, packages, windows
 from gpusetup.kinds import cuda, nsight
 from gpusetup.kinds.content import find, text_of
 from gpusetup.kinds.kind import NotTheProduct, Reading
 from gpusetup.kinds.libraries import LIBRARIES
-from gpusetup.paths import is_inside, parents
+from gpusetup.paths import is_absolute, is_inside, is_root_folder, parents, spelled
+from gpusetup.system.files import program_at, real_path, with_home
+from gpusetup.system.identity import IS_WINDOWS
 
 _USUAL_PLACES = (
     "/usr",
@@ -34,6 +36,7 @@ _USUAL_PLACES = (
     "/mnt/?/Program Files/NVIDIA/CUDNN/v*",
     "/mnt/?/Program Files/NVIDIA Corporation/Nsight [CS]*",
 )
+_DLL_FOLDERS = ("bin", "bin/*", "bin/*/x64") if IS_WINDOWS else ()
 _NAMING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDNN_ROOT", "CONDA_PREFIX", "VIRTUAL_ENV")
 _WHEELS = {
     "nvidia_cuda_runtime": "cuda",
@@ -58,23 +61,27 @@ class Product(Struct, frozen=True):
 
 def find_everywhere(targets: Iterable[str]) -> list[Product]:
     """`targets` are gpusetup's own."""
-    places = [*sysroot.find(*_USUAL_PLACES), *targets]
-    places += [sysroot.at(value) for name in _NAMING_VARIABLES if (value := os.environ.get(name))]
-    places += map(os.path.dirname, (*sysroot.search_path("PATH"), *sysroot.search_path("LD_LIBRARY_PATH")))
+    places = [*sysroot.find(*_USUAL_PLACES), *windows.product_places(), *targets]
+    places += [
+        re.sub("/bin(/[^/]+){1,2}$", "", folder) for folder in sysroot.search_path("PATH") if IS_WINDOWS
+    ]
+    places += [sysroot.at(spelled(value)) for name in _NAMING_VARIABLES if (value := os.environ.get(name))]
+    on_path = (folder.rstrip("/") if IS_WINDOWS else folder for folder in sysroot.search_path("PATH"))
+    places += map(os.path.dirname, (*on_path, *sysroot.search_path("LD_LIBRARY_PATH")))
     places += [re.sub("(/targets/[^/]+)?/[^/]+$", "", folder) for folder in loader.configured()]
     places += [os.path.dirname(sysroot.real(path)) for path in sysroot.programs_named("ncu")]
     for name in ("nvcc", "nsys"):
         places += [
             os.path.dirname(os.path.dirname(sysroot.real(path))) for path in sysroot.programs_named(name)
         ]
-    places += text_of(os.path.expanduser("~/.conda/environments.txt")).splitlines()
-    places += [os.path.expanduser("~/.local"), *([] if sysroot.root() else [sys.base_prefix])]
+    places += map(spelled, text_of(with_home("~/.conda/environments.txt")).splitlines())
+    places += [with_home("~/.local"), *([] if sysroot.root() else [spelled(sys.base_prefix)])]
     # / holds /usr's folders through links, and a toolkit's targets/ holds the toolkit's.
-    roots = (re.sub("/targets/[^/]+$", "", sysroot.real(place)) for place in places if place.startswith("/"))
+    roots = (re.sub("/targets/[^/]+$", "", sysroot.real(place)) for place in places if is_absolute(place))
     found = (
         product
         for root in dict.fromkeys(roots)
-        if root not in ("/", sysroot.root())
+        if not is_root_folder(root) and root != sysroot.root()
         for product in find_in(root)
     )
     distinct: dict[tuple[str, str], Product] = {}
@@ -97,8 +104,8 @@ def find_in(root: str) -> list[Product]:
 
 
 def site_folders(root: str) -> list[str]:
-    folders = find(root, "lib*/python*/*-packages")
-    return list(dict.fromkeys(map(os.path.realpath, [root] if root.endswith("-packages") else folders)))
+    folders = find(root, "Lib/site-packages" if IS_WINDOWS else "lib*/python*/*-packages")
+    return list(dict.fromkeys(map(real_path, [root] if root.endswith("-packages") else folders)))
 
 
 def distributions(site: str) -> Iterator[tuple[str, str, str]]:
@@ -114,7 +121,7 @@ def installer_of(product: Product, targets: Iterable[tuple[str, str]]) -> str:
     if product.installer or (root, kind) in targets:
         return product.installer or "gpusetup"
     if "/Program Files/" in root:
-        return "Windows"
+        return "NVIDIA's installer" if IS_WINDOWS else "Windows"
     if any(os.path.isdir(f"{folder}/conda-meta") for folder in (root, *parents(root))):
         return "conda"
     if any(is_inside(root, target) for target, _ in targets) and kind.startswith("nsight"):
@@ -123,7 +130,7 @@ def installer_of(product: Product, targets: Iterable[tuple[str, str]]) -> str:
         return f"package {package}"
     if kind == "cuda" and find(root, "bin/cuda-uninstaller", "bin/uninstall_cuda*"):
         return "runfile"
-    return "wheels" if find(root, "dist-info/nvidia*") else "runfile or by hand"
+    return "wheels" if find(root, "dist-info/nvidia*") else "hand" if IS_WINDOWS else "runfile or by hand"
 
 
 def _release(kind: str, version: str) -> str:
@@ -159,6 +166,9 @@ def _in_tree(root: str) -> Iterator[Product]:
         readings = [kind.read_version(folder, folder) for folder in (*includes, *libs)]
         if any(readings) or any(find(folder, f"{kind.stem}.so*") for folder in libs):
             yield product(kind.name, next(filter(None, readings), None))
+        elif dlls := find(root, *(f"{folder}/{dll}" for folder in _DLL_FOLDERS for dll in kind.dlls)):
+            major = re.findall(r"64_([0-9]+)\.dll$", dlls[0])
+            yield product(kind.name, Reading(major[0], dlls[0]) if major else None)
     yield from _profilers(root)
 
 
@@ -176,7 +186,7 @@ def _may_be_toolkit(root: str) -> bool:
 
 def _ask(nvcc: str) -> Reading | None:
     with suppress(NotTheProduct):
-        return Reading(cuda.nvcc_release(nvcc), f"{nvcc} --version") if os.path.isfile(nvcc) else None
+        return Reading(cuda.nvcc_release(nvcc), f"{nvcc} --version") if program_at(nvcc) else None
     return None
 
 
@@ -189,7 +199,7 @@ def _profilers(root: str) -> Iterator[Product]:
             named = re.search(r"[0-9]{4}\.[0-9]+(\.[0-9]+)?", os.path.basename(root))
             found = Product(kind, named[0] if named else "", root, root if named else "")
             with suppress(NotTheProduct):
-                if not program.endswith((".bat", ".exe")):
+                if IS_WINDOWS or not program.endswith((".bat", ".exe")):
                     found = Product(
                         kind, nsight.reported_version(program, timeout=10), root, f"{program} --version"
                     )

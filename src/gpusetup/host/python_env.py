@@ -11,6 +11,9 @@ from gpusetup import sysroot, versions
 from gpusetup.compat.frameworks import TITLES, Framework
 from gpusetup.host.products import distributions, site_folders
 from gpusetup.kinds.content import bytes_of, find, text_of
+from gpusetup.paths import native, spelled
+from gpusetup.system.files import full_path, with_home
+from gpusetup.system.identity import IS_WINDOWS, SYSTEM
 
 
 class Built(Struct, frozen=True):
@@ -37,19 +40,26 @@ class PythonEnv(Struct, frozen=True):
     runtimes: list[str]  # the versions of CUDA's runtime that it holds
     packages: dict[str, str]  # the version of each
 
+    @property
+    def program_folders(self) -> list[str]:
+        # A conda environment of Windows has its python.exe at the top.
+        folders = (f"{self.root}/Scripts", self.root) if IS_WINDOWS else (f"{self.root}/bin",)
+        return list(map(native, folders))
+
 
 def read_environment(path: str) -> PythonEnv | None:
     """From its folder, or its interpreter: a link that must not be followed. None if it is neither."""
-    root = os.path.abspath(os.path.expanduser(path))
+    root = full_path(with_home(path))
     if os.path.basename(root).startswith(("python", "activate")) and not os.path.isdir(root):
         root = os.path.dirname(root)
-    root = os.path.dirname(root) if os.path.basename(root) == "bin" else root
+    root = os.path.dirname(root) if os.path.basename(root) in ("bin", "Scripts") else root
     sites = site_folders(root)
     if not sites:
         return None
     settings = dict(re.findall(r"(?m)^([\w-]+) *= *(.*?)\s*$", text_of(f"{root}/pyvenv.cfg")))
     if settings.get("include-system-site-packages", "").lower() == "true":
-        sites += site_folders(os.path.dirname(settings.get("home", root)))
+        home = spelled(settings.get("home", root))
+        sites += site_folders(home if IS_WINDOWS else os.path.dirname(home))
     packages = {name: (version, site) for site in reversed(sites) for name, version, _ in distributions(site)}
     runtimes = [version for name, (version, _) in packages.items() if name.startswith("nvidia_cuda_runtime")]
     for record in find(root, "conda-meta/cuda-version-*.json", "conda-meta/cudatoolkit-[0-9]*.json"):
@@ -80,7 +90,8 @@ def active_environment() -> PythonEnv | None:
 
 def compiled_for(torch: Built) -> list[str]:
     """What torch.cuda.get_arch_list() would give, such as sm_90 and compute_90, if it can be read."""
-    library = bytes_of(f"{torch.site}/torch/lib/libtorch_python.so", 64 << 20)
+    name = "torch_python.dll" if IS_WINDOWS else "libtorch_python.so"
+    library = bytes_of(f"{torch.site}/torch/lib/{name}", 64 << 20)
     lists = set(re.findall(rb"\0(sm_[0-9]+[af]?(?: (?:sm|compute)_[0-9]+[af]?)*)(?=\0)", library))
     # A lone name is the list only where no other string could be.
     likely = [one for one in lists if b" " in one or len(lists) == 1]
@@ -145,12 +156,13 @@ def _tensorflow_cuda(name: str, version: str, site: str) -> str:
 
 def _usual_cuda(name: str, version: str) -> str:
     """For a build that does not say."""
-    usual = (row for row in Framework(name, version).builds() if row.get("default") != "no")
+    usual = (row for row in Framework(name, version, system=SYSTEM).builds() if row.get("default") != "no")
     return next((row["cuda"].removesuffix(".x") for row in usual), "")
 
 
 def _onnx_cuda(site: str) -> str:
     """Older builds state none, but their provider names the cuBLAS that it needs."""
-    provider = bytes_of(f"{site}/onnxruntime/capi/libonnxruntime_providers_cuda.so", 16 << 20)
-    found = re.search(rb"\0libcublas\.so\.([0-9]+)\0", provider)
+    name = "onnxruntime_providers_cuda.dll" if IS_WINDOWS else "libonnxruntime_providers_cuda.so"
+    provider = bytes_of(f"{site}/onnxruntime/capi/{name}", 16 << 20)
+    found = re.search(rb"\0(?:libcublas\.so\.|cublas64_)([0-9]+)(\.dll)?\0", provider)
     return found[1].decode() if found else ""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Literal
 
 from gpusetup import sysroot
-from gpusetup.system.identity import is_root
+from gpusetup.system.identity import IS_WINDOWS, is_root
 
 Place = Literal["host", "container", "pod", "chroot"]
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/systemd/container", "/.singularity.d")
@@ -18,6 +18,8 @@ def is_wsl() -> bool:
 
 def place() -> Place:
     """Under WSL2 too, where the host is the Linux that Windows runs."""
+    if IS_WINDOWS:
+        return "host"
     if sysroot.exists("/run/secrets/kubernetes.io"):  # first, since a pod may see its host's process 1
         return "pod"
     # systemd takes WSL2 itself for a container.

@@ -6,6 +6,7 @@ import time
 from msgspec import Struct
 
 from gpusetup import sysroot
+from gpusetup.host import windows
 from gpusetup.system.programs import Ran, probe
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
@@ -34,7 +35,7 @@ class Modes(Struct, frozen=True):
 
 def ask(deadline: float) -> Smi:
     """`deadline` is by time.monotonic, and is for all the questions together."""
-    found = sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES))
+    found = sysroot.programs_named("nvidia-smi", also=("/usr/bin", WSL_LIBRARIES, *windows.smi_folders()))
     if not found:
         return Smi()
     ran = _query(found[0], deadline, "name,driver_version", "compute_cap")

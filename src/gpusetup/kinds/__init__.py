@@ -1,12 +1,16 @@
 """One description for each kind of component."""
 
+from collections.abc import Iterable
+
 from gpusetup import versions
+from gpusetup.errors import did_you_mean
 from gpusetup.kinds.cuda import CUDA, read_version
 from gpusetup.kinds.cuda_compat import CUDA_COMPAT
 from gpusetup.kinds.custom import CUSTOM
 from gpusetup.kinds.driver import DRIVER
 from gpusetup.kinds.gcc import GCC
 from gpusetup.kinds.kind import Build, Kind
+from gpusetup.kinds.left_out import MSBUILD, MSBUILD_NAMES
 from gpusetup.kinds.libraries import LIBRARIES
 from gpusetup.kinds.library import toolkit_folders
 from gpusetup.kinds.node import CONTAINER_TOOLKIT, DCGM, FABRIC_MANAGER
@@ -14,6 +18,7 @@ from gpusetup.kinds.nsight_compute import NSIGHT_COMPUTE
 from gpusetup.kinds.nsight_systems import NSIGHT_SYSTEMS
 from gpusetup.model.plan import Component
 from gpusetup.model.receipt import Receipt
+from gpusetup.system.identity import IS_WINDOWS
 
 KINDS = {
     kind.name: kind
@@ -31,12 +36,21 @@ KINDS = {
         CUSTOM,
     )
 }
+if IS_WINDOWS:
+    from gpusetup.kinds.windows import DESCRIBED
+
+    KINDS |= {kind.name: kind for kind in DESCRIBED}
 # Each with its kind, and the parts that it means unless others are named.
 SHORT_NAMES = {
     "ncu": (NSIGHT_COMPUTE.name, ()),
     "nsys": (NSIGHT_SYSTEMS.name, ()),
     "nvcc": (CUDA.name, ("compiler",)),
 }
+
+
+def instead_of(word: str, known: Iterable[str]) -> str:
+    """What to write in place of a word that is not among those known."""
+    return MSBUILD if word.lower() in MSBUILD_NAMES else did_you_mean(word, known)
 
 
 def in_full(name: str) -> str:

@@ -1,7 +1,8 @@
 """What pkg-config and CMake read. The paths in them are relative, so a tree can be moved."""
 
-import os
 from collections.abc import Mapping
+
+from gpusetup.paths import relative
 
 _VERSION_FILE = """\
 set(PACKAGE_VERSION "{version}")
@@ -25,6 +26,19 @@ if(NOT TARGET {target})
     IMPORTED_LOCATION "${{{name}_LIBRARY_DIR}}/{file}"
     INTERFACE_INCLUDE_DIRECTORIES "${{{name}_INCLUDE_DIR}}")
 endif()
+"""
+_DLL = """\
+get_filename_component(_root "${{CMAKE_CURRENT_LIST_DIR}}/../../.." ABSOLUTE)
+set({name}_INCLUDE_DIR "${{_root}}/include")
+set({name}_LIBRARY_DIR "${{_root}}/lib/x64")
+if(NOT TARGET {target})
+  add_library({target} SHARED IMPORTED)
+  set_target_properties({target} PROPERTIES
+    IMPORTED_LOCATION "${{_root}}/{dll}"
+    IMPORTED_IMPLIB "${{_root}}/{imports}"
+    INTERFACE_INCLUDE_DIRECTORIES "${{{name}_INCLUDE_DIR}}")
+endif()
+unset(_root)
 """
 
 
@@ -52,9 +66,14 @@ def cmake_config(name: str, targets: Mapping[str, str], include: str, lib: str) 
     return text.encode()
 
 
+def cmake_config_for_dll(name: str, target: str, dll: str, imports: str) -> bytes:
+    """For lib/cmake/<name>. The DLL and its import library are given by their paths in the tree."""
+    return _DLL.format(name=name, target=target, dll=dll, imports=imports).encode()
+
+
 def cmake_version(version: str) -> bytes:
     return _VERSION_FILE.format(version=version).encode()
 
 
 def _way(start: str, folder: str) -> str:
-    return os.path.relpath(f"/{folder}", f"/{start}")
+    return relative(f"/{folder}", f"/{start}")

@@ -5,11 +5,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from glob import escape, glob
+from glob import escape
 
 from gpusetup.errors import Finding
 from gpusetup.kinds.kind import Build
 from gpusetup.model.tree import Entry, Tree, link
+from gpusetup.system.files import matching, real_path
 from gpusetup.system.programs import probe
 
 DRIVER_LIBRARY = r"lib(cuda|nvidia-[\w-]+)\.so\.1"
@@ -23,7 +24,7 @@ for path in sys.argv[1:]:
 
 
 def find(root: str, *patterns: str) -> list[str]:
-    return [path for pattern in patterns for path in sorted(glob(f"{escape(root.rstrip('/'))}/{pattern}"))]
+    return [path for pattern in patterns for path in matching(f"{escape(root.rstrip('/'))}/{pattern}")]
 
 
 def among(build: Build, root: str, *names: str) -> list[str]:
@@ -75,7 +76,7 @@ def header_paths(folders: list[str]) -> dict[str, list[str]]:
 
 def load_libraries(paths: list[str], search: list[str]) -> Iterator[Finding]:
     """Load each shared library, in a process of its own."""
-    libraries = sorted({os.path.realpath(path) for path in paths if os.path.isfile(path)})
+    libraries = sorted({real_path(path) for path in paths if os.path.isfile(path)})
     if not libraries:
         return
     ran = probe([sys.executable, "-I", "-c", _LOAD, *libraries], {"LD_LIBRARY_PATH": ":".join(search)}, 300)

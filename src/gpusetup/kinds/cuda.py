@@ -12,10 +12,11 @@ from gpusetup.errors import Finding, Level
 from gpusetup.kinds import cuda_layout, cuda_parts
 from gpusetup.kinds.content import among, find, header_paths, load_libraries, macros, text_of
 from gpusetup.kinds.kind import Binaries, Build, Choice, Environment, Kind, NotTheProduct, Published, Reading
+from gpusetup.kinds.library import cuda_from_number
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.system.programs import is_on_path, probe
 
-_TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt", "tileiras")
+TOOLS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "nvprune", "cu++filt", "tileiras")
 _OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")  # these need system libraries
 _VITAL_LIBRARIES = "cudart cublas cublasLt cufft curand cusolver cusparse nppc nvjpeg nvrtc nvJitLink cupti"
 _OWN_PATHS = (
@@ -34,7 +35,7 @@ _CAUSES = {
     "exception specification is incompatible": "The system's glibc is too new. Add `gcc` to its plan.",
     "": "Check the system's g++.",
 }
-_KERNEL = "__global__ void k(int *x) { *x = 1; }\nint main() { k<<<1, 1>>>(0); }\n"
+KERNEL = "__global__ void k(int *x) { *x = 1; }\nint main() { k<<<1, 1>>>(0); }\n"
 
 
 def read_version(root: str) -> Reading | None:
@@ -53,7 +54,7 @@ def _version_of_files(root: str) -> Reading | None:
     for name, macro in (("cuda.h", "CUDA_VERSION"), ("cuda_runtime_api.h", "CUDART_VERSION")):
         for header in find(root, f"include/{name}", f"targets/*/include/{name}"):
             for number in macros(header, [macro]):
-                return Reading(f"{number // 1000}.{number % 1000 // 10}", header)
+                return Reading(cuda_from_number(number), header)
     # The longest name, since the soname of all 11.x is libcudart.so.11.0.
     for library in sorted(find(root, "lib*/libcudart.so.*", "lib/*/libcudart.so.*"), key=len, reverse=True):
         if found := re.search(r"\.so\.([0-9]+(\.[0-9]+)?)", os.path.basename(library)):
@@ -96,14 +97,14 @@ def _identify(root: str, build: Build) -> str:
 
 
 def _binaries(build: Build) -> Iterator[Binaries]:
-    yield Binaries(("bin/nvcc", "bin/cudafe++", "nvvm/bin/cicc", *(f"bin/{tool}" for tool in _TOOLS)))
+    yield Binaries(("bin/nvcc", "bin/cudafe++", "nvvm/bin/cicc", *(f"bin/{tool}" for tool in TOOLS)))
     yield Binaries(tuple(f"lib64/lib{stem}.so" for stem in _VITAL_LIBRARIES.split()))
     yield Binaries(tuple(f"bin/{tool}" for tool in _OPTIONAL_TOOLS), "warning")
     yield Binaries(("lib64/lib*.so",), "note")
 
 
 def _exercise(target: str, build: Build) -> Iterator[Finding]:
-    for tool in find(f"{target}/bin", *_TOOLS, *_OPTIONAL_TOOLS):
+    for tool in find(f"{target}/bin", *TOOLS, *_OPTIONAL_TOOLS):
         name = os.path.basename(tool)
         ran = probe([tool, "-v" if name == "cu++filt" else "--version"])
         if not ran.ok:
@@ -123,7 +124,7 @@ def _compile_a_kernel(nvcc: str, host_compiler: str) -> Iterator[Finding]:
         )
         return
     script = 'printf %s "$1" > k.cu && "$0" k.cu -o k ${2:+-ccbin "$2"} && test -x k'
-    ran = probe(["sh", "-c", script, nvcc, _KERNEL, host_compiler], timeout=300)
+    ran = probe(["sh", "-c", script, nvcc, KERNEL, host_compiler], timeout=300)
     if "unsupported GNU version" in ran.output:
         fix = "Add an older `gcc` to its plan; `gpusetup compat cuda VERSION` says which."
         yield Finding(

@@ -28,19 +28,19 @@ exec "$(dirname -- "$(readlink -f -- "$0")")/../bin/nvcc" "$@"
 
 INNER_RUNFILE = r"run_files/cuda-linux[^/]*\.run"
 _TOP = "bin|include|lib|lib64|nvvm|nvvmx|targets|extras|share|compute-sanitizer|Sanitizer"
-_LICENCE = r"(?:LICENSE|License|EULA)(?:\.txt)?"
+LICENCE = r"(?:LICENSE|License|EULA)(?:\.txt)?"
 _IN_RUNFILE = r"builds/(?!cuda-toolkit/|cublas/)([^/]+)/(.+)"
 # Each gives NVIDIA's name for the component, where the path tells it, and the path inside a toolkit.
 _SHAPES = (
     rf"{INNER_RUNFILE}/()(.+)",  # runfiles up to 10.0
     r"builds/(?:cuda-toolkit|cublas)/()(.+)",  # 10.1 and 10.2
     _IN_RUNFILE,  # from 11.0
-    rf"builds/()({_LICENCE})",
+    rf"builds/()({LICENCE})",
     r"(\w+)-linux-[^/]+-archive/(.+)",
-    rf"info/licenses/()(?:[^/]+/)?({_LICENCE})",  # conda
-    rf"[^/]+\.dist-info/(?:licenses/)?()({_LICENCE})",  # wheels
+    rf"info/licenses/()(?:[^/]+/)?({LICENCE})",  # conda
+    rf"[^/]+\.dist-info/(?:licenses/)?()({LICENCE})",  # wheels
     r"nvidia/cu[0-9]+/cccl/()(lib/.+)",
-    rf"(?!builds/|run_files/|info/)(?:usr/local/[^/]+/|(?:[^/]+/){{0,2}}?)()((?:{_TOP})(?:/.+)?|{_LICENCE}|version\.txt)",
+    rf"(?!builds/|run_files/|info/)(?:usr/local/[^/]+/|(?:[^/]+/){{0,2}}?)()((?:{_TOP})(?:/.+)?|{LICENCE}|version\.txt)",
 )
 _LEFT_OUT = (
     r"bin/(nvvp|computeprof|nsight.*|nv-nsight.*|ncu.*|nsys.*|cuda-uninstaller|uninstall_.*|cuda-install-.*|\..*)"
@@ -60,14 +60,14 @@ def place(path: str, build: Build, owner: str = "cuda") -> str | None:
     if not shape:
         return None
     component, inside = shape.groups()
-    if re.fullmatch(_LICENCE, inside):
+    if re.fullmatch(LICENCE, inside):
         wanted = not component or parts_of(component, build.version) & set(build.parts)
         return f"licenses/{component or owner}/{inside}" if wanted else None
     from_cupti = inside.startswith("extras/CUPTI")
     inside = re.sub(r"^(?:targets/[^/]+/|extras/CUPTI/)?(include|lib)(?:64)?(?=/|$)", r"\1", inside)
     if not re.match(rf"({_TOP})(/|$)|version\.txt$", inside) or re.fullmatch(_LEFT_OUT, inside):
         return None
-    if not _is_chosen(component, inside, from_cupti, build):
+    if not is_chosen(component, inside, from_cupti, build):
         return None
     if inside.startswith("lib/libdevice"):  # where conda-forge's runtime packages keep it
         return f"nvvm/libdevice/{inside[4:]}"
@@ -80,7 +80,7 @@ def may_want(path: str, build: Build) -> bool:
     return place(path, build) is not None or bool(in_runfile and part_of(in_runfile[1]) == OTHER)
 
 
-def _is_chosen(component: str, inside: str, from_cupti: bool, build: Build) -> bool:
+def is_chosen(component: str, inside: str, from_cupti: bool, build: Build) -> bool:
     if not component:
         return ("cupti" if from_cupti else _part_by_name(inside)) in ("", *build.parts)
     return part_of(component) in build.parts or part_of_header(inside) in build.parts
@@ -97,8 +97,17 @@ def _part_by_name(inside: str) -> str:
     return named or ("compiler" if top in ("bin", "nvvm", "nvvmx", "targets") else "")
 
 
+def owner_of(archive: Archive) -> str:
+    """The name of the folder that its licence goes in."""
+    return re.sub(r"[-_][0-9].*|[^\w.+-]", "", archive.name).lstrip(".") or "cuda"
+
+
+def version_file(build: Build) -> bytes:
+    return json.dumps({"cuda": {"name": "CUDA SDK", "version": build.version}}, indent=3).encode() + b"\n"
+
+
 def layout(archive: Archive, build: Build) -> Place:
-    owner = re.sub(r"[-_][0-9].*|[^\w.+-]", "", archive.name).lstrip(".") or "cuda"
+    owner = owner_of(archive)
     if owner == "gdb":  # conda-forge's cuda-gdb borrows this one's Python modules, and nothing else
         return lambda path: place(path, build, owner) if path.startswith(("share/gdb/", "info/")) else None
     return lambda path: place(path, build, owner)
@@ -106,14 +115,13 @@ def layout(archive: Archive, build: Build) -> Place:
 
 def additions(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
     home = target_folder(build)
-    described = {"cuda": {"name": "CUDA SDK", "version": build.version}}
     added: dict[str, Entry | bytes] = {
         "bin": FOLDER,
         f"{home}/include": FOLDER,
         f"{home}/lib": FOLDER,
         "include": link(f"{home}/include"),
         "lib64": link(f"{home}/lib"),
-        "version.json": json.dumps(described, indent=3).encode() + b"\n",
+        "version.json": version_file(build),
     }
     if versions.fields(build.version) < (11, 1) and "version.txt" not in tree:
         added["version.txt"] = f"CUDA Version {build.version}\n".encode()

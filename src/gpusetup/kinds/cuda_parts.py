@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpusetup.errors import Finding
 from gpusetup.kinds.kind import Choice
+from gpusetup.model.package import LINUX
 from gpusetup.versions import is_older
 
 
@@ -16,6 +17,7 @@ class Part(Struct, frozen=True):
     needs: tuple[str, ...] = ()
     since: str = "0"  # the first release that has it
     before: str = ""  # the first that no longer does
+    linux_only: bool = False
 
 
 class _Moved(Struct, frozen=True):
@@ -39,7 +41,7 @@ PARTS = {
     "profiler-api": Part(("cuda_profiler_api",)),
     "nvjitlink": Part(("libnvjitlink",), "(lib)?nvJitLink", since="12.0"),
     "nvfatbin": Part(("libnvfatbin",), "libnvfatbin|nvFatbin", since="12.4"),
-    "cufile": Part(("libcufile",), "(lib)?cufile", since="11.4"),
+    "cufile": Part(("libcufile",), "(lib)?cufile", since="11.4", linux_only=True),
     "cublas": Part(("libcublas",), "(lib)?(cublas|nvblas)"),
     "cufft": Part(("libcufft",), "(lib)?cufft|cudalibxt"),
     "curand": Part(("libcurand",), "(lib)?curand"),
@@ -54,13 +56,15 @@ PARTS = {
     "sanitizer": Part(
         ("cuda_sanitizer_api", "cuda_memcheck"), "compute-sanitizer|cuda-memcheck|libsanitizer"
     ),
-    "gdb": Part(("cuda_gdb",), "cuda-gdb"),
+    "gdb": Part(("cuda_gdb",), "cuda-gdb", linux_only=True),
     "nvprof": Part(("cuda_nvprof",), "nvprof|lib(acc|cu)inj", ("cupti",), before="13"),
     "tileiras": Part(("cuda_tileiras",), "tileir", ("compiler",), since="13.1"),
     "ctadvisor": Part(("cuda_ctadvisor",), "ctadvisor", since="13.0"),
     "opencl": Part(("cuda_opencl",), since="12.0"),  # until then it was in cudart
-    "cuobjclient": Part(("libcuobjclient",), "(lib)?cuobjclient", ("cufile",), since="13.1.1"),
-    "sandbox": Part(("cuda_sandbox_dev",), since="12.8"),
+    "cuobjclient": Part(
+        ("libcuobjclient",), "(lib)?cuobjclient", ("cufile",), since="13.1.1", linux_only=True
+    ),
+    "sandbox": Part(("cuda_sandbox_dev",), since="12.8", linux_only=True),
     STATIC: Part(()),
     OTHER: Part(()),
 }
@@ -115,8 +119,10 @@ def _with_needs(parts: Iterable[str]) -> tuple[str, ...]:
     return tuple(part for part in PARTS if part in chosen)
 
 
-def is_in_release(part: str, version: str) -> bool:
+def is_in_release(part: str, version: str, platform: str) -> bool:
     facts = PARTS[part]
+    if facts.linux_only and platform not in LINUX:
+        return False
     is_gone = facts.before and not is_older(version, facts.before)
     return part != OTHER and not is_older(version, facts.since) and not is_gone
 

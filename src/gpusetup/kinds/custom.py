@@ -3,6 +3,7 @@
 import os
 
 from gpusetup.kinds.kind import Archive, Build, Environment, Kind, Place
+from gpusetup.paths import native
 
 
 def _layout(archive: Archive, build: Build) -> Place:
@@ -11,7 +12,7 @@ def _layout(archive: Archive, build: Build) -> Place:
 
 def _environment(target: str, build: Build) -> Environment:
     programs = f"{target}/bin"
-    return Environment(paths={"PATH": [programs] if build.unseen or os.path.isdir(programs) else []})
+    return Environment(paths={"PATH": [native(programs)] if build.unseen or os.path.isdir(programs) else []})
 
 
 CUSTOM = Kind(name="custom", title="custom", layout=_layout, environment=_environment)

@@ -24,6 +24,8 @@ from gpusetup.kinds.kind import (
     Reading,
 )
 from gpusetup.model.tree import Entry, Tree, link
+from gpusetup.paths import relative
+from gpusetup.system.files import real_path
 from gpusetup.system.programs import probe
 
 _MULTIARCH = r"(?:[^/]+-linux-gnu/)?"
@@ -55,6 +57,15 @@ class Library(Struct, frozen=True, kw_only=True):
     cmake_name: str = ""  # for find_package, if not `name`
     cmake_targets: dict[str, str] = {}  # each with its file, if not NAME::NAME for the main library
 
+    @property
+    def windows_name(self) -> str:
+        return self.stem.removeprefix("lib")
+
+    @property
+    def dlls(self) -> tuple[str, ...]:
+        """Globs for its main DLL, such as cudnn64_9.dll, nvinfer_10.dll or cutensor.dll."""
+        return tuple(f"{self.windows_name}{end}.dll" for end in ("64_[0-9]*", "_[0-9]*", ""))
+
     def toolkit_parts(self, version: str) -> tuple[str, ...]:
         loaded = (part for part, since in self.loads.items() if not versions.is_older(version, since))
         included = (part for part, until in self.includes.items() if versions.is_older(version, until))
@@ -65,13 +76,18 @@ class Library(Struct, frozen=True, kw_only=True):
             if numbers := macros(header, self.macros):
                 return Reading(".".join(map(str, numbers)), header)
         names = (
-            re.search(r"\.so\.([0-9.]*[0-9])$", os.path.realpath(path))
-            for path in find(lib, f"{self.stem}.so*")
+            re.search(r"\.so\.([0-9.]*[0-9])$", real_path(path)) for path in find(lib, f"{self.stem}.so*")
         )
         return next((Reading(name[1], name.string) for name in names if name), None)
 
     def layout(self, archive: Archive, build: Build) -> Place:
         folders = {"include": build.include, "lib": build.lib}
+        return self.placed_by(
+            {folders.get(name, name): one for name, one in _FOLDERS.items()}, archive, build
+        )
+
+    def placed_by(self, patterns: dict[str, str], archive: Archive, build: Build) -> Place:
+        """By folder, a pattern whose last group to match is the path in that folder."""
         chosen_build = _build_among(archive, build.cuda)
 
         def place(path: str) -> str | None:
@@ -81,10 +97,10 @@ class Library(Struct, frozen=True, kw_only=True):
                 return None
             if licence := re.search(r"(?i)(?:^|/)((?:LICENSE|NVIDIA_SLA)[^/]*\.txt|LICENSE)$", path):
                 return f"licenses/{self.name}/{licence[1]}"
-            for folder, pattern in _FOLDERS.items():
+            for folder, pattern in patterns.items():
                 found = re.search(pattern, path)
                 if found and not path.endswith(".py"):
-                    return f"{folders.get(folder, folder)}/{found[1] or found[2]}"
+                    return f"{folder}/{found[found.lastindex or 0]}"
             return None
 
         # Files and links only: a folder would be taken for a header's name.
@@ -198,10 +214,16 @@ def suits(built_for: str, cuda: str) -> bool:
     return versions.agree(versions.first(fields, built_for), versions.first(fields, cuda))
 
 
+def cuda_from_number(number: int) -> str:
+    """12.9 for 12090."""
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
 def cuda_in_name(file_name: str) -> str:
     """The CUDA that one of NVIDIA's file names says it is for."""
     found = re.search(
-        r"[-+_.]cu(?:da)?-?([0-9]{1,2}(?:\.[0-9]\b)?)(?![0-9])|^cudnn-([0-9]+\.[0-9])-linux", file_name
+        r"[-+_.]cu(?:da)?-?([0-9]{1,2}(?:\.[0-9]\b)?)(?![0-9])|^cudnn-([0-9]+\.[0-9])-(?:linux|windows)",
+        file_name,
     )
     return (found[1] or found[2]) if found else ""
 
@@ -209,9 +231,7 @@ def cuda_in_name(file_name: str) -> str:
 def toolkit_folders(toolkit: str) -> tuple[str, str]:
     """Where a toolkit really keeps headers and libraries, relative to it."""
     lib = "lib" if os.path.isdir(f"{toolkit}/lib") and not os.path.isdir(f"{toolkit}/lib64") else "lib64"
-    include, lib = (
-        os.path.relpath(os.path.realpath(f"{toolkit}/{name}"), toolkit) for name in ("include", lib)
-    )
+    include, lib = (relative(real_path(f"{toolkit}/{name}"), toolkit) for name in ("include", lib))
     return include, lib
 
 
@@ -228,4 +248,4 @@ def _built_for(library: str, function: str) -> str:
         [sys.executable, "-I", "-c", _ASK, library, function], {"LD_LIBRARY_PATH": os.path.dirname(library)}
     )
     number = re.search("built for ([0-9]{4,5})$", ran.output)
-    return f"{int(number[1]) // 1000}.{int(number[1]) % 1000 // 10}" if number else ""
+    return cuda_from_number(int(number[1])) if number else ""

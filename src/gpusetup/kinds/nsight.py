@@ -4,6 +4,7 @@ import os
 import re
 
 from gpusetup.kinds.kind import Archive, Binaries, Choice, NotTheProduct, Place, under
+from gpusetup.paths import joined
 from gpusetup.system.programs import probe
 
 PARTS = ("cli", "gui")
@@ -33,7 +34,7 @@ def from_root(archive: Archive, root: str | None) -> Place:
         return lambda path: path if path.startswith("usr/") else None
     if root is None:
         return lambda path: None
-    has_licence = os.path.join(root, "LICENSE") in archive.entries
+    has_licence = joined(root, "LICENSE") in archive.entries
 
     def place(path: str) -> str | None:
         if not has_licence and re.fullmatch("([^/]+|info/licenses)/LICENSE", path):

@@ -1,6 +1,5 @@
 """Nsight Compute, always with its command at <target>/ncu."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -8,6 +7,7 @@ from gpusetup.kinds import nsight
 from gpusetup.kinds.content import among
 from gpusetup.kinds.kind import Archive, Binaries, Build, Environment, Kind, Place, Published
 from gpusetup.model.tree import Entry, Tree, link
+from gpusetup.paths import joined
 
 _COMMAND = "(?:ncu|nv-nsight-cu-cli)"  # the second until 2019
 _GUI = r"(^|/)((host|docs)(/|$)|extras/(?!python(/|$))|(ncu-ui|nv-nsight-cu)$)"
@@ -79,7 +79,7 @@ NSIGHT_COMPUTE = Kind(
     additions=_additions,
     essentials=lambda build: {"ncu": "ncu"},
     binaries=_binaries,
-    identify=lambda root, build: nsight.reported_version(os.path.join(root, "ncu")),
+    identify=lambda root, build: nsight.reported_version(joined(root, "ncu")),
     environment=_environment,
     commands=("ncu",),
     linked=lambda choice: ("ncu", "ncu-ui") if "gui" in choice.parts else ("ncu",),

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from gpusetup.paths import is_absolute
+
 
 class Artifact(Struct, frozen=True):
     """One file. It holds no secret."""
@@ -15,7 +17,7 @@ class Artifact(Struct, frozen=True):
 
     @property
     def is_local(self) -> bool:
-        return self.origin.startswith("/")
+        return is_absolute(self.origin)
 
 
 OWN_DOWNLOADS = "downloads"  # stands for the source when a plan names its own files
@@ -23,7 +25,9 @@ ADOPTED = "adopted"  # and this, when the files were there already
 PRESENT = "this machine"  # and this, for a driver that is there and stays as it is
 RUNFILE_DRIVER = "runfile-driver"  # an `installer`
 SYSTEM_PACKAGES = "system-packages"  # and another
-PLATFORMS = ("linux-x86_64", "linux-sbsa")
+WINDOWS = "windows-x86_64"
+LINUX = ("linux-x86_64", "linux-sbsa")
+PLATFORMS = (*LINUX, WINDOWS)
 
 
 class Package(Struct, frozen=True):

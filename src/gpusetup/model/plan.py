@@ -5,6 +5,8 @@ import os
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup.paths import joined, normal
+
 # `${target}` and `${version}` are known only once a version is resolved. Until then these stand in
 # for them. No user's text can hold a NUL, so a value that merely looks like a variable stays text.
 TARGET = "\0target\0"
@@ -122,7 +124,7 @@ def bind(component: Component, target: str, version: str) -> Component:
         return fill(value, target, version)
 
     def path(value: str) -> str:
-        return value and os.path.normpath(text(value))
+        return value and normal(text(value))
 
     def command(value: Command) -> Command:
         return value if isinstance(value, str) else tuple(map(text, value))
@@ -149,7 +151,7 @@ def bind(component: Component, target: str, version: str) -> Component:
         downloads=tuple(
             replace(d, urls=tuple(map(text, d.urls)), path=path(d.path)) for d in component.downloads
         ),
-        links={path(at): path(os.path.join(target, text(to))) for at, to in component.links.items()},
+        links={path(at): path(joined(target, text(to))) for at, to in component.links.items()},
         files={path(at): File(text(file.text), file.mode) for at, file in component.files.items()},
         steps=tuple(steps),
         env=table(component.env),

@@ -4,6 +4,7 @@ import os
 
 from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.sources import SOURCES
+from gpusetup.system.files import full_path, with_home
 from gpusetup.system.identity import is_root
 
 PLAN_NAMES = ("gpusetup.yaml", "plan.yaml")
@@ -34,4 +35,4 @@ def default_source(usual: str) -> str:
 
 
 def _folder(variable: str, usual: str) -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get(variable) or usual))
+    return full_path(with_home(os.environ.get(variable) or usual))

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from gpusetup.compat import frameworks
 from gpusetup.errors import UsageError, did_you_mean
-from gpusetup.kinds import KINDS, SHORT_NAMES
+from gpusetup.kinds import KINDS, SHORT_NAMES, instead_of
 from gpusetup.kinds.driver import INSTALLER, option_files
 from gpusetup.model.plan import LATEST, LINK_MODES, TARGET, Component, Download, Driver, File, Plan, Step
-from gpusetup.paths import is_inside
+from gpusetup.paths import is_inside, is_root_folder, joined, normal, spelled
 from gpusetup.plan.defaults import default_prefix, default_source
 from gpusetup.plan.document import Node, Problems, document_of, parse_document, read_document
 from gpusetup.plan.format import NAME, PLAN, component_shape
@@ -22,7 +22,9 @@ from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
 from gpusetup.secrets import secrets_among
 from gpusetup.sources import DEFAULT_SOURCE
+from gpusetup.system.files import full_path, real_path
 from gpusetup.system.identity import require_supported
+from gpusetup.system.names import fault_in
 
 
 def load_plan(path: str | os.PathLike[str], vars: Mapping[str, str] | None = None) -> Plan:
@@ -46,8 +48,8 @@ def plan_in_text(text: str, path: str) -> Plan:
 
 def _as_file(document: Node, vars: Mapping[str, str], problems: Problems) -> Plan:
     path = problems.file
-    plan = _plan_from(document, os.path.dirname(os.path.abspath(path)), vars, problems)
-    return replace(plan, path=os.path.abspath(path), name=plan.name or os.path.realpath(path))
+    plan = _plan_from(document, os.path.dirname(full_path(path)), vars, problems)
+    return replace(plan, path=full_path(path), name=plan.name or real_path(path))
 
 
 def parse_plan(
@@ -60,7 +62,7 @@ def parse_plan(
         problems.add(
             0, "it has no `name`", "Add one: without a file, nothing else tells it from other plans."
         )
-    return _plan_from(document_of(mapping, problems), os.path.abspath(folder), vars or {}, problems)
+    return _plan_from(document_of(mapping, problems), full_path(folder), vars or {}, problems)
 
 
 def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: Problems) -> Plan:
@@ -125,13 +127,15 @@ def _mapping(node: Node | None) -> dict[str, Node]:
 def _component(name: str, node: Node, names: list[str], variables: Variables) -> Component | None:
     problems = variables.problems
     convert(replace(NAME, verbatim=True), Node(name, node.line), "a component's name", variables)
+    if why := fault_in(name):
+        problems.add(node.line, f"the name `{name}` {why}", "Give the component another name.")
     if isinstance(node.value, str):  # `cuda: 12.9`
         node = Node({"version": node}, node.line)
     said = _mapping(node).get("kind", Node(name, node.line))
     kind = variables.expand(said.value, said.line) if isinstance(said.value, str) else ""
     kind, implied_parts = SHORT_NAMES.get(kind, (kind, ()))
     if kind not in KINDS:
-        fix = did_you_mean(kind, KINDS) + " A component with a name of its own needs `kind:`."
+        fix = instead_of(kind, KINDS) + " A component with a name of its own needs `kind:`."
         problems.add(said.line, f"`{kind}` is not a kind of component", fix)
         return None
     fields: Fields | None = convert(component_shape(kind), node, name, variables)
@@ -163,7 +167,7 @@ def _component(name: str, node: Node, names: list[str], variables: Variables) ->
 
 def _name_or_path(key: str, fields: Fields, variables: Variables) -> str:
     text: str = fields.get(key, "")
-    return variables.path(text, fields.lines[key]) if "/" in text else text
+    return variables.path(text, fields.lines[key]) if "/" in spelled(text) else text
 
 
 def _check_component(name: str, kind: str, fields: Fields, problems: Problems) -> None:
@@ -175,8 +179,8 @@ def _check_component(name: str, kind: str, fields: Fields, problems: Problems) -
     if fields.get("version") == LATEST and "downloads" in lines and kind != "custom":
         fix = "Write the version that its files hold."
         problems.add(lines["version"], f"`{name}` names its own files, so it cannot be `{LATEST}`", fix)
-    if fields.get("target") == "/":
-        problems.add(lines["target"], "a target cannot be /", "Name a folder of its own.")
+    if fields.get("target") and is_root_folder(fields["target"]):
+        problems.add(lines["target"], f"a target cannot be {fields['target']}", "Name a folder of its own.")
     if fields.get("parts") == () and "parts" in lines and not problems.found:
         problems.add(lines["parts"], "`parts` is empty", "Name some, or remove the key for the default.")
     if kind == "custom" and not lines.keys() & {"downloads", "files", "steps", "packages"}:
@@ -189,12 +193,12 @@ def _check_references(name: str, fields: Fields, names: list[str], problems: Pro
     lines = fields.lines
     named = [(key, fields[key]) for key in ("into", "host_compiler") if key in fields]
     for key, other in [*(("needs", need) for need in fields.get("needs", ())), *named]:
-        if other not in names and "/" not in other:
+        if other not in names and "/" not in spelled(other):
             fix = did_you_mean(other, [n for n in names if n != name]) or "Add it to the plan."
             problems.add(lines[key], f"`{key}` names `{other}`, which is not a component of this plan", fix)
     for to in fields.get("links", {}).values():
-        root = os.path.join("/", TARGET)
-        if not is_inside(os.path.normpath(os.path.join(root, to.replace(TARGET, root))), root):
+        root = joined("/", TARGET)
+        if not is_inside(normal(joined(root, to.replace(TARGET, root))), root):
             fix = "Write `link: path inside the target`; `.` is the target itself."
             problems.add(
                 lines["links"], f"a link leads to {to.replace(TARGET, '${target}')}, outside the target", fix
@@ -215,7 +219,7 @@ def _download(fields: Fields, kind: str, variables: Variables) -> Download:
     path, only = fields.get("path", ""), urls[0] if len(urls) == 1 else ""
     # One variable may hold either an address or a file, so `url` takes both.
     if only.startswith("file:///"):
-        urls, path = (), unquote(only.removeprefix("file://"))
+        urls, path = (), re.sub("^/(?=[A-Za-z]:/)", "", unquote(only.removeprefix("file://")))
     elif only and not re.search(r"(?i)://|\?|^https?:", only):
         urls, path = (), variables.path(only, line)
     if not all(map(_is_address, urls)):
@@ -238,7 +242,7 @@ def _file(value: str | Fields) -> File:
 def _step(fields: Fields, problems: Problems) -> Step:
     if "creates" in fields.lines and "unless" in fields.lines:
         problems.add(fields.line, "a step has both `creates` and `unless`", "Keep one of them.")
-    if os.path.normpath(fields.get("creates", "/")) == TARGET:
+    if normal(fields.get("creates", "/")) == TARGET:
         fix = "gpusetup makes the target before any step; name a path inside it."
         problems.add(fields.lines["creates"], "a step cannot create the target itself", fix)
     if fields.get("run") == ():

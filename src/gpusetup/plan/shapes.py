@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gpusetup.addresses import address_of
 from gpusetup.errors import did_you_mean
+from gpusetup.kinds import instead_of
 from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.document import Node
 from gpusetup.plan.variables import Variables
@@ -103,7 +104,7 @@ def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:
         return None
     shown = _printable(text)[:80]
     if shape.choices and text not in shape.choices:
-        problems.add(node.line, f"`{name}` cannot be {shown!r}", did_you_mean(text, shape.choices))
+        problems.add(node.line, f"`{name}` cannot be {shown!r}", instead_of(text, shape.choices))
         return None
     if not re.fullmatch(shape.pattern, text):
         what = f"cannot be {shown!r}" if text else "has no value"

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 
 from gpusetup.errors import did_you_mean
 from gpusetup.model.plan import TARGET, VERSION
+from gpusetup.paths import joined, normal, spelled
 from gpusetup.plan.document import MAX_BYTES, MAX_DEPTH, Node, Problems
+from gpusetup.system.files import with_home
 from gpusetup.system.identity import under_sudo
+from gpusetup.system.names import check_written
 
 BUILT_IN = {"target": TARGET, "version": VERSION}
 _MAX_EXPANDED = 8 * MAX_BYTES
@@ -41,11 +44,13 @@ class Variables:
         if text.startswith("~") and under_sudo():
             fix = "Write the path in full: it could mean root's home or yours."
             self.problems.add(line, "`~` is ambiguous under sudo", fix)
-        elif (text := os.path.expanduser(text)).startswith("~"):
+        elif (text := with_home(text)).startswith("~"):
             self.problems.add(
                 line, f"`{text.partition('/')[0]}` names no user's home", "Write ~/ for your own."
             )
-        return text if text.startswith(TARGET) else os.path.normpath(os.path.join(self.folder, text))
+        if problem := check_written(text.replace(TARGET, "${target}").replace(VERSION, "${version}")):
+            self.problems.add(line, problem.message, problem.fix)
+        return spelled(text) if text.startswith(TARGET) else normal(joined(self.folder, text))
 
     def value(self, name: str, line: int) -> str:
         if name in self.values:

@@ -11,7 +11,7 @@ from gpusetup.model.change import Action, Change, Edit, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry
 from gpusetup.notes import reason
-from gpusetup.paths import is_inside
+from gpusetup.paths import as_suffix, is_inside
 from gpusetup.proof import Proof, proof
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path
@@ -62,7 +62,7 @@ class Draft:
         if proof(recorded, found) is Proof.OURS:
             self.add(action, path, Edit(found, wanted))
         else:
-            self.add(action, path, Edit(found, wanted, self.backups() + path), Why.IN_DOUBT)
+            self.add(action, path, Edit(found, wanted, self.backup_of(path)), Why.IN_DOUBT)
 
     def name_if_behind_a_link(self, path: str) -> None:
         """For something of ours that seems gone: its folder may have been swapped for a link."""
@@ -100,7 +100,7 @@ class Draft:
             refused = Change(self.install.name, action, path, why=why, found=found, names=names)
             self.conflict(f"{path} {reason(refused)}", "Move it away." if found.type == "special" else _FORCE)
             return
-        backup = self.backups() + path
+        backup = self.backup_of(path)
         if why in (Why.FOREIGN, Why.OTHER_COPY):  # never ours, so it comes back at uninstall
             self.displaced.setdefault(path, backup)
         self.add(action, path, Edit(found, wanted, backup, whole=True), why, names=names)
@@ -120,13 +120,13 @@ class Draft:
         edit = self.changes[path].edit if path in self.changes else None
         return edit is not None and edit.wanted is None and not edit.restore_from
 
-    def backups(self) -> str:
+    def backup_of(self, path: str) -> str:
         if not self._backups:
             name = os.path.basename(receipt_path("", self.install.id)).removesuffix(".json")
             self._backups = f"{self.machine.home.state}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
             while os.path.lexists(self._backups):
                 self._backups += "+"
-        return self._backups
+        return self._backups + as_suffix(path)
 
     def findings(self) -> tuple[Finding, ...]:
         shown, more = self.conflicts[:_MOST_CONFLICTS], len(self.conflicts) - _MOST_CONFLICTS

@@ -84,7 +84,7 @@ def _save_leftover(draft: Draft, path: str) -> None:
     """After a kill nothing tells a step's files from a person's, so all go to a backup."""
     found = draft.machine.look(path)
     if found and found.type != "special":
-        draft.add("remove", path, Edit(found, None, draft.backups() + path, whole=True), Why.LEFT_BY_STEP)
+        draft.add("remove", path, Edit(found, None, draft.backup_of(path), whole=True), Why.LEFT_BY_STEP)
 
 
 def reconcile_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:

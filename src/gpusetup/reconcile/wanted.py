@@ -1,26 +1,21 @@
 """The receipt that a goal calls for, before its archives and the disk have had their say."""
 
-import os
-
 from msgspec.structs import replace
 
 from gpusetup.kinds import KINDS
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import LOWEST, Claim, Receipt, Share
 from gpusetup.model.tree import text_file
-from gpusetup.paths import key_for
+from gpusetup.paths import joined, key_for
 from gpusetup.secrets import concealed
 from gpusetup.system.files import real_parent
 from gpusetup.system.mounts import mount_of
+from gpusetup.system.names import link_between
 
 
 def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
     component, plan = goal.component, goal.plan
-    target, stand_ins = component.target, KINDS[component.kind].stand_ins
-    links = {
-        real_parent(path): Claim(os.path.join(target, stand_ins.get(key_for(target, to), to)))
-        for path, to in component.links.items()
-    }
+    target, links = component.target, links_of(goal, old)
     links |= {path: replace(links[path], rank=LOWEST) for path in goal.below if path in links}
     files = {
         real_parent(path): replace(text_file(file.content, file.mode), origin="plan")
@@ -51,6 +46,25 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         mine = replace(mine, previous=old.previous)
     # What programs have done so far stays on the receipt.
     return _sharing(replace(mine, steps=old.steps, driver=old.driver, packages=old.packages), old, plan.name)
+
+
+def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
+    """The plan's links, by real path, as this system makes them."""
+    component, tree = goal.component, goal.prepared.tree
+    target, stand_ins = component.target, KINDS[component.kind].stand_ins
+
+    def type_at(path: str) -> str:
+        key = key_for(target, path)
+        recorded = old.files.get(key) if old else None
+        if tree is not None and (key in tree or (recorded and recorded.origin == "archive")):
+            return tree[key].type if key in tree else ""
+        return "file" if path in component.files else recorded.type if recorded else ""
+
+    pairs = (
+        link_between(real_parent(path), joined(target, stand_ins.get(key_for(target, to), to)), type_at)
+        for path, to in component.links.items()
+    )
+    return {path: Claim(to) for path, to in pairs}
 
 
 def texts_of(goal: ToInstall) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ from gpusetup.addresses import Url, url_from
 from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding, GpusetupError, RefusedError
 from gpusetup.kinds import KINDS
+from gpusetup.kinds.left_out import refuse_kind
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.model.plan import LATEST, Component, Plan
@@ -48,9 +49,14 @@ def usual_source(kind: str) -> str:
     return DEFAULT_SOURCE if SOURCES[DEFAULT_SOURCE].has(kind) else KINDS[kind].sources[0]
 
 
-def require(source: Source, kind: str) -> None:
+def require(source: Source, kind: str, platform: str) -> None:
+    refuse_kind(kind, platform)
+    if not source.serves(platform):
+        fix = "Use --source auto, which takes NVIDIA's wheels or zips."
+        raise RefusedError(f"gpusetup uses the source {source.name} only for Linux", fix)
     if not source.has(kind):
-        others = " or ".join(f"`source: {other}`" for other in KINDS[kind].sources)
+        names = (name for name in KINDS[kind].sources if SOURCES[name].serves(platform))
+        others = " or ".join(f"`source: {other}`" for other in names)
         fix = f"Give the component {others}, or name the file under `downloads`."
         raise RefusedError(f"the source {source.name} has no {kind}", fix)
 

@@ -15,7 +15,7 @@ from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Choice
 from gpusetup.kinds.library import suits
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.package import Artifact, Package
+from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.plan import Download, Driver
 from gpusetup.reporter import SILENT, Reporter
 
@@ -83,6 +83,7 @@ class Access(Struct, frozen=True):
 
 class Source(ABC):
     name: str
+    linux_only: bool = False
     has_files: bool = True  # that a lock can pin and `fetch` can bring
 
     @abstractmethod
@@ -99,6 +100,9 @@ class Source(ABC):
 
     def has(self, kind: str) -> bool:
         return self.name in KINDS[kind].sources
+
+    def serves(self, platform: str) -> bool:
+        return not (self.linux_only and platform == WINDOWS)
 
     def installer_for(self, kind: str) -> str:
         return KINDS[kind].installer

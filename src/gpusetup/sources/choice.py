@@ -123,7 +123,9 @@ class Auto(Source):
         order = (self.wheels, self.conda) if KINDS[query.kind].library else (self.conda, self.wheels)
         answering: list[Source] = []
         failures: list[Finding] = []
-        for source in (source for source in order if source.has(query.kind)):
+        for source in (
+            source for source in order if source.has(query.kind) and source.serves(query.platform)
+        ):
             try:
                 source.offered(query, access)
                 answering.append(source)

@@ -11,6 +11,7 @@ from gpusetup.addresses import Address, Url, address_of, is_signed
 from gpusetup.download.remote import Remote, file_name, is_private
 from gpusetup.errors import Finding, GpusetupError, RefusedError, disk_errors
 from gpusetup.kinds import KINDS
+from gpusetup.kinds.left_out import refuse_installer
 from gpusetup.kinds.library import cuda_in_name, suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
@@ -18,7 +19,7 @@ from gpusetup.model.plan import Component, Download
 from gpusetup.secrets import with_references
 from gpusetup.sources.base import Access, Offered, Query, Source, has_parts
 from gpusetup.sources.pypi.wheels import refuse_foreign_wheel
-from gpusetup.system.files import changed_at, sha256_of
+from gpusetup.system.files import changed_at, real_path, sha256_of
 
 
 class Explicit(Source):
@@ -74,6 +75,7 @@ def _package(query: Query, earlier: tuple[Artifact, ...]) -> Package:
         raise GpusetupError(problems)
     if KINDS[query.kind].sources:
         for artifact in (artifact for artifact in artifacts if not artifact.var):
+            refuse_installer(artifact.name)
             refuse_foreign_wheel(artifact.name, query.platform)
     cuda = _built_for(query, artifacts) if KINDS[query.kind].library else ""
     return query.answer(query.version, artifacts, cuda=cuda)
@@ -142,7 +144,7 @@ def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -
     path = download.path
     if path and path != artifact.origin:
         return [Finding("note", f"{path} is not there; the installed {artifact.name} stands for it")]
-    touched = not download.sha256 and os.path.isfile(path) and changed_at(os.path.realpath(path)) > pinned_at
+    touched = not download.sha256 and os.path.isfile(path) and changed_at(real_path(path)) > pinned_at
     if touched and sha256_of(path) != artifact.sha256:
         return [Finding("warning", f"{path} is no longer the file that was pinned", fix)]
     return []

@@ -12,6 +12,7 @@ from gpusetup.sources.base import Access, Offered, Query, Source
 
 class System(Source):
     name = "system"
+    linux_only = True
     has_files = False
 
     def offered(self, query: Query, access: Access) -> list[Offered]:

@@ -15,7 +15,7 @@ def answer_with(
     """`present` are the parts that the source has of this release. Refuses if the plan insists on another."""
     choice = query.choice
     absent = [part for part in choice.parts if part not in present]
-    lacking = [part for part in absent if is_in_release(part, version)]
+    lacking = [part for part in absent if is_in_release(part, version, query.platform)]
     refused = [
         part for part in absent if part in choice.named or (part in choice.required and part in lacking)
     ]

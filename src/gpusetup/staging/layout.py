@@ -1,14 +1,15 @@
 """From unpacked archives to the checked description of one tree. Nothing here touches the disk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from gpusetup.errors import ArchiveError
 from gpusetup.kinds.kind import Archive, Build, Kind, Place
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link, text_file
-from gpusetup.paths import parents
+from gpusetup.paths import is_inside, joined, normal, parents, relative
+from gpusetup.system.names import HAS_SYMLINKS, IGNORES_CASE
 
 _MOST_HOPS = 40  # the kernel's own limit
 _FIX = "Nothing was installed from it. Check that it is the right file."
@@ -39,19 +40,33 @@ def _complete_and_check(layout: Layout, kind: Kind, archives: Sequence[Archive])
     """Add the folders that are only implied, and refuse a tree that could lead a write astray."""
 
     def refuse(key: str, why: str) -> ArchiveError:
-        name = archives[layout.origins[key][0]].name if key in layout.origins else kind.title
+        origins = (origin for path, origin in layout.origins.items() if is_inside(path, key))
+        name = next((archives[index].name for index, _ in origins), kind.title)
         return ArchiveError(f"{name} {why}", _FIX)
 
     tree = layout.tree
     for key in list(tree):
-        if key.startswith(OWN_FOLDER):
+        if os.path.normcase(key).startswith(OWN_FOLDER):
             raise refuse(key, f"holds {key!r}, a name that gpusetup keeps for itself")
         for folder in parents(key):
             if tree.setdefault(folder, FOLDER).type != "folder":
                 raise refuse(key, f"has {key!r} beneath {folder!r}, which is a {tree[folder].type}")
+    for key, why in _beyond_this_system(tree):
+        raise refuse(key, why)
     for key, entry in tree.items():
         if entry.type == "link" and follow(key, tree) is None:
             raise refuse(key, f"has a link that leads out of the target: {key!r} -> {entry.to!r}")
+
+
+def _beyond_this_system(tree: Tree) -> Iterator[tuple[str, str]]:
+    """Keys that cannot be written here, each with why."""
+    spellings: dict[str, str] = {}
+    for key in tree if IGNORES_CASE else ():
+        if (other := spellings.setdefault(key.upper(), key)) != key:
+            yield key, f"has {key!r} and {other!r}, which differ only in case, and so are one name here"
+    for key in () if HAS_SYMLINKS else tree:
+        if tree[key].type == "link":
+            yield key, f"has a symbolic link, which this system does not let a user make: {key!r}"
 
 
 def follow(key: str, tree: Tree) -> str | None:
@@ -91,10 +106,10 @@ def _add_archive(layout: Layout, index: int, archive: Archive, place: Place) -> 
 
 def _moved_link(path: str, key: str, entry: Entry, place: Place) -> Entry | None:
     """A link that still leads to the same entry when both have moved. None if they have become one."""
-    destination = os.path.normpath(os.path.join(os.path.dirname(path), entry.to))
+    destination = normal(joined(os.path.dirname(path), entry.to))
     moved = None if destination.startswith(("/", "..")) or destination == "." else place(destination)
     if moved == key:
         return None
-    if moved is None or moved == os.path.normpath(os.path.join(os.path.dirname(key), entry.to)):
+    if moved is None or moved == normal(joined(os.path.dirname(key), entry.to)):
         return entry
-    return link(os.path.relpath(f"/{moved}", f"/{os.path.dirname(key)}"))
+    return link(relative(f"/{moved}", f"/{os.path.dirname(key)}"))

@@ -17,14 +17,8 @@ from gpusetup.paths import absolute
 from gpusetup.state.listings import read_listing
 from gpusetup.state.machine import Machine, written_at
 from gpusetup.system import workfiles
-from gpusetup.system.files import (
-    GONE,
-    nearest_folder,
-    owner_and_mode,
-    owner_of_new_files,
-    sha256_of,
-    status_of,
-)
+from gpusetup.system.base import GONE
+from gpusetup.system.files import is_like_a_new_file, nearest_folder, owner_of_new_files, sha256_of, status_of
 from gpusetup.system.mounts import can_link_between, is_on
 
 _MOST_TRIED = 4  # of the files elsewhere that have the same content
@@ -118,7 +112,7 @@ class Finder:
         if donor.path in self.linked or donor.recorded.borrowed:
             return False
         # A link has the owner, group and mode of the old file, so those must be what a new file would get.
-        return owner_and_mode(donor.path) == (self.owner, wanted.mode)
+        return is_like_a_new_file(donor.path, self.owner, wanted.mode)
 
     def candidates(self, key: str, wanted: Entry) -> Iterator[tuple[Receipt, int, str]]:
         for receipt, written in self.installs:

@@ -12,7 +12,7 @@ from gpusetup import versions, words
 from gpusetup.download.cache import Cache
 from gpusetup.download.obtain import Batch, Consume, Obtained, Wanted
 from gpusetup.download.remote import Remote
-from gpusetup.errors import ArchiveError, about
+from gpusetup.errors import ArchiveError, RefusedError, about
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build, NotTheProduct
 from gpusetup.kinds.library import toolkit_folders
@@ -26,6 +26,7 @@ from gpusetup.staging.reuse import take
 from gpusetup.state.listings import write_listing
 from gpusetup.state.machine import Machine
 from gpusetup.system import disk, workfiles
+from gpusetup.system.names import check_length
 
 if TYPE_CHECKING:
     from gpusetup.unpack.writer import Unpacked
@@ -141,6 +142,8 @@ class Stager:
         for pattern, name in self.kind.essentials(build).items():
             if not fnmatch.filter(layout.tree, pattern):
                 raise _not_the_product(self.goal, f"has no {name}")
+        if too_long := check_length(f"{self.goal.component.target}/{max(layout.tree, key=len, default='')}"):
+            raise RefusedError([too_long])
         gave_files = {index for index, _ in layout.origins.values()}
         for index, archive in enumerate(archives):
             if archive.strip and index not in gave_files:

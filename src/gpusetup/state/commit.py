@@ -7,7 +7,7 @@ from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import InstallId
 from gpusetup.model.tree import Entry, text_file
-from gpusetup.paths import is_inside, key_for, parents
+from gpusetup.paths import as_suffix, is_inside, key_for, normal, parents
 from gpusetup.proof import read_entry
 from gpusetup.reporter import Reporter
 from gpusetup.state.format import Move, encode_receipt
@@ -78,14 +78,14 @@ class _Scheduler:
         if not saved:
             return
         path, backup = next(iter(saved.items()))
-        folder = backup.removesuffix(path)
+        folder = backup.removesuffix(as_suffix(path))
         disk.make_folders(os.path.dirname(folder))
         staged = self.transaction.fresh_path(os.path.dirname(folder))
         disk.make_folder(staged, 0o700)
         for path in saved:
             if saved.keys().isdisjoint(parents(path)):
-                disk.make_folders(os.path.dirname(staged + path))
-                workfiles.copy(path, staged + path, going=True)
+                disk.make_folders(os.path.dirname(staged + as_suffix(path)))
+                workfiles.copy(path, staged + as_suffix(path), going=True)
         self.vouch_for_copy(staged, folder)
         self.transaction.add(Move(folder, staged))
 
@@ -122,7 +122,7 @@ class _Scheduler:
     def supply(self, path: str, entry: Entry) -> str:
         """Where the path's new content waits. What no archive gave is made here."""
         if is_inside(path, self.target):
-            staged = os.path.normpath(f"{self.root}/{key_for(self.target, path)}")
+            staged = normal(f"{self.root}/{key_for(self.target, path)}")
             if entry.type == "file" and path not in self.texts:
                 return staged
             disk.make_folders(os.path.dirname(staged))
@@ -135,7 +135,8 @@ class _Scheduler:
         if entry.type == "folder":
             disk.make_folder(staged)
         elif entry.type == "link":
-            workfiles.make_link(staged, entry.to)
+            with disk.blamed_on(path):
+                workfiles.make_link(staged, entry.to, path)
         else:
             workfiles.write_file(staged, [self.texts[path]], entry.mode)
         return staged

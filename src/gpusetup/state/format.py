@@ -5,7 +5,6 @@ and the program's own classes are converted at the edge, where they are free to 
 an older release would misread needs a higher format, which that release then refuses.
 """
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
@@ -18,7 +17,9 @@ from gpusetup.errors import RefusedError, StateError
 from gpusetup.model.package import ADOPTED, RUNFILE_DRIVER, SYSTEM_PACKAGES, Artifact, Locks, Package, Pin
 from gpusetup.model.receipt import Claim, DriverRecord, Earlier, PackagesRecord, Receipt, Share, StepRecord
 from gpusetup.model.tree import Entry, Listing, Tree
+from gpusetup.paths import is_absolute, spelled
 from gpusetup.proof import likely_added
+from gpusetup.system.names import fault_in
 
 FORMAT = 1
 WITH_PACKAGES = 2  # a receipt's, since an older release would forget them at uninstall
@@ -239,7 +240,7 @@ def encode_receipt(receipt: Receipt) -> bytes:
 
 def decode_listing(data: bytes, path: str) -> Listing:
     stored = _decode(data, path, _Listing)
-    if any(not name or name[0] == "/" or "/../" in f"/{name}/" for name in stored.entries):
+    if any(not name or name[0] == "/" or "/../" in f"/{name}/" or fault_in(name) for name in stored.entries):
         raise ValueError("a path in it would leave the target")
     return Listing(
         stored.size, {name: _entry(Entry, one) if one else None for name, one in stored.entries.items()}
@@ -295,15 +296,17 @@ def _encode(stored: Struct) -> bytes:
 
 
 def _check_paths(receipt: _Receipt) -> None:
-    if not re.fullmatch(r"[\w-]+", receipt.kind) or "/" in receipt.name:  # its file is named after them
+    if not re.fullmatch(r"[\w-]+", receipt.kind) or "/" in spelled(
+        receipt.name
+    ):  # its file is named after them
         raise ValueError("its kind or name is not a word")
-    if not all(map(os.path.isabs, [receipt.target, *receipt.links, *receipt.displaced])):
+    if not all(map(is_absolute, [receipt.target, *receipt.links, *receipt.displaced])):
         raise ValueError("a path in it is not absolute")
     packages = receipt.packages or _Packages()
     if not all(name[:1].isalnum() for name in (*packages.added, *packages.held)):  # or it were an option
         raise ValueError("a package in it has no proper name")
     for path in [receipt.target, *receipt.links, *receipt.displaced, *receipt.files]:
-        if not path or "\0" in path or "/../" in f"/{path}/":
+        if not path or "\0" in path or "/../" in f"/{spelled(path)}/":
             raise ValueError(f"it holds the path {path!r}")
 
 
@@ -352,8 +355,8 @@ def _steps(receipt: _Receipt) -> tuple[StepRecord, ...]:
 
 
 def _share(asked: tuple[str, ...]) -> Share:
-    paths = tuple(word for word in asked if word.startswith("/"))
-    return Share(paths, tuple(word for word in asked if not word.startswith("/")))
+    paths = tuple(word for word in asked if is_absolute(word))
+    return Share(paths, tuple(word for word in asked if not is_absolute(word)))
 
 
 def _package(release: _Release, kind: str) -> Package:

@@ -2,14 +2,15 @@
 
 import os
 from contextlib import suppress
-from glob import escape, glob
+from glob import escape
 from itertools import count
 
 from gpusetup.errors import StateError
 from gpusetup.model.tree import OWN_FOLDER
+from gpusetup.paths import joined
 from gpusetup.state.format import FORMAT, Journal, decode_journal, encode_journal
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, nearest_folder
+from gpusetup.system.files import is_folder, matching, nearest_folder
 from gpusetup.system.mounts import is_unmounted, mount_of
 
 PHASES = ("open", "undone", "committed", "staging")  # `transaction` tells what each means
@@ -25,7 +26,7 @@ class WorkFolders:
 
     def fresh_path(self, folder: str) -> str:
         """An unused path in a private work folder inside `folder`."""
-        work = os.path.join(folder, self._name)
+        work = joined(folder, self._name)
         if work not in self._made or not is_folder(work):  # a step may have removed it
             self.journal.work.append(work)
             self.journal.mounts[work] = mount_of(folder)
@@ -79,7 +80,7 @@ def unmounted_work(journal: Journal) -> dict[str, str]:
 
 def readable_journals(pattern: str) -> dict[str, Journal]:
     journals = {}
-    for path in sorted(glob(pattern)):
+    for path in matching(pattern):
         with suppress(OSError, StateError):  # just cleared by another run, or damaged: no reason to stop
             journals[path] = read_journal(path)
     return journals

@@ -7,6 +7,8 @@ from gpusetup.model.package import Lock, Locks
 from gpusetup.model.plan import Plan
 from gpusetup.state.format import decode_locks, encode_locks
 from gpusetup.system import disk
+from gpusetup.system.files import real_path
+from gpusetup.system.names import fault_in
 
 FETCHED_LOCK = "plan.lock"  # its name in a folder written by `fetch --to`
 _REMAKE = "Make it afresh with `gpusetup lock --upgrade`."
@@ -34,14 +36,15 @@ def locks_in(data: bytes, path: str) -> Locks:
         raise PlanError(f"{path} is damaged: {error}", _REMAKE) from None
     pins = (pin for lock in locks.values() for pin in lock.values())
     for artifact in (artifact for pin in pins for artifact in pin.package.artifacts):
-        if "/" in artifact.name or len(artifact.sha256) != 64 or not artifact.sha256.isalnum():
+        is_a_name = "/" not in artifact.name and not fault_in(artifact.name)
+        if not is_a_name or len(artifact.sha256) != 64 or not artifact.sha256.isalnum():
             raise PlanError(f"{path} does not pin {artifact.name}", _REMAKE)
     return locks
 
 
 def write_locks(path: str, locks: Locks) -> bool:
     """Returns whether it changed."""
-    data, path = encode_locks(locks), os.path.realpath(path)
+    data, path = encode_locks(locks), real_path(path)
     if os.path.exists(path):
         with open(path, "rb") as file:
             if file.read() == data:

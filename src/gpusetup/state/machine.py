@@ -18,12 +18,13 @@ from gpusetup.model.operation import Operation
 from gpusetup.model.plan import ONE_LINE
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, is_work_folder
-from gpusetup.paths import absolute, is_inside, key_for
+from gpusetup.paths import absolute, is_absolute, is_inside, is_root_folder, key_for
 from gpusetup.proof import read_entry
 from gpusetup.state.moved import as_moved, was_moved
 from gpusetup.state.receipts import differing_copy, read_copy, read_receipts, state_owner
 from gpusetup.system import disk
-from gpusetup.system.files import GONE, Status, changed_at, status_of
+from gpusetup.system.base import GONE, NO_MODE, Status
+from gpusetup.system.files import changed_at, status_of
 from gpusetup.system.home import Home
 from gpusetup.system.identity import is_root
 from gpusetup.system.owners import stranger_behind
@@ -107,7 +108,9 @@ class Machine(Struct):
         """Whether nothing of an install is at its target."""
         if receipt.id in self.swapped:
             return True
-        inside = (key for key, entry in receipt.files.items() if entry.type != "folder" and key[0] != "/")
+        inside = (
+            key for key, entry in receipt.files.items() if entry.type != "folder" and not is_absolute(key)
+        )
         paths = chain([receipt.copy_path], (absolute(receipt.target, key) for key in inside))
         return not receipt.package.installer and not any(map(self.look, paths))
 
@@ -143,7 +146,7 @@ class Machine(Struct):
             return Entry(status.type, to=status.to)
         if recorded is None:
             return Entry(size=status.size, mode=status.mode)
-        mode = status.mode
+        mode = recorded.mode if status.mode == NO_MODE else status.mode
         # Who may read or write an ordinary file is its administrator's choice; whether it runs is not.
         if recorded.mode in _USUAL_MODES:
             mode = 0o755 if mode & stat.S_IXUSR else 0o644
@@ -161,7 +164,7 @@ class Machine(Struct):
 
     def is_folder(self, path: str) -> bool:
         if path not in self._folders:
-            self._folders[path] = not path or (self.look(path) or Entry()).type == "folder"  # "" is the root
+            self._folders[path] = is_root_folder(path) or (self.look(path) or Entry()).type == "folder"
         return self._folders[path]
 
     def children(self, folder: str) -> list[str]:

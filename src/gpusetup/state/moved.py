@@ -6,8 +6,8 @@ import re
 from msgspec.structs import replace
 
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.paths import absolute, is_inside, key_for
-from gpusetup.system.files import nearest_folder
+from gpusetup.paths import absolute, is_inside, is_root_folder, key_for
+from gpusetup.system.files import nearest_folder, real_path
 from gpusetup.system.mounts import is_unmounted, mount_of
 
 
@@ -17,7 +17,7 @@ def was_moved(receipt: Receipt, target: str) -> bool:
         # The original is only out of sight, unless this is its volume at another mount point.
         here = mount_of(target)
         return bool(here) and key_for(here, target) == key_for(receipt.mount, receipt.target)
-    if os.path.realpath(receipt.copy_path) != receipt.copy_path or not os.path.exists(receipt.copy_path):
+    if real_path(receipt.copy_path) != receipt.copy_path or not os.path.exists(receipt.copy_path):
         return True
     return os.path.samefile(receipt.target, target)
 
@@ -70,7 +70,7 @@ def _what_moved(receipt: Receipt, target: str) -> tuple[str, str]:
     """The old and new path of the outermost folder that moved: the target, its prefix, or a whole project."""
     old, new = outermost = receipt.target, target
     beside = [path for path in (*receipt.plans, *receipt.links) if not os.path.lexists(path)]
-    while os.path.basename(old) == os.path.basename(new) and old != "/":
+    while os.path.basename(old) == os.path.basename(new) and not is_root_folder(old):
         old, new = os.path.dirname(old), os.path.dirname(new)
         came_along = (new + path.removeprefix(old) for path in beside if is_inside(path, old))
         if nearest_folder(old) != old or any(map(os.path.lexists, came_along)):

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from glob import escape, glob
+from glob import escape
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from gpusetup.errors import Finding, StateError
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.state.format import NewerFormat, decode_receipt, encode_receipt
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder
+from gpusetup.system.files import is_folder, matching
 from gpusetup.system.owners import is_sound, stranger_behind, user_over_root
 
 
@@ -30,7 +30,7 @@ def receipt_path(state_folder: str, install: InstallId) -> str:
 def read_receipts(state_folder: str) -> tuple[dict[InstallId, Receipt], list[Finding]]:
     """Those that can be read, and a warning for each of the others."""
     receipts, damaged = {}, []
-    for path in sorted(glob(f"{escape(state_folder)}/installs/*.json")):
+    for path in matching(f"{escape(state_folder)}/installs/*.json"):
         try:
             receipt = read(path)
             receipts[receipt.id] = receipt
@@ -81,4 +81,4 @@ def state_owner(state_folder: str) -> int | None:
         f"{escape(state_folder)}/{name}"
         for name in ("installs", "installs/*", "journal.*", "trash-*", "parked-*")
     )
-    return user_over_root([state_folder, *(path for pattern in records for path in glob(pattern))])
+    return user_over_root([state_folder, *(path for pattern in records for path in matching(pattern))])

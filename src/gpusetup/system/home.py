@@ -4,7 +4,8 @@ import os
 
 from msgspec import Struct
 
-from gpusetup.system.identity import is_root, require_supported
+from gpusetup.system.files import real_path, with_home
+from gpusetup.system.identity import IS_WINDOWS, is_root, require_supported
 
 _SYSTEM_STATE = "/var/lib/gpusetup"
 _SYSTEM_CACHE = "/var/cache/gpusetup"
@@ -18,12 +19,12 @@ class Home(Struct, frozen=True):
 
 def find_home() -> Home:
     require_supported()
-    real = os.path.realpath
     if chosen := os.environ.get("GPUSETUP_HOME"):
-        chosen = os.path.expanduser(chosen)
-        return Home(real(f"{chosen}/state"), real(f"{chosen}/cache"))
+        chosen = with_home(chosen)
+        return Home(real_path(f"{chosen}/state"), real_path(f"{chosen}/cache"))
     if is_root():
-        return Home(real(_SYSTEM_STATE), real(_SYSTEM_CACHE))
+        return Home(real_path(_SYSTEM_STATE), real_path(_SYSTEM_CACHE))
     from platformdirs import user_cache_dir, user_state_dir  # noqa: PLC0415
 
-    return Home(real(user_state_dir("gpusetup")), real(user_cache_dir("gpusetup")), _SYSTEM_STATE)
+    state, cache = (real_path(folder("gpusetup", False)) for folder in (user_state_dir, user_cache_dir))
+    return Home(state, cache, None if IS_WINDOWS else _SYSTEM_STATE)

@@ -6,27 +6,26 @@ from contextlib import suppress
 
 from gpusetup.paths import parents
 from gpusetup.system.files import filesystem_of, nearest_folder
+from gpusetup.system.identity import IS_WINDOWS
 
 
 def mount_points() -> frozenset[str]:
     """Empty where the system does not tell."""
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
-        return frozenset(_unescaped(line.split()[4]) for line in table)
-    return frozenset()
+    return frozenset(_unescaped(line.split()[4]) for line in _table())
 
 
 def mount_of(path: str) -> str:
-    """The mount point that a path is on, or would be on. Empty for the root."""
+    """The mount point that a path is on, or would be on. Empty for the root. A drive counts as one."""
     mounted = mount_points()
-    return next((folder for folder in (path, *parents(path)) if folder in mounted), "")
+    return next(
+        (folder for folder in (path, *parents(path)) if folder in mounted), os.path.splitdrive(path)[0]
+    )
 
 
 def is_on(filesystem: str, path: str) -> bool:
     """By the start of the filesystem's name, so that `nfs` also means nfs4."""
     point, mark = mount_of(path) or "/", f" - {filesystem}".encode()
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
-        return any(_unescaped(line.split()[4]) == point and mark in line for line in table)
-    return False
+    return any(_unescaped(line.split()[4]) == point and mark in line for line in _table())
 
 
 def can_link_between(one: str, other: str) -> bool:
@@ -36,7 +35,16 @@ def can_link_between(one: str, other: str) -> bool:
 
 
 def is_unmounted(point: str) -> bool:
+    if IS_WINDOWS:
+        return bool(point) and not os.path.isdir(f"{point}/")
     return bool(point) and point not in mount_points()
+
+
+def _table() -> list[bytes]:
+    if not IS_WINDOWS:
+        with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
+            return list(table)
+    return []
 
 
 def _unescaped(field: bytes) -> str:

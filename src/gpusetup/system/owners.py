@@ -2,37 +2,30 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gpusetup.system.files import is_run_by_a_group
+from gpusetup.system.base import A_GROUP, A_STRANGER
+from gpusetup.system.files import is_folder, is_link, mode_of
 from gpusetup.system.identity import is_root
 from gpusetup.system.mounts import is_on
 
+if sys.platform == "win32":
+    from gpusetup.system.windows import owners as _system
+else:
+    from gpusetup.system.linux import owners as _system
+
 _NOBODY = 65534  # what NFS makes of root
-A_GROUP = -1
+
+stranger_behind = _system.stranger_behind
 
 
 def is_sound(path: str) -> bool:
     """Whether it is a plain file in a real folder, and not just anyone may write to either."""
-    with suppress(OSError):
-        file, folder = os.lstat(path).st_mode, os.lstat(os.path.dirname(path)).st_mode
-        return stat.S_ISREG(file) and stat.S_ISDIR(folder) and not (file | folder) & stat.S_IWOTH
-    return False
-
-
-def stranger_behind(path: str) -> int | None:
-    """The user who could have written a file, unless the caller may take their word.
-
-    Root takes nobody's. A user takes that of the others in a group that runs the file's folder.
-    """
-    file, folder = os.lstat(path), os.lstat(os.path.dirname(path))
-    if is_root() and file.st_gid != 0 and file.st_mode & stat.S_IWGRP:
-        return A_GROUP
-    in_its_group = folder.st_gid in (os.getegid(), *os.getgroups())
-    if not is_root() and in_its_group and is_run_by_a_group(folder.st_mode):
-        return None
-    return next((owner for owner in (file.st_uid, folder.st_uid) if owner != os.geteuid()), None)
+    folder = os.path.dirname(path)
+    is_open = any((mode_of(one) or 0) & stat.S_IWOTH for one in (path, folder))
+    return os.path.isfile(path) and not is_link(path) and is_folder(folder) and not is_open
 
 
 def user_over_root(paths: Iterable[str]) -> int | None:
@@ -48,4 +41,4 @@ def user_over_root(paths: Iterable[str]) -> int | None:
 
 
 def user_name(user: int) -> str:
-    return {0: "root", A_GROUP: "a member of its group"}.get(user, f"user {user}")
+    return {0: "root", A_GROUP: "a member of its group", A_STRANGER: "another user"}.get(user, f"user {user}")

@@ -6,14 +6,32 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import NoReturn, TextIO
+from typing import TextIO
 
 from msgspec import Struct
 
+from gpusetup.paths import joined
 from gpusetup.secrets import without_secrets
-from gpusetup.system.files import is_program
+from gpusetup.system.files import is_program, program_names
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+if sys.platform == "win32":
+    from gpusetup.system.windows import programs as _system
+else:
+    from gpusetup.system.linux import programs as _system
+
+SYSTEM_PATH = _system.SYSTEM_PATH
+LIBRARY_VARIABLE = _system.LIBRARY_VARIABLE
+TEMPORARY_VARIABLES = _system.TEMPORARY_VARIABLES
+USER_VARIABLES = _system.USER_VARIABLES
+VARIABLE_IN_SHELL = _system.VARIABLE_IN_SHELL
+USUAL_SHELL = _system.USUAL_SHELL
+quoted = _system.quoted
+variable_name = _system.variable_name
+folders_in = _system.folders_in
+base_environment = _system.base_environment
+shell_command = _system.shell_command
+become = _system.become
+
 _KEPT_LINES = 5000
 
 
@@ -32,17 +50,10 @@ class Ran(Struct, frozen=True):
         return ending + "".join(f"\n  | {line}" for line in self.output.splitlines()[-15:])
 
 
-def base_environment() -> dict[str, str]:
-    """No DISPLAY, which makes runfiles open a terminal, and a locale that they all accept."""
-    return {"PATH": os.environ.get("PATH") or SYSTEM_PATH, "LC_ALL": "C"}
-
-
-def shell_command(script: str) -> list[str]:
-    return ["sh", "-c", script]
-
-
 def is_on_path(name: str) -> bool:
-    return any(is_program(os.path.join(folder, name)) for folder in os.get_exec_path())
+    return any(
+        is_program(joined(folder, file)) for folder in os.get_exec_path() for file in program_names(name)
+    )
 
 
 def scratch_folder() -> AbstractContextManager[str]:
@@ -55,16 +66,9 @@ def interrupt_on_termination() -> None:
     """Make a request to end, and a closed terminal, act as Ctrl-C does."""
     for ending in signal.Signals:
         if (
-            ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) != signal.SIG_IGN
+            ending.name in ("SIGTERM", "SIGHUP", "SIGBREAK") and signal.getsignal(ending) != signal.SIG_IGN
         ):  # as under nohup
             signal.signal(ending, signal.default_int_handler)
-
-
-def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    """Replace this process with a program. Raises OSError if that cannot start."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvpe(argv[0] or "''", list(argv), env)
 
 
 def probe(argv: Sequence[str], env: Mapping[str, str] | None = None, timeout: float = 60) -> Ran:
@@ -72,9 +76,10 @@ def probe(argv: Sequence[str], env: Mapping[str, str] | None = None, timeout: fl
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_folder())
-        except OSError:  # a read-only container, or a full disk; and nothing can be left in /proc
-            scratch = "/proc"
-        built = {**base_environment(), **(env or {}), "HOME": scratch, "TMPDIR": scratch}
+        except OSError:  # a read-only container, or a full disk
+            scratch = _system.NOWHERE
+        thrown_away = dict.fromkeys((*_system.HOME_VARIABLES, *TEMPORARY_VARIABLES), scratch)
+        built = {**base_environment(), **(env or {}), **thrown_away}
         return run(argv, env=built, cwd=scratch, timeout=timeout)
 
 
@@ -92,7 +97,10 @@ def run(
         os.getcwd()
     except FileNotFoundError:  # the caller's folder was deleted, and plumbum asks for it
         os.chdir("/")
-    from gpusetup.system.spawn import spawn  # noqa: PLC0415
+    if sys.platform == "win32":
+        from gpusetup.system.windows.spawn import spawn  # noqa: PLC0415
+    else:
+        from gpusetup.system.linux.spawn import spawn  # noqa: PLC0415
 
     kept: deque[str] = deque(maxlen=_KEPT_LINES)
 

@@ -20,6 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.errors import CannotBeDescribed
+from gpusetup.paths import relative
 from gpusetup.system import programs
 from gpusetup.unpack import makeself, xz
 from gpusetup.unpack.streams import Chunk, Damaged, Stream, decode_one, read_ahead
@@ -195,7 +196,7 @@ def _self_extracted(origin: Origin) -> Members:
         raise Damaged(f"has a header that cannot be read, and asked to unpack itself it {ran.failure}")
     for folder, folders, files in os.walk(into):
         for path in (f"{folder}/{name}" for name in sorted(folders + files)):
-            name, status = os.path.relpath(path, into), os.lstat(path)
+            name, status = relative(path, into), os.lstat(path)
             if stat.S_ISREG(status.st_mode):
                 with open(path, "rb") as file:
                     yield Member(name, "file", bool(status.st_mode & 0o111), content=_decoded(file))
@@ -255,7 +256,10 @@ def _zip(origin: Origin) -> Members:
 
 def _zip_member(info: zipfile.ZipInfo, content: Iterator[bytes]) -> Member:
     mode = info.external_attr >> 16
-    member = Member(info.filename, "file", bool(mode & 0o111), info.file_size, content=content)
+    name = (
+        info.orig_filename if "\\" in info.orig_filename else info.filename
+    )  # zipfile may have changed those
+    member = Member(name, "file", bool(mode & 0o111), info.file_size, content=content)
     if stat.S_ISLNK(mode):
-        return Member(info.filename, "link", to=os.fsdecode(next(content, b"")))
+        return Member(name, "link", to=os.fsdecode(next(content, b"")))
     return replace(member, type="folder") if info.is_dir() else member

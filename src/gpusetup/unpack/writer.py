@@ -4,7 +4,6 @@ No name from an archive is used as a path here and no link is made, so nothing t
 can send a write anywhere. The tree is put together later, from a description that has been checked.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from hashlib import sha256
@@ -15,6 +14,7 @@ from msgspec import Struct
 from gpusetup.errors import ArchiveError
 from gpusetup.model.tree import FOLDER, Entry, Tree, link
 from gpusetup.system import workfiles
+from gpusetup.system.names import fault_in
 from gpusetup.unpack.formats import Member, Members, NeedsWholeFile, Origin, members
 from gpusetup.unpack.streams import Chunk, Damaged, Stream
 
@@ -149,11 +149,14 @@ class _Writer:
 
 def _checked(name: str) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    if os.path.isabs(name) or ".." in parts:
+    if name.startswith("/") or ".." in parts:
         raise Damaged(f"has an entry that would leave the target: {name[:200]!r}")
     if len(name) > _MAX_PATH or len(parts) > _MAX_DEPTH or not _is_text(name):
         raise Damaged(f"has a name that is too long, too deep or not UTF-8: {name[:200]!r}")
-    return "/".join(parts)
+    path = "/".join(parts)
+    if why := fault_in(path):
+        raise Damaged(f"has a name that {why}: {name[:200]!r}")
+    return path
 
 
 def _is_text(name: str) -> bool:

@@ -15,7 +15,8 @@ from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, is_inside, key_for, parents
 from gpusetup.proof import Proof, proof
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import Status, status_of
+from gpusetup.system.base import Status
+from gpusetup.system.files import status_of
 from gpusetup.system.mounts import mount_points
 
 Snapshot = dict[str, Status | None]

@@ -16,11 +16,11 @@ from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import Command, Step, fill
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.paths import is_inside, key_for
+from gpusetup.paths import is_inside, key_for, native
 from gpusetup.secrets import concealed, unsigned
 from gpusetup.state.machine import Machine
-from gpusetup.system.files import real_parent
-from gpusetup.system.programs import is_on_path, shell_command
+from gpusetup.system.files import real_parent, with_home
+from gpusetup.system.programs import VARIABLE_IN_SHELL, is_on_path, shell_command
 
 
 class Pending(Struct, frozen=True):
@@ -41,8 +41,8 @@ class Pending(Struct, frozen=True):
 def steps_of(goal: ToInstall) -> list[Pending]:
     target, version, secrets = goal.component.target, goal.package.version, goal.plan.secrets
     variables = {name: fill(value, target, version) for name, value in goal.plan.vars.items()}
-    variables = {name: os.path.expanduser(value) for name, value in variables.items()}
-    variables |= {"target": target, "version": version}
+    variables = {name: with_home(value) for name, value in variables.items()}
+    variables |= {"target": native(target), "version": version}
     files = [artifact.sha256 for artifact in goal.package.artifacts]
 
     def stored(command: Command) -> Command:
@@ -53,7 +53,7 @@ def steps_of(goal: ToInstall) -> list[Pending]:
     def mentioned(command: Command) -> dict[str, str]:
         return {
             name: variables[name]
-            for name in sorted(variables.keys() & re.findall(r"\$\{?(\w+)", shown(command)))
+            for name in sorted(variables.keys() & re.findall(VARIABLE_IN_SHELL, shown(command)))
         }
 
     steps: list[Pending] = []
@@ -159,7 +159,9 @@ def _missing_programs(goal: ToInstall, pending: Pending) -> Iterator[Finding]:
     # Otherwise a program may yet come from a download, an earlier step or the plan's own PATH.
     could_come = pending.number > 1 or goal.package.artifacts or component.files or component.needs
     if not could_come and "PATH" not in step.env | component.env:
-        names += [name for name in step.run[:1] if not isinstance(step.run, str) and "/" not in name]
+        names += [
+            name for name in step.run[:1] if not isinstance(step.run, str) and not os.path.dirname(name)
+        ]
     for name in dict.fromkeys(names):
         if not is_on_path(name):
             yield Finding(

@@ -13,6 +13,7 @@ from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt, StepRecord
+from gpusetup.paths import native, root_of
 from gpusetup.reconcile.files import without_work_at
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
@@ -20,9 +21,7 @@ from gpusetup.system import programs
 
 _PASSED_ON = (
     "GPUSETUP_HOME",
-    "HOME",
-    "USER",
-    "LOGNAME",
+    *programs.USER_VARIABLES,
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
@@ -133,10 +132,10 @@ def check_undo(receipt: Receipt) -> list[Finding]:
 def undo_steps(recorder: Recorder) -> None:
     for record in to_undo(recorder.receipt):
         receipt = recorder.receipt
-        variables = {"target": receipt.target, "version": receipt.version}
+        variables = {"target": native(receipt.target), "version": receipt.version}
         env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
         argv = [revealed(word) for word in argv_of(record.undo)]
-        cwd = record.cwd if os.path.isdir(record.cwd) else "/"
+        cwd = record.cwd if os.path.isdir(record.cwd) else root_of(receipt.target)
         ran = recorder.run_program(undoing(receipt, record), argv, env, cwd, record.timeout)
         if not ran.ok:
             message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"

@@ -6,9 +6,10 @@ What lies beyond it would only show the same fault again, so it is not looked at
 from msgspec.structs import replace
 
 from gpusetup.compat.stack import Stack
-from gpusetup.doctor.driver import access, answers, card, libraries, modules
+from gpusetup.doctor.driver import access, answers, card, libraries, modules, windows
 from gpusetup.doctor.driver.evidence import Evidence
 from gpusetup.errors import Finding, errors_in
+from gpusetup.system.identity import IS_WINDOWS
 
 _ANSWERS = (answers.check_smi, answers.check_start)
 _LINKS = (
@@ -28,6 +29,8 @@ _SOFTENED = (modules.check_modules, answers.check_smi)
 
 
 def walk(evidence: Evidence) -> list[Finding]:
+    if IS_WINDOWS:
+        return list(windows.check_driver(evidence))
     findings: list[Finding] = []
     # A Jetson's GPU is not on the PCI bus, and its driver is part of the system.
     for link in _ANSWERS if evidence.host.jetson else _LINKS:

@@ -49,6 +49,11 @@ _CODES = {
         ),
     ),
 }
+_UNKNOWN = ("which gpusetup does not know", KERNEL_LOG)
+
+
+def name_of(code: int) -> str:
+    return _CODES.get(code, _UNKNOWN)[0]
 
 
 def check_smi(evidence: Evidence) -> Iterator[Finding]:
@@ -93,7 +98,7 @@ def _remedy_for(failure: str, evidence: Evidence) -> str:
 def check_start(evidence: Evidence) -> Iterator[Finding]:
     code, message = evidence.start.code, evidence.start.failure
     if code:
-        name, fix = _CODES.get(code, ("which gpusetup does not know", KERNEL_LOG))
+        name, fix = _CODES.get(code, _UNKNOWN)
         message = f"CUDA does not start: cuInit gives error {code}, {name}"
         fix = _in_the_kernel(evidence, fix) if code in _OF_THE_KERNEL or code not in _CODES else fix
     elif message:

@@ -13,6 +13,7 @@ from gpusetup.host.cuinit import Start, start_cuda
 from gpusetup.host.driver import Module
 from gpusetup.host.setting import Place
 from gpusetup.host.smi import Modes, Smi
+from gpusetup.system.identity import IS_WINDOWS
 
 Owner = Literal["package", "runfile", "host", "windows", "nobody"]
 
@@ -70,7 +71,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     @property
     def facts(self) -> DriverFacts | None:
         told = (self.loaded and self.loaded.version, self.smi.driver, self.on_disk and self.on_disk.version)
-        version = next(filter(None, (*told, *self.libraries.values())), "")
+        version = next(filter(None, (*told, *self.libraries.values(), self.host.driver)), "")
         if not version:
             return None
         highest = self.smi.highest_cuda or tables.highest_cuda(version)
@@ -120,7 +121,7 @@ def _ask_the_driver(place: Place, wsl: bool) -> tuple[Smi, Modes, Start]:
 
 
 def _owner(wsl: bool, package: str, is_installed: bool) -> Owner:
-    if wsl:
+    if wsl or IS_WINDOWS:
         return "windows"
     if setting.in_container():
         return "host"

@@ -22,8 +22,9 @@ from gpusetup.sources import remotes
 from gpusetup.state.hard_links import linked_inodes
 from gpusetup.state.journal import known_work
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import can_write_in, is_read_only, nearest_folder, owns
+from gpusetup.system.files import can_write_in, is_read_only, nearest_folder, owns, real_path
 from gpusetup.system.home import Home
+from gpusetup.system.identity import ADMINISTRATOR
 from gpusetup.system.mounts import is_unmounted
 from gpusetup.system.owners import user_name
 
@@ -99,12 +100,14 @@ def rights(operation: Operation) -> list[Finding]:
 
 
 def _way_in(folder: str, operation: Operation) -> str:
+    if not os.path.isdir(folder):
+        return "There is no such drive. Connect it, or choose another place."
     if is_read_only(folder):
         return "Its filesystem is mounted read-only. Mount it for writing, or run this where it is."
     if owns(folder) and not os.stat(folder).st_mode & stat.S_IWUSR:
         return f"It is yours, but read-only: chmod -R u+w {shlex.quote(folder)}"
     elsewhere = ", or choose another `prefix`, `target` or link" if _can_go_elsewhere(operation) else ""
-    return f"Run as a user who may write there, such as root{elsewhere}."
+    return f"Run as a user who may write there, such as {ADMINISTRATOR}{elsewhere}."
 
 
 def _can_go_elsewhere(operation: Operation) -> bool:
@@ -144,7 +147,7 @@ def whereabouts(operation: Operation, machine: Machine, force: bool) -> Iterator
     old, target = operation.old, operation.install.target
     missing = old is not None and machine.is_missing(old)
     awaited = [what for path, what in machine.half_done.items() if is_inside(path, target)]
-    real = os.path.realpath(target)
+    real = real_path(target)
     if awaited:
         message = f"an interrupted run at {target} cannot be undone until {awaited[0]}"
         yield Finding("error", message, f"To give that up, remove {machine.home.state}/parked-*.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpusetup import versions
 from gpusetup.kinds.cuda_parts import GROUPS, OTHER, PART_OF_COMPONENT, PARTS, STATIC, part_of
-from gpusetup.model.package import Package
+from gpusetup.model.package import LINUX, Package
 from gpusetup.sources.base import Access, Offered, Query
 from gpusetup.sources.conda.index import Listing, listings, subdir
 from gpusetup.sources.nvidia import catalog
@@ -122,7 +122,7 @@ def _releases(query: Query, index: _Index) -> dict[str, dict[str, str]]:
             if component not in PART_OF_COMPONENT:
                 component = re.sub("_(dev|static)$", "", component)
             releases.setdefault(package.version, {})[component] = version
-    for offer in catalog.offers("cuda"):
+    for offer in catalog.offers("cuda", LINUX):
         if offer.component and offer.platform == query.platform and versions.fields(offer.release) >= (12,):
             releases.setdefault(offer.release, {})[offer.component] = offer.version
     for pins in (pins for pins in releases.values() if "cuda_nvcc" in pins):

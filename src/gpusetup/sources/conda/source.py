@@ -22,6 +22,7 @@ _CUDA_BOUND = r"(?m)^(?:cuda-version|cudatoolkit) [>=]*([0-9]+(?:\.[0-9]+)?)"
 
 class CondaForge(Source):
     name = conda_index.CHANNEL
+    linux_only = True
 
     def offered(self, query: Query, access: Access) -> list[Offered]:
         if query.kind == TOOLKIT:

@@ -1,7 +1,7 @@
 """NVIDIA's files: the catalog in the package, and the redistrib manifests that it is made from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Annotated
 
 import msgspec
@@ -14,7 +14,7 @@ from gpusetup.kinds.cuda import CUDA
 from gpusetup.kinds.cuda_parts import part_of
 from gpusetup.kinds.driver import INSTALLER
 from gpusetup.kinds.kind import Kind
-from gpusetup.model.package import PLATFORMS, Artifact
+from gpusetup.model.package import PLATFORMS, WINDOWS, Artifact
 from gpusetup.tables import Row, table_if_any
 
 SITE = "https://developer.download.nvidia.com"
@@ -67,10 +67,11 @@ class _File(Struct):
     size: int
 
 
-def offers(kind: str) -> list[Offer]:
+def offers(kind: str, platforms: Container[str] = PLATFORMS) -> list[Offer]:
     return [
         _offer(kind, release, row)
         for row in table_if_any(f"catalog/{kind}")
+        if row["platform"] in platforms
         for release in row["releases"].split()
     ]
 
@@ -96,7 +97,7 @@ def usual_address(kind: str, component: str, platform: str, version: str, cuda: 
     """The catalog leaves out an address only where the manifest gave exactly this one."""
     product = KINDS[kind].published.product
     variant = f"_cuda{cuda}" if cuda else ""
-    name = f"{component}-{platform}-{version}{variant}-archive.tar.xz"
+    name = f"{component}-{platform}-{version}{variant}-archive.{'zip' if platform == WINDOWS else 'tar.xz'}"
     return f"{SITE}/compute/{product}/redist/{component}/{platform}/{name}"
 
 

@@ -24,6 +24,7 @@ class Nvidia(Source):
     def __init__(self, name: str = "nvidia", only: str = "") -> None:
         self.name = name
         self.only = only  # the one form of file that it takes, if not all
+        self.linux_only = only == "runfile"
 
     def offered(self, query: Query, access: Access) -> list[Offered]:
         offers, problems = self._offers(query, access)
@@ -49,14 +50,16 @@ class Nvidia(Source):
         ]
 
     def as_installed(self, installed: Package, query: Query, access: Access) -> Package:
-        is_one_file = not any(one.name.endswith("-archive.tar.xz") for one in installed.artifacts)
+        is_one_file = not any(
+            one.name.endswith(("-archive.tar.xz", "-archive.zip")) for one in installed.artifacts
+        )
         if is_one_file and not has_parts(installed, query):  # such as a runfile, which holds every part
             return replace(installed, parts=query.choice.parts)
         return super().as_installed(installed, query, access)
 
     def _offers(self, query: Query, access: Access) -> tuple[list[Offer], list[str]]:
         """The catalog's, then those of the site where it may have more; and why it could not be asked."""
-        mine = (offer for offer in catalog.offers(query.kind) if offer.platform == query.platform)
+        mine = catalog.offers(query.kind, [query.platform])
         known = [offer for offer in mine if self.only in ("", offer.form)]
         if self.only or not KINDS[query.kind].published.product or _is_settled(query.version, known):
             return known, []

@@ -17,7 +17,7 @@ from gpusetup.model.package import Package
 from gpusetup.reporter import SILENT, report
 from gpusetup.sources.base import Access, Offered, Query
 from gpusetup.sources.pypi.index import addresses_of, wheels_of
-from gpusetup.sources.pypi.wheels import Wheel, processor_of, usable, why_none
+from gpusetup.sources.pypi.wheels import Wheel, markers_of, usable, why_none
 from gpusetup.sources.toolkits import answer_with, newest_whole
 
 PROJECT = "cuda-toolkit"
@@ -85,11 +85,7 @@ def _pins(toolkit: Wheel, platform: str, access: Access) -> dict[str, Requiremen
     """By project, what any of its extras asks for on this platform."""
     remote = Remote(toolkit.artifact, look_up=partial(addresses_of, toolkit.artifact, access.mirror))
     (obtained,) = fetch_all([remote], access.cache, SILENT)
-    machine = {
-        "sys_platform": "linux",
-        "platform_system": "Linux",
-        "platform_machine": processor_of(platform),
-    }
+    machine = markers_of(platform)
     try:
         with ZipFile(obtained.path) as wheel:
             name = min(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA"))

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from gpusetup.addresses import address_of
 from gpusetup.download.remote import is_private
 from gpusetup.errors import UsageError
+from gpusetup.system.files import with_home
+from gpusetup.system.identity import IS_WINDOWS
 
 
 def index_url() -> str:
@@ -51,12 +53,22 @@ def _files() -> list[str]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
+    venv = os.environ.get("VIRTUAL_ENV") or sys.prefix
+    if IS_WINDOWS:
+        everyones, own = (
+            f"{os.environ.get(name) or venv}/pip/pip.ini" for name in ("PROGRAMDATA", "APPDATA")
+        )
+        return [
+            everyones,
+            *([] if os.path.exists(named) else [with_home("~/pip/pip.ini"), own]),
+            f"{venv}/pip.ini",
+            named,
+        ]
     shared = [
         f"{folder}/pip/pip.conf" for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     ]
-    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    users = [] if os.path.exists(named) else [os.path.expanduser("~/.pip/pip.conf"), f"{config}/pip/pip.conf"]
-    venv = os.environ.get("VIRTUAL_ENV") or sys.prefix
+    config = os.environ.get("XDG_CONFIG_HOME") or with_home("~/.config")
+    users = [] if os.path.exists(named) else [with_home("~/.pip/pip.conf"), f"{config}/pip/pip.conf"]
     return [*shared, "/etc/pip.conf", *users, f"{venv}/pip.conf", named]
 
 

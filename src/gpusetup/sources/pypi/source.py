@@ -7,7 +7,7 @@ from gpusetup.addresses import Url
 from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.package import Artifact, Package
+from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.sources.base import Access, Offered, Query, Source
 
@@ -38,7 +38,7 @@ class Pypi(Source):
             message = f"the wheels of CUDA {package.version} have no nvcc"
             yield Finding("warning", message, "They have it from CUDA 13. Another source may have it.")
         yield from super().shortfall(package, kind)
-        if kind == TOOLKIT:
+        if kind == TOOLKIT and package.platform != WINDOWS:
             message = "NVIDIA's wheels have no driver stub, static maths libraries, nvprune or cu++filt"
             fix = "To link with -lcuda where no driver is installed, use the source conda-forge."
             yield Finding("note", message, fix)

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from gpusetup.errors import RefusedError
-from gpusetup.model.package import Artifact
+from gpusetup.model.package import WINDOWS, Artifact
 
 SCHEME = "pypi:"  # begins an origin; the file's address is looked up when it is needed
 _OLD_TAGS = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
@@ -36,12 +36,18 @@ class Wheel(Struct, frozen=True):
         return (f"GLIBC_{glibc}",) if glibc else ()
 
 
-def processor_of(platform: str) -> str:
-    return platform.removeprefix("linux-").replace("sbsa", "aarch64")
+def markers_of(platform: str) -> dict[str, str]:
+    if platform == WINDOWS:
+        return {"sys_platform": "win32", "platform_system": "Windows", "platform_machine": "AMD64"}
+    processor = platform.removeprefix("linux-").replace("sbsa", "aarch64")
+    return {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": processor}
 
 
 def is_for(name: str, platform: str) -> bool:
-    return any(re.fullmatch(rf"any|(many)?linux\w*_{processor_of(platform)}", tag) for tag in _tags(name))
+    own = (
+        "win_amd64" if platform == WINDOWS else rf"(many)?linux\w*_{markers_of(platform)['platform_machine']}"
+    )
+    return any(re.fullmatch(f"any|{own}", tag) for tag in _tags(name))
 
 
 def refuse_foreign_wheel(name: str, platform: str) -> None:

@@ -1,5 +1,10 @@
 """Start a program with plumbum, which is slow to import, and see it to its end."""
 
+import sys
+
+assert sys.platform != "win32"
+
+
 import os
 import select
 import shutil

@@ -1,0 +1,57 @@
+"""Where Windows has NVIDIA's software, and what its registry says of the driver. On Linux, nothing."""
+
+import os
+import re
+import sys
+
+from msgspec import Struct
+
+from gpusetup.kinds.content import find
+from gpusetup.paths import spelled
+
+_PRODUCTS = (
+    "NVIDIA GPU Computing Toolkit/CUDA/v*",
+    "NVIDIA/CUDNN/v*",
+    "NVIDIA Corporation/Nsight [CS]*",
+)
+
+
+class Adapter(Struct, frozen=True):
+    name: str
+    pci_id: str
+    driver: str
+
+
+def under(variable: str, *patterns: str) -> list[str]:
+    """What matches in one of the folders that Windows names by a variable."""
+    folder = os.environ.get(variable, "") if sys.platform == "win32" else ""
+    return find(spelled(folder), *patterns) if folder else []
+
+
+def product_places() -> list[str]:
+    return under("PROGRAMFILES", *_PRODUCTS)
+
+
+def smi_folders() -> list[str]:
+    return [*under("SYSTEMROOT", "System32"), *under("PROGRAMFILES", "NVIDIA Corporation/NVSMI")]
+
+
+def adapters() -> list[Adapter]:
+    """NVIDIA's. The registry keeps one whose card was taken out, so nvidia-smi is the better witness."""
+    rows: list[list[str]] = []
+    if sys.platform == "win32":
+        from gpusetup.system.windows.registry import display_adapters  # noqa: PLC0415
+
+        rows = display_adapters("DriverDesc", "MatchingDeviceId", "DriverVersion")
+    return [
+        Adapter(name, device[1].lower(), _driver_version(version))
+        for name, identifier, version in rows
+        if (device := re.search(r"(?i)ven_10de&dev_(\w{4})", identifier))
+    ]
+
+
+def _driver_version(of_windows: str) -> str:
+    """536.23 for 31.0.15.3623, and 560.94 for 32.0.15.6094."""
+    found = re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]*([0-9])\.([0-9]{1,4})", of_windows)
+    digits = found[1] + found[2].zfill(4) if found else ""
+    return digits and f"{digits[:3]}.{digits[3:]}"

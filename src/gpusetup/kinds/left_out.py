@@ -1,0 +1,31 @@
+"""What gpusetup does not do on Windows, each with what to do instead."""
+
+from gpusetup.errors import RefusedError
+from gpusetup.model.package import WINDOWS
+
+MSBUILD = (
+    "gpusetup does not install Visual Studio's MSBuild integration, which needs an administrator. "
+    "Build with Ninja (cmake -G Ninja), or add it with NVIDIA's own installer."
+)
+MSBUILD_NAMES = ("visual_studio_integration", "visual-studio-integration", "msbuild")
+GET_A_DRIVER = "Install it with NVIDIA's own installer or from Windows Update, as an administrator."
+GET_MSVC = 'Install the Build Tools for Visual Studio, with "Desktop development with C++".'
+
+_IN_WSL = "Take it out of the plan, or apply the plan inside WSL2."
+_KINDS = {
+    "driver": f"{GET_A_DRIVER} Take it out of the plan; `gpusetup doctor` shows the one that is there.",
+    "gcc": f"There nvcc needs MSVC. {GET_MSVC}",
+    "cuda-compat": "Take it out of the plan, and update the driver instead.",
+    **dict.fromkeys(("nccl", "nvshmem", "fabric-manager", "container-toolkit", "dcgm"), _IN_WSL),
+}
+
+
+def refuse_kind(kind: str, platform: str) -> None:
+    if platform == WINDOWS and kind in _KINDS:
+        raise RefusedError(f"gpusetup does not install {kind} on Windows", _KINDS[kind])
+
+
+def refuse_installer(file_name: str) -> None:
+    if file_name.lower().endswith((".exe", ".msi")):
+        fix = "Leave `downloads` out to get NVIDIA's zips, or name a zip or a wheel. Or run it yourself."
+        raise RefusedError(f"{file_name} is an installer for Windows, and gpusetup runs none", fix)

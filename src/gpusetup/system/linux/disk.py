@@ -1,0 +1,155 @@
+"""Changes that reach their path folder by folder, following no link."""
+
+import sys
+
+assert sys.platform != "win32"
+
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from gpusetup.system.base import GONE, announce, closing, is_run_by_a_group
+from gpusetup.system.files import filesystem_of
+from gpusetup.system.linux.workfiles import NEW_FILE, fill, libc
+from gpusetup.system.mounts import mount_points
+
+
+@contextmanager
+def _reach(path: str) -> Iterator[tuple[int, str]]:
+    """An open handle on the path's folder, and its name there."""
+    *folders, name = path.split("/")[1:]
+    flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+    handle = os.open("/", flags)
+    try:
+        for folder in folders:
+            handle, above = os.open(folder, flags, dir_fd=handle), handle
+            os.close(above)
+        yield handle, name
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(handle)
+
+
+def _open_folder(name: str, above: int) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+
+
+def exists(path: str) -> bool:
+    with suppress(*GONE), _reach(path) as (folder, name):
+        return bool(os.lstat(name, dir_fd=folder))
+    return False
+
+
+def make_folder(path: str, mode: int = 0o755) -> None:
+    """In a folder that a group runs, that group gets the owner's rights."""
+    with _reach(path) as (folder, name):
+        if is_run_by_a_group(os.fstat(folder).st_mode):
+            mode |= stat.S_IRWXG
+        announce("mkdir", path)
+        os.mkdir(name, mode, dir_fd=folder)
+        with closing(_open_folder(name, folder)) as made:
+            given = os.fstat(made).st_mode
+            if given & 0o777 != mode:  # the umask took some away
+                announce("chmod", path)
+                os.fchmod(made, mode | given & stat.S_ISGID)
+
+
+def rename(source: str, destination: str) -> None:
+    with _reach(destination) as (to, new), _reach(source) as (at, old):
+        announce("rename", destination)
+        os.rename(old, new, src_dir_fd=at, dst_dir_fd=to)
+
+
+def add_name(path: str, spare: str) -> bool:
+    """False for a folder, and on a filesystem without hard links."""
+    try:
+        with _reach(spare) as (to, new), _reach(path) as (at, old):
+            announce("link", spare)
+            os.link(old, new, src_dir_fd=at, dst_dir_fd=to, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):
+            raise
+        return False
+    return True
+
+
+def mark_as_changed(path: str) -> None:
+    """Move only its change time to now."""
+    with _reach(path) as (folder, name):
+        status = os.lstat(name, dir_fd=folder)
+        announce("utime", path)
+        os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=folder, follow_symlinks=False)
+
+
+def remove(path: str) -> None:
+    with suppress(*GONE), _reach(path) as (folder, name):
+        announce("unlink", path)
+        os.unlink(name, dir_fd=folder)
+
+
+def remove_folder(path: str) -> None:
+    with suppress(*GONE), _reach(path) as (folder, name):
+        announce("rmdir", path)
+        os.rmdir(name, dir_fd=folder)
+
+
+def remove_tree(path: str) -> None:
+    """Follows no link, and stops at any other filesystem."""
+    with suppress(*GONE), _reach(path) as (folder, _):
+        _remove_tree_at(folder, path, mount_points())
+
+
+def _remove_tree_at(above: int, path: str, mounted: frozenset[str]) -> None:
+    # shutil.rmtree takes a folder's handle only from Python 3.11.
+    name = os.path.basename(path)
+    with suppress(IsADirectoryError):
+        announce("unlink", path)
+        os.unlink(name, dir_fd=above)
+        return
+    if path in mounted or os.path.ismount(path):
+        raise OSError(errno.EBUSY, "a filesystem is mounted in it")
+    with closing(_open_folder(name, above)) as folder:
+        if not os.fstat(folder).st_mode & 0o200:
+            announce("chmod", path)
+            os.fchmod(folder, 0o700)
+        failures = []
+        for child in os.listdir(folder):
+            try:
+                _remove_tree_at(folder, f"{path}/{child}", mounted)
+            except OSError as error:  # one file that will not go is no reason to keep the others
+                failures.append(error)
+        if failures:
+            raise failures[0]
+    announce("rmdir", path)
+    os.rmdir(name, dir_fd=above)
+
+
+def write_and_sync(path: str, data: bytes, like: os.stat_result | None) -> None:
+    with _reach(path) as (folder, name):
+        announce("create", path)
+        with closing(os.open(name, NEW_FILE, 0o600, dir_fd=folder)) as file:
+            fill(file, path, [data], stat.S_IMODE(like.st_mode) if like else 0o644)
+            if like:
+                with suppress(PermissionError):  # only root can give a file away
+                    announce("chown", path)
+                    os.fchown(file, like.st_uid, like.st_gid)
+            announce("fsync", path)
+            os.fsync(file)
+
+
+def sync_folder(path: str) -> None:
+    with closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+        announce("fsync", path)
+        os.fsync(folder)
+
+
+def sync_filesystems(folders: Iterable[str]) -> None:
+    for path in {filesystem_of(folder): folder for folder in folders}.values():
+        with closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+            announce("syncfs", path)
+            libc().syncfs(folder)

@@ -1,0 +1,48 @@
+"""How programs are started, and what they are given."""
+
+import sys
+
+assert sys.platform != "win32"
+
+
+import os
+import shlex
+import signal
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+LIBRARY_VARIABLE = "LD_LIBRARY_PATH"  # where the loader looks
+HOME_VARIABLES = ("HOME",)
+TEMPORARY_VARIABLES = ("TMPDIR",)
+USER_VARIABLES = ("HOME", "USER", "LOGNAME")
+VARIABLE_IN_SHELL = r"\$\{?(\w+)"
+NOWHERE = "/proc"  # a folder in which nothing can be left
+USUAL_SHELL = "sh"
+
+quoted = shlex.quote
+
+
+def variable_name(written: str) -> str:
+    """The spelling by which two names of one variable are told to be the same."""
+    return written
+
+
+def folders_in(search_path: str) -> list[str]:
+    return search_path.split(":")
+
+
+def base_environment() -> dict[str, str]:
+    """No DISPLAY, which makes runfiles open a terminal, and a locale that they all accept."""
+    return {"PATH": os.environ.get("PATH") or SYSTEM_PATH, "LC_ALL": "C"}
+
+
+def shell_command(script: str) -> list[str]:
+    return ["sh", "-c", script]
+
+
+def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Replace this process with a program. Raises OSError if that cannot start."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvpe(argv[0] or "''", list(argv), env)

@@ -1,0 +1,16 @@
+"""What files may be called, and what links may lead to."""
+
+import sys
+
+if sys.platform == "win32":
+    from gpusetup.system.windows import names as _system
+else:
+    from gpusetup.system.linux import names as _system
+
+HAS_SYMLINKS = _system.HAS_SYMLINKS
+IGNORES_CASE = _system.IGNORES_CASE
+fault_in = _system.fault_in
+check_written = _system.check_written
+check_length = _system.check_length
+link_between = _system.link_between
+check_link = _system.check_link

@@ -1,0 +1,111 @@
+"""Changes that first make sure that no folder on their way is a link.
+
+Python has no call that is relative to an open folder here, so a swap in the same instant would go unseen.
+"""
+
+import sys
+
+assert sys.platform == "win32"
+
+
+import errno
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+
+from gpusetup.paths import parents
+from gpusetup.system.base import GONE, announce
+from gpusetup.system.files import is_folder
+from gpusetup.system.windows import api, in_use
+from gpusetup.system.windows.files import is_link
+from gpusetup.system.windows.workfiles import write_file
+
+
+def _reach(path: str) -> str:
+    if any(map(is_link, parents(path))):
+        raise NotADirectoryError(errno.ENOTDIR, "a folder above it is a link", path)
+    return path
+
+
+def exists(path: str) -> bool:
+    with suppress(*GONE):
+        return bool(os.lstat(_reach(path)))
+    return False
+
+
+def make_folder(path: str, mode: int = 0o755) -> None:
+    """With the rights of the folder above: a private one would hand its own on to what is staged in it."""
+    announce("mkdir", _reach(path))
+    os.mkdir(path)
+
+
+def rename(source: str, destination: str) -> None:
+    if is_link(_reach(destination)):  # a junction counts as a folder, which nothing can replace
+        remove(destination)
+    in_use.insist("rename", (_reach(source), destination), os.replace, in_use.PATIENTLY)
+
+
+def add_name(path: str, spare: str) -> bool:
+    """Never: a program that runs can be moved away, but not replaced."""
+    return False
+
+
+def mark_as_changed(path: str) -> None:
+    status = os.lstat(_reach(path))
+    announce("utime", path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def remove(path: str) -> None:
+    with suppress(*GONE):
+        _remove(_reach(path), in_use.PATIENTLY)
+
+
+def _remove(path: str, pauses: tuple[float, ...]) -> None:
+    if not is_link(path) and os.lstat(path).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY:
+        announce("chmod", path)
+        os.chmod(path, stat.S_IWRITE)
+    if is_folder(path):
+        in_use.insist("rmdir", (path,), os.rmdir, pauses)
+    else:
+        in_use.insist("unlink", (path,), os.unlink, pauses)
+
+
+def remove_folder(path: str) -> None:
+    with suppress(*GONE):
+        if is_folder(_reach(path)) and not os.listdir(path):  # rmdir would take a junction too
+            _remove(path, in_use.BRIEFLY)
+
+
+def remove_tree(path: str) -> None:
+    with suppress(*GONE):
+        _remove_tree(_reach(path))
+
+
+def _remove_tree(path: str) -> None:
+    failures = []
+    for name in os.listdir(path) if is_folder(path) else ():
+        try:
+            _remove_tree(f"{path}/{name}")
+        except OSError as error:  # one file that will not go is no reason to keep the others
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    _remove(path, in_use.BRIEFLY)
+
+
+def write_and_sync(path: str, data: bytes, like: os.stat_result | None) -> None:
+    write_file(_reach(path), [data], 0)
+
+
+def sync_folder(path: str) -> None:
+    announce("fsync", path)
+    with suppress(OSError), api.opened(path, api.WRITE) as handle:  # not every filesystem can
+        api.flush(handle)
+
+
+def sync_filesystems(folders: Iterable[str]) -> None:
+    """Files are synced as they are written. NTFS logs renames in order, so one folder's sync covers them."""
+    for folder in set(folders):
+        sync_folder(folder)

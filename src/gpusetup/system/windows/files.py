@@ -1,0 +1,95 @@
+"""Questions to the disk."""
+
+import sys
+
+assert sys.platform == "win32"
+
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+
+from gpusetup.paths import root_of
+from gpusetup.system.base import GONE, NO_MODE, Status
+from gpusetup.system.windows import api, links
+
+program_names = links.program_names
+
+
+def status_of(path: str) -> Status | None:
+    try:
+        found = os.lstat(path)
+    except GONE:
+        return None
+    if to := links.destination_of(path, found):
+        return Status("link", to=to)
+    if stat.S_ISREG(found.st_mode):
+        inode = found.st_dev, found.st_ino
+        return Status(
+            "file", found.st_size, NO_MODE, found.st_mtime_ns, changed_at(path), "", inode, found.st_nlink
+        )
+    return Status("folder" if stat.S_ISDIR(found.st_mode) else "special")
+
+
+def mode_of(path: str) -> int | None:
+    return None
+
+
+def changed_at(path: str) -> int:
+    with suppress(OSError):
+        return api.change_time(path)
+    return 0
+
+
+def is_link(path: str) -> bool:
+    """One that Windows follows, which a shim is not."""
+    with suppress(OSError):
+        return links.is_junction_or_symlink(os.lstat(path))
+    return False
+
+
+def past_a_shim(path: str) -> str:
+    with suppress(OSError):
+        return path if is_link(path) else links.destination_of(path, os.lstat(path)) or path
+    return path
+
+
+def is_program(path: str) -> bool:
+    return links.is_a_programs_name(path) and os.path.isfile(path)
+
+
+def can_write_in(folder: str) -> bool:
+    """By asking for that right: os.access looks at no ACL."""
+    try:
+        with api.opened(folder, api.ADD_FOLDER):
+            return True
+    except OSError as error:
+        return error.winerror == api.IN_USE
+
+
+def is_read_only(folder: str) -> bool:
+    return api.is_read_only(root_of(folder))
+
+
+def can_run_from(folder: str) -> bool:
+    return True
+
+
+def owns(path: str) -> bool:
+    """In the sense that its mode is the caller's to change."""
+    return False
+
+
+def owner_of_new_files(folder: str) -> tuple[int, int]:
+    return 0, 0  # rights come from the folder
+
+
+def is_like_a_new_file(path: str, owner: tuple[int, int], mode: int) -> bool:
+    return not os.lstat(path).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY
+
+
+def free_space(folder: str) -> int | None:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return None

@@ -1,0 +1,90 @@
+"""Links that need no administrator: a shim for a program, and a junction for a folder.
+
+A shim is a batch file that runs the program. To the rest of gpusetup it is a link like any other, for as long
+as it is exactly what was written.
+"""
+
+import sys
+
+assert sys.platform == "win32"
+
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from contextlib import suppress
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID
+
+from gpusetup.paths import native, relative, spelled
+from gpusetup.system import batch
+from gpusetup.system.windows import api
+
+SHIM = ".cmd"
+NO_JUNCTION = "would be a link to a folder, and no junction can be made there"
+WITHOUT_JUNCTION = (
+    "Take it out of `links`: `gpusetup env` gives the folder. Junctions need local NTFS drives."
+)
+
+_PROGRAMS = (".exe", ".com", ".bat", ".cmd")
+_LARGEST_SHIM = 8192
+_SET_REPARSE_POINT = 0x900A4
+_control = api.function(
+    "kernel32", "DeviceIoControl", BOOL, HANDLE, DWORD, LPVOID, DWORD, LPVOID, DWORD, LPVOID, LPVOID
+)
+
+
+def is_a_programs_name(path: str) -> bool:
+    return path.lower().endswith(_PROGRAMS)
+
+
+def program_names(name: str) -> list[str]:
+    return [name] if is_a_programs_name(name) else [name + suffix for suffix in _PROGRAMS]
+
+
+def shim_text(path: str, to: str) -> bytes:
+    program = batch.literal(native(to))
+    way = relative(to, os.path.dirname(path))
+    if not to.isascii() and way.isascii():  # as in a home folder, whose name cmd then need not read
+        program = f"%~dp0{batch.literal(native(way))}"
+    lines = (
+        *("@goto run", "gpusetup made this link at", path, "to", to, ":run"),
+        "@setlocal DisableDelayedExpansion",
+        *batch.in_utf8([f'@set "_GPUSETUP_PROGRAM={program}"']),
+        '@"%_GPUSETUP_PROGRAM%" %*',
+    )
+    return "".join(f"{line}\r\n" for line in lines).encode()
+
+
+def destination_of(path: str, found: os.stat_result) -> str:
+    """Empty for what is no link."""
+    if is_junction_or_symlink(found):
+        return spelled(os.readlink(path).replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
+    name = os.path.basename(path)
+    may_be_a_shim = name.lower().endswith(SHIM) or name.isdigit()  # as all are called in a work folder
+    if may_be_a_shim and stat.S_ISREG(found.st_mode) and found.st_size < _LARGEST_SHIM:
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            text = file.read()
+            _, _, made_at, _, to, *_ = text.decode().split("\r\n")
+            return to if text == shim_text(made_at, to) else ""
+    return ""
+
+
+def is_junction_or_symlink(found: os.stat_result) -> bool:
+    return found.st_reparse_tag in (stat.IO_REPARSE_TAG_MOUNT_POINT, stat.IO_REPARSE_TAG_SYMLINK)
+
+
+def make_junction(path: str, to: str) -> None:
+    """Python's own function needs the folder to be there already. The result is read back, not believed."""
+    shown = native(to).removeprefix("\\\\?\\").encode("utf-16-le")
+    followed = "\\??\\".encode("utf-16-le") + shown
+    places = struct.pack("<4H", 0, len(followed), len(followed) + 2, len(shown))
+    body = places + followed + bytes(2) + shown + bytes(2)
+    request = struct.pack("<IHH", stat.IO_REPARSE_TAG_MOUNT_POINT, len(body), 0) + body
+    os.mkdir(path)
+    with suppress(OSError), api.opened(path, api.WRITE) as handle:
+        _control(handle, _SET_REPARSE_POINT, request, len(request), None, 0, ctypes.byref(DWORD()), None)
+    if not is_junction_or_symlink(os.lstat(path)):
+        os.rmdir(path)
+        raise OSError(errno.ENOTSUP, f"it {NO_JUNCTION}", path)

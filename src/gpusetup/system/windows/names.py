@@ -1,0 +1,80 @@
+"""What files may be called, and what links may lead to.
+
+Windows reads much into a name: a backslash is a folder, a colon a drive or a hidden stream, `nul` a device.
+"""
+
+import sys
+
+assert sys.platform == "win32"
+
+
+import os
+import re
+from collections.abc import Callable
+
+from gpusetup.errors import Finding
+from gpusetup.paths import root_of, spelled
+from gpusetup.system.windows import api, links, registry
+
+HAS_SYMLINKS = False  # they need rights that a user does not have
+IGNORES_CASE = True
+
+_FAULTS = {
+    r"\\": "has a backslash",
+    ":": "has a colon, which means a drive or a stream",
+    r'[<>"|?*\x00-\x1f]': "has a character that Windows forbids",
+    r"(?i)(^|/)(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *([./]|$)": "is reserved for a device",
+    r"[^/][. ](/|$)|(^|/) (/|$)": "ends in a dot or a space, which Windows drops",
+    r"(^|/)[^/.]{1,6}~[0-9]{1,6}(\.[^/.]{1,3})?(/|$)": "can be the short name of another file",
+}
+_LONGEST = 247  # of a folder; a file may have 12 more
+_FOR_WORK = len("/.gpusetup-12345678/10/tree")  # which is added while a tree waits for its commit
+
+
+def fault_in(path: str) -> str:
+    return next((why for pattern, why in _FAULTS.items() if re.search(pattern, path)), "")
+
+
+def check_written(path: str) -> Finding | None:
+    drive, rest = os.path.splitdrive(spelled(path))
+    if rest.startswith("/") and not drive:
+        fix = "Begin it with a drive or with ~/, or give it relative to the plan."
+        return Finding("error", f"{path} is a path of Linux, and this is Windows", fix)
+    if drive.endswith(":") and not rest.startswith("/"):
+        return Finding("error", f"{path} does not say where on that drive it is", f"Write {drive}/{rest}.")
+    # A short name is fine where a person gives it.
+    names = [name.replace("~", "-") for name in rest.split("/") if name not in (".", "..")]
+    why = fault_in("/".join(names))
+    fix = "Choose another name. In YAML, a backslash between double quotes begins an escape."
+    return Finding("error", f"the path {path!r} {why}", fix) if why else None
+
+
+def check_length(path: str) -> Finding | None:
+    if len(path) + _FOR_WORK <= _LONGEST or registry.has_long_paths():
+        return None
+    message = f"{path} has {len(path)} characters, and Windows leaves room for {_LONGEST - _FOR_WORK}"
+    return Finding("error", message, "Choose a shorter `prefix` or `target`, or have long paths enabled.")
+
+
+def link_between(path: str, to: str, type_at: Callable[[str], str]) -> tuple[str, str]:
+    """A plan's `nvcc: bin/nvcc` means nvcc.cmd, which runs bin/nvcc.exe."""
+    if type_at(to) == "folder":
+        return path, to
+    known = [name for name in links.program_names(to) if type_at(name) == "file"]
+    is_likely_a_program = not type_at(to) and re.search("/bin/[^/.]+$", to)
+    to = known[0] if known else f"{to}.exe" if is_likely_a_program else to
+    if not links.is_a_programs_name(to):
+        return path, to
+    name = os.path.splitext(path)[0] if links.is_a_programs_name(path) else path
+    return name + links.SHIM, to
+
+
+def check_link(path: str, to: str, to_type: str) -> Finding | None:
+    if to_type == "file" and not links.is_a_programs_name(to):
+        message = (
+            f"the link {path} would lead to a plain file, {to}, and that needs an administrator's rights"
+        )
+        return Finding("error", message, "Link its folder, or take it out of `links`.")
+    if to_type == "folder" and (to.startswith("//") or not api.has_junctions(root_of(path))):
+        return Finding("error", f"{path} {links.NO_JUNCTION}", links.WITHOUT_JUNCTION)
+    return None

@@ -1,0 +1,95 @@
+"""How programs are started, and what they are given."""
+
+import sys
+
+assert sys.platform == "win32"
+
+
+import errno
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from gpusetup.paths import native
+from gpusetup.system import powershell
+from gpusetup.system.windows.files import is_program, program_names
+
+_WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
+_CMD = f"{_WINDOWS}\\System32\\cmd.exe"
+_SHELL = [_CMD, "/d", "/v:off", "/s", "/c"]  # no AutoRun, and ! is plain
+# Without these, programs find neither Windows nor Visual Studio.
+_OF_THE_SYSTEM = (
+    "SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT OS NUMBER_OF_PROCESSORS PROCESSOR_ARCHITECTURE "
+    "PROGRAMDATA ALLUSERSPROFILE PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 COMMONPROGRAMFILES "
+    "INCLUDE LIB LIBPATH"
+)
+
+SYSTEM_PATH = f"{_WINDOWS}\\System32;{_WINDOWS}"
+LIBRARY_VARIABLE = "PATH"
+HOME_VARIABLES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA")
+TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")
+USER_VARIABLES = (*HOME_VARIABLES, "USERNAME", "HOMEDRIVE", "HOMEPATH")
+VARIABLE_IN_SHELL = r"%([\w-]+)(?=[%:])"
+NOWHERE = _WINDOWS
+USUAL_SHELL = "powershell"
+
+
+def quoted(word: str) -> str:
+    return word if re.fullmatch(r"[\w:./\\=+-]+", word) else powershell.literal(word)
+
+
+def variable_name(written: str) -> str:
+    return written.upper()
+
+
+def folders_in(search_path: str) -> list[str]:
+    """A plan that serves Linux too has colons between them, and not only after a drive."""
+    return re.split(r';|(?<!^[A-Za-z])(?<![;:"\\][A-Za-z]):', search_path)
+
+
+def base_environment() -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _OF_THE_SYSTEM.split() if name in os.environ}
+    return inherited | {"PATH": os.environ.get("PATH") or SYSTEM_PATH}
+
+
+def shell_command(script: str) -> list[str]:
+    """cmd would run only the first line."""
+    return [*_SHELL, " && ".join(line.strip() for line in script.splitlines() if line.strip())]
+
+
+def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """No process can be replaced, so this one waits for the program and leaves Ctrl-C to it."""
+    line, variables = command_line(argv, env, os.getcwd())
+    signal.signal(signal.SIGINT, lambda *_: None)
+    status = subprocess.call(line, env=variables)
+    sys.exit(status - (1 << 32) if status >> 31 else status)  # Python takes it with a sign
+
+
+def command_line(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple[str, dict[str, str]]:
+    """The one string that a program gets, and its variables. Raises OSError if it cannot be run so."""
+    variables = {name.upper(): value for name, value in env.items()}
+    if list(argv[:-1]) == _SHELL:
+        return f'{subprocess.list2cmdline(_SHELL)} "{argv[-1]}"', variables
+    words = [native(_find(argv[0], variables.get("PATH", ""), cwd)), *argv[1:]]
+    if not words[0].lower().endswith((".bat", ".cmd")):
+        return subprocess.list2cmdline(words), variables
+    # cmd reads a batch file's arguments as commands. What comes out of a quoted variable stays text.
+    if any(re.search("[\r\n]", word) for word in words):
+        raise OSError(errno.EINVAL, "a batch file takes no argument with a line break")
+    for number, word in enumerate(words):
+        if not re.fullmatch(r"[\w:./\\+-]+", word):
+            doubled = re.sub(r'(\\*)("|$)', r"\1\1\2\2", word)
+            variables[f"_GPUSETUP_{number}"], words[number] = f'"{doubled}"', f"%_GPUSETUP_{number}%"
+    return f'{subprocess.list2cmdline(_SHELL)} "{" ".join(words)}"', variables
+
+
+def _find(name: str, search_path: str, cwd: str) -> str:
+    """Windows itself would look on our own PATH, and in the current folder first."""
+    folders = [cwd] if os.path.dirname(name) else [one.strip('"') for one in search_path.split(";") if one]
+    paths = (os.path.join(folder, file) for folder in folders for file in program_names(name))
+    for path in filter(is_program, paths):
+        return os.path.abspath(path)
+    raise FileNotFoundError(errno.ENOENT, "No such program", name)

@@ -1,0 +1,109 @@
+"""Names that Windows would read as something else, in archives, addresses and plans."""
+
+import winreg
+
+import pytest
+from support.archives import Link, custom, local, tar, zip_of
+from support.machine import files_in
+
+REFUSED = {
+    r"..\..\x": "backslash",
+    r"a\b": "backslash",
+    "C:x": "colon",
+    "C:/x": "colon",
+    "a:stream": "colon",
+    "nul": "device",
+    "include/Aux.h": "device",
+    "com1 .txt/x": "device",
+    "x.": "dot or a space",
+    "x /y": "dot or a space",
+    "what?": "forbids",
+    "GPUSET~1/x.json": "short name",
+    ".GPUSETUP/x.json": "keeps for itself",
+    "ok.TXT": "only in case",
+    "DIR/other": "only in case",
+}
+
+
+def test_archives_with_such_names_are_refused(machine):
+    components = {
+        f"c{number}": custom(local(machine, {"ok.txt": "", "dir/f": "", name: "x"}, f"{number}.tgz"))
+        for number, name in enumerate(REFUSED)
+    }
+    said = machine.refuses("apply", machine.plan(components)).splitlines()
+    for number, why in enumerate(REFUSED.values()):
+        (line,) = (line for line in said if line.startswith(f"error: c{number}: {number}.tgz "))
+        assert why in line
+
+
+def test_a_backslash_in_a_zip_and_a_link_in_a_tar_are_refused(machine):
+    backslashed = zip_of({"../../x": ""}).replace(b"../../x", rb"..\..\x")
+    components = {
+        "zip": custom(local(machine, backslashed, "a.zip")),
+        "tar": custom(local(machine, {"f": "", "l": Link("f")})),
+    }
+    said = machine.refuses("apply", machine.plan(components))
+    assert "a.zip has a name that has a backslash" in said
+    assert "tool.tgz has a symbolic link" in said
+
+
+def test_harmless_names_and_every_byte_arrive(machine, tool):
+    tree = {"auxiliary.h": b"a\nb\r\n\x1a\0", "null/com10": bytes(range(256)), "a~b/.x": b"", "é 日本": b"\n"}
+    machine("apply", tool(zip_of(tree), "a.zip", files={"${target}/text": "a\nb\n"}))
+    target = machine.prefix / "tool"
+    assert {name: (target / name).read_bytes() for name in files_in(target)} == tree | {"text": b"a\nb\n"}
+    machine("verify")
+
+
+def test_a_download_is_not_kept_under_a_name_that_leads_elsewhere(machine, server):
+    download = server.add("x:y", tar({"f": ""}))
+    machine("apply", machine.plan({"tool": custom(download)}))
+    assert [path.name for path in machine.cache.glob("downloads/*/*")] == ["download"]
+
+
+def test_a_plan_names_each_path_that_cannot_be(machine):
+    targets = {"a": "/usr/local/a", "b": "C:b", "c": "x/nul", "d": "C:\tools", "e": "C:\\", "con": "fine"}
+    plan = machine.plan({name: custom(target=path, files={"f": ""}) for name, path in targets.items()})
+    said = machine.refuses("apply", plan, code=2)
+    for why in (
+        "a path of Linux",
+        "Write C:/b",
+        "'x/nul' is reserved",
+        "escape",
+        "cannot be C:/",
+        "`con` is",
+    ):
+        assert why in said
+
+
+def test_other_spellings_of_a_target_are_the_same_install(machine):
+    download, target = local(machine, {"f": ""}), machine.prefix / "Tool"
+    machine("apply", machine.plan({"tool": custom(download, target=target)}))
+    plan = machine.plan({"tool": custom(download, target=target.as_posix().upper() + "/")})
+    assert not machine("apply", plan, "--json").json["changed"]
+    machine("uninstall", str(target).lower())
+    assert not machine.prefix.exists()
+
+
+def test_an_upgrade_may_change_the_case_of_a_name(machine, tool):
+    machine("apply", tool(tar({"Doc/Same": "same", "Doc/Other": "1"})))
+    machine("apply", tool(tar({"doc/SAME": "same", "doc/OTHER": "2", "doc/new": "3"})))
+    assert [(machine.prefix / "tool/doc" / name).read_text() for name in ("same", "other")] == ["same", "2"]
+    machine("verify")
+    machine("uninstall", "tool")
+    assert not machine.prefix.exists()
+
+
+def test_a_path_past_the_limit_is_refused(machine, tool):
+    with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Control") as control:
+        try:
+            if winreg.QueryValueEx(winreg.OpenKey(control, "FileSystem"), "LongPathsEnabled")[0]:
+                pytest.skip("needs long paths to be off")
+        except FileNotFoundError:
+            pass
+    assert "shorter `prefix`" in machine.refuses("apply", tool(tar({"d/" * 30 + "f" * 150: ""})))
+
+
+def test_a_drive_that_is_not_there_is_named(machine):
+    plan = machine.plan({"tool": custom(target="Q:/tool", files={"${target}/f": ""})})
+    assert "no such drive" in machine.refuses("apply", plan)

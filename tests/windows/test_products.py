@@ -1,0 +1,190 @@
+"""NVIDIA's products from replicas of their zips, and what `doctor` and `check` make of a machine."""
+
+import json
+
+import pytest
+from support import windows
+from support.archives import lay_out, local, within, zip_of
+from support.machine import files_in, write
+from support.windows import in_cmd, saying
+
+CUDA = "13.4.7"  # which the catalog does not have, so the mirror's manifest counts
+
+
+@pytest.fixture
+def site(machine, server):
+    machine.env |= {"GPUSETUP_MIRROR": server.url, "GPUSETUP_SOURCE": "nvidia"}
+    windows.publish(server, "cuda", CUDA, windows.toolkit(CUDA))
+    return server
+
+
+def by_hand(folder, version):
+    for component, tree in windows.toolkit(version).items():
+        lay_out(folder, tree if component in ("cuda_nvcc", "cuda_cudart") else {})
+    return folder
+
+
+def visual_studio(folder, *toolsets):
+    for toolset in toolsets:
+        write(folder / f"VC/Tools/MSVC/{toolset}.1/bin/Hostx64/x64/cl.exe")
+    return folder
+
+
+def test_a_toolkit_with_cudnn_is_laid_out_as_builds_expect(machine, site):
+    windows.publish(
+        site, "cudnn", "9.99.0", {"cudnn": windows.cudnn("9.99.0", "bin/x64")}, "9.99.0.1", "cuda13"
+    )
+    before, target = machine.snapshot(), machine.home / ".local/opt/cuda-13.4"
+    said = machine("install", f"cuda@{CUDA}", "cudnn@9.99", "--parts", "compiler,cupti,cublas").err
+    assert "MSBuild" in said
+    assert files_in(target) == {
+        *("bin/nvcc.exe", "bin/cudnn64_9.dll", "version.json", "licenses/cuda_cudart/LICENSE"),
+        *(f"bin/x64/{name}.dll" for name in ("cudart64_13", "cupti64_1", "cublas64_13")),
+        *(f"include/{name}.h" for name in ("cuda", "cupti", "cudnn_version", "crt/host_config")),
+        *(f"lib/x64/{name}.lib" for name in ("cudart", "cupti", "cublas", "cudnn")),
+        *(f"lib/cmake/cudnn/cudnn-config{end}.cmake" for end in ("", "-version")),
+    }
+    assert "release 13.4" in in_cmd(machine, r"root\home\.local\bin\nvcc --version").stdout
+    environment = machine("env", "cuda", "--json").json
+    assert environment["values"]["CUDA_PATH"] == environment["values"]["CUDA_PATH_V13_4"] == str(target)
+    assert environment["paths"]["PATH"] == [str(target / "bin"), str(target / "bin/x64")]
+    assert "no cl.exe on PATH" in machine("verify").out
+    machine("uninstall", "cudnn")
+    machine("uninstall", "cuda")
+    assert machine.snapshot() == before
+
+
+def test_before_13_the_dlls_are_in_bin(machine):
+    wheel = zip_of(within("nvidia/cuda_runtime", windows.toolkit("12.9")["cuda_cudart"]))
+    download = local(machine, wheel, "nvidia_cuda_runtime_cu12-12.9.1-py3-none-win_amd64.whl")
+    machine("apply", machine.plan({"cuda": {"version": "12.9", "parts": "runtime", "downloads": [download]}}))
+    assert (machine.prefix / "cuda-12.9/bin/cudart64_12.dll").exists()
+
+
+def test_the_profilers_install_upgrade_and_roll_back(machine, site):
+    def release(label, version):
+        ncu = {"target/windows-desktop-win7-x64/ncu.exe": saying(f"Version {version}"), "docs/a": ""}
+        nsys = {
+            "target-windows-x64/nsys.exe": saying(f"version {version}"),
+            "host-windows-x64/nsys-ui.exe": "",
+        }
+        components = {
+            "nsight_compute": within(f"nsight-compute/{version}", ncu),
+            "nsight_systems": within(f"nsight-systems/{version}", nsys),
+        }
+        windows.publish(site, "cuda", label, components, f"{version}.1")
+
+    def told():
+        return [
+            in_cmd(machine, rf"root\home\.local\bin\{name}").stdout.split()[1] for name in ("ncu", "nsys")
+        ]
+
+    release("13.4.8", "2099.1.0")
+    machine("install", "ncu", "nsys", "--parts", "cli")
+    assert not list(machine.home.rglob("docs")) + list(machine.home.rglob("nsys-ui.exe"))
+    release("13.4.9", "2099.2.0")
+    machine("upgrade")
+    machine("rollback", "ncu")
+    assert told() == ["2099.1.0", "2099.2.0"]
+
+
+def test_what_cannot_load_is_refused_with_the_dll_that_it_lacks(machine):
+    tree = windows.toolkit("13.0")
+    tree = tree["cuda_cudart"] | {"bin/nvcc.exe": saying("release 13.0", needing="msvcp99.dll")}
+    plan = machine.plan({"nvcc": {"version": "13.0", "downloads": [local(machine, zip_of(tree), "a.zip")]}})
+    said = machine.refuses("apply", plan)
+    assert "nvcc.exe cannot be loaded here: it needs msvcp99.dll" in said
+    assert "Redistributable" in said
+
+
+def test_what_is_out_of_scope_says_what_to_do(machine):
+    components = {
+        "driver": "580",
+        "nccl": "2",
+        "cuda": {"version": "12.9", "downloads": [{"url": "https://127.0.0.1:1/cuda_12.9.1_windows.exe"}]},
+        "ncu": {"version": "2025", "source": "conda-forge"},
+    }
+    said = machine.refuses("apply", machine.plan(components))
+    for advice in ("Windows Update", "inside WSL2", "name a zip or a wheel", "--source auto"):
+        assert advice in said
+    assert "Ninja" in machine.refuses("install", "cuda", "--parts", "visual_studio_integration", code=2)
+
+
+def test_for_brings_the_headers_that_pytorch_includes(machine, site):
+    venv = machine.folder / "venv"
+    write(venv / "Lib/site-packages/torch/version.py", "cuda = '13.4'")
+    write(venv / "Lib/site-packages/torch-2.14.0.dist-info/METADATA")
+    write(venv / "Scripts/show.exe", windows.program("import os; print(os.environ['CUDA_HOME'])"))
+    result = machine("exec", "--for", venv / "Scripts/python.exe", "--", "show")
+    toolkit = machine.home / ".local/opt/cuda-13.4"
+    assert result.out.strip() == str(toolkit)
+    assert {"include/cusparse.h", "include/cusolverDn.h", "bin/nvcc.exe"} <= files_in(toolkit)
+    assert "Build Tools" in result.err
+
+
+def test_for_goes_by_the_tables_of_windows(machine):
+    assert "version: 11.8" in machine("init", "--for", "tensorflow 2.10", "-o", "-").out
+    assert "take TensorFlow 2.10" in machine.refuses("env", "--for", "tensorflow 2.15")
+
+
+def test_doctor_finds_what_others_installed(machine):
+    files, loose = machine.sysroot / "Program Files", machine.root / "unzipped"
+    toolkit = by_hand(files / "NVIDIA GPU Computing Toolkit/CUDA/v12.3", "12.3")
+    other = by_hand(machine.root / "cuda", "13.0")
+    write(
+        files / "NVIDIA/CUDNN/v9.1/include/12.4/cudnn_version.h",
+        windows.cudnn("9.1.0")["include/cudnn_version.h"],
+    )
+    write(loose / "bin/cudnn64_8.dll")
+    smi = saying("NVIDIA GeForce RTX 3090, 536.23, 8.6")
+    write(files / "NVIDIA Corporation/NVSMI/nvidia-smi.exe", smi)
+    elsewhere = visual_studio(machine.root / "Build Tools", "14.39", "14.44")
+    write(
+        machine.sysroot / "Program Files (x86)/Microsoft Visual Studio/Installer/vswhere.exe",
+        saying(str(elsewhere)),
+    )
+    env = {"CUDA_PATH": str(toolkit), "PATH": f'"{other}\\bin";{loose}\\bin\\;{machine.env["PATH"]}'}
+    with machine.start("doctor", "--json", env=env) as process:  # its status depends on the real driver
+        report = json.loads(process.communicate()[0])
+    assert sorted((one["kind"], one["version"], one["installer"]) for one in report["installs"]) == [
+        ("cuda", "12.3", "NVIDIA's installer"),
+        ("cuda", "13.0", "hand"),
+        ("cudnn", "8", "hand"),
+        ("cudnn", "9.1.0", "NVIDIA's installer"),
+    ]
+    assert (report["driver"]["version"], report["gpus"][0]["compute_capability"]) == ("536.23", "8.6")
+    assert [one["version"] for one in report["msvc"]] == ["19.44", "19.39"]
+    said = "\n".join(f"{one['message']} {one['fix']}" for one in report["findings"])
+    assert "builds may mix toolkits" in said
+    assert "accepts MSVC 19.10 to 19.39, and the newest here is 19.44" in said
+    assert "-vcvars_ver=14.39" in said
+    assert "export " not in said
+
+
+def test_without_nvidia_smi_the_registry_tells_the_driver(machine):
+    # The real registry is left alone.
+    machine.command = windows.hooked(
+        "from gpusetup.system.windows import registry\n"
+        "registry.display_adapters = lambda *_: [['', r'pci\\ven_10de&dev_2204', '31.0.15.3623']]\n"
+        "strike = lambda event, of: None"
+    )
+    said = machine("check", machine.plan({"cuda": "13.0.2"}), code=1).out
+    assert "the driver is 536.23" in said
+
+
+def test_check_knows_which_msvc_each_cuda_accepts(machine):
+    visual_studio(machine.sysroot / "Program Files/Microsoft Visual Studio/2022/Community", "14.40")
+    said = machine(
+        "check", machine.plan({"old": {"kind": "cuda", "version": "12.3.2"}, "cuda": "12.4.1"})
+    ).out
+    assert "warning: the nvcc of CUDA 12.3.2 accepts MSVC 19.10 to 19.39, and MSVC is 19.40" in said
+    assert "12.4.1 accepts" not in said
+
+
+def test_a_toolkit_that_was_unzipped_by_hand_is_adopted_and_removed(machine):
+    toolkit = by_hand(machine.root / "cuda", "13.0")
+    write(toolkit / "notes.txt")
+    machine("adopt", toolkit)
+    assert machine.installs() == [("cuda", "13.0")]
+    machine("uninstall", "cuda")
+    assert files_in(toolkit) == {"notes.txt"}

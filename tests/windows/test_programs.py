@@ -1,0 +1,140 @@
+"""Shims, junctions, environments and steps."""
+
+import json
+import sys
+import time
+
+import pytest
+from support import windows
+from support.archives import custom, local
+from support.machine import Machine, eventually, write
+from support.windows import in_cmd
+
+ECHO = {"bin/echo_.exe": windows.program(windows.ECHO)}
+TEXT = ["a b", "&whoami", "%PATH%", "!x!", 'say "hi" & more', "^", "", "end\\", "*", "~"]
+
+
+def linked(machine, name="tool", **keys):
+    return custom(local(machine, ECHO), links={"~/bin/run": "bin/echo_"}, **keys)
+
+
+@pytest.mark.parametrize("folder", ["a (x86) & [b] 100%!", "Jörg 日本"])
+def test_a_link_to_a_program_is_a_shim(tmp_path, folder):
+    machine = Machine(tmp_path / folder)
+    before, plan = machine.snapshot(), machine.plan({"tool": linked(machine)})
+    machine("apply", plan)
+    ran = in_cmd(machine, r'root\home\bin\run one "t w o"')
+    assert (json.loads(ran.stdout), ran.returncode) == (["one", "t w o"], 2)
+    assert not machine("apply", plan, "--json").json["changed"]
+    machine("uninstall", plan)
+    assert machine.snapshot() == before
+
+
+def test_shims_stack_and_an_edited_one_is_kept(machine):
+    shim = machine.home / "bin/run.cmd"
+    machine("apply", machine.plan({"one": linked(machine), "two": linked(machine)}))
+    assert r"two\bin" in shim.read_text()
+    machine("use", "one")
+    assert r"one\bin" in shim.read_text()
+    machine("uninstall", "one")
+    assert r"two\bin" in shim.read_text()
+    write(shim, shim.read_bytes() + b"rem mine\r\n")
+    assert "should be a link" in machine("verify", code=1).out
+    machine("uninstall", "two")
+    assert shim.read_text().endswith("rem mine\n")
+
+
+def test_a_link_to_a_folder_is_a_junction_or_is_refused_before_the_download(machine, server, tool):
+    plan = tool(windows.zip_of({"f": "x"}), links={"~/current": "."})
+    with machine.start("apply", plan) as process:
+        said = process.communicate()[1]
+    if process.returncode:
+        assert "no junction can be made" in said
+        assert not server.requests
+    else:
+        assert (machine.home / "current/f").read_text() == "x"
+        machine("uninstall", plan)
+    assert list(machine.root.rglob("*")) == [machine.home]
+
+
+def test_a_junction_that_is_only_said_to_be_made_is_refused(machine, tool):
+    machine.command = windows.hooked(
+        "from gpusetup.system.windows import api, links\n"
+        "api.has_junctions = links._control = lambda *_: True\n"
+        "strike = lambda event, of: None"
+    )
+    plan = tool(windows.zip_of({"f": ""}), links={"~/current": "."})
+    assert "current: it would be a link to a folder, and no junction" in machine.refuses("apply", plan)
+
+
+def test_a_link_to_a_plain_file_is_refused(machine, tool):
+    plan = tool(windows.zip_of({"a.txt": ""}), links={"~/a": "a.txt"})
+    assert "a plain file" in machine.refuses("apply", plan)
+
+
+def test_exec_passes_text_and_the_status_to_programs_and_batch_files(machine):
+    script = {"${target}/bin/through.cmd": '@"%~dp0echo_.exe" %*\r\n'}
+    machine("apply", machine.plan({"tool": custom(local(machine, ECHO), files=script)}))
+    write(machine.folder / "echo_.exe", windows.saying("from the current folder"))
+    for program in ("echo_", "through"):
+        assert machine("exec", "tool", "--", program, *TEXT, code=len(TEXT)).json == TEXT
+    assert "cannot run absent" in machine("exec", "tool", "--", "absent", code=127).err
+
+
+def test_the_environment_for_cmd_is_text_and_can_be_loaded_twice(tmp_path):
+    machine = Machine(tmp_path / "a (x86) & 100%")
+    values = {"ONE": "%PATH% & ^ (x) <y>", "TWO": 'a "b" & c'}
+    env = values | {"Path": "${target}/x:${target}/y;%PATH%"}
+    machine("apply", machine.plan({"tool": custom(local(machine, ECHO), env=env)}))
+    write(machine.folder / "load.cmd", machine("env", "tool", "--shell", "cmd").out.replace("\n", "\r\n"))
+    write(machine.folder / "show.py", "import json, os; print(json.dumps(dict(os.environ)))")
+    write(machine.folder / "both.cmd", "@call load.cmd\r\n@call load.cmd\r\n@python show.py\r\n")
+    loaded = json.loads(in_cmd(machine, "both.cmd").stdout)
+    assert {name: loaded[name] for name in values} == values
+    front = [str(machine.prefix / "tool" / name) for name in ("x", "y", "bin")]
+    assert loaded["PATH"] == ";".join([*front, machine.env["PATH"]])
+    assert not [name for name in loaded if name.startswith("_GPUSETUP")]
+
+
+def test_steps_run_in_cmd_and_are_undone(machine):
+    before = machine.snapshot()
+    steps = [
+        {"run": 'mkdir "%target%\\made"\necho %word%> "%target%\\made\\f"', "creates": "${target}/made"},
+        {"run": [sys.executable, "-c", "open('marker', 'w')"], "undo": "del marker", "requires": ["cmd"]},
+    ]
+    plan = machine.plan({"tool": custom(steps=steps)}, vars={"word": "hello"})
+    machine("apply", plan)
+    assert (machine.prefix / "tool/made/f").read_text() == "hello\n"
+    assert not machine("apply", plan, "--json").json["changed"]
+    assert (machine.folder / "marker").exists()
+    machine("uninstall", plan)
+    assert not (machine.folder / "marker").exists()
+    assert machine.snapshot() == before
+
+
+@pytest.mark.parametrize("ending", ["timeout", "kill"])
+def test_all_that_a_step_started_ends_with_it(machine, ending):
+    held = machine.folder / "held"
+    write(machine.folder / "hold.py", "import time; held = open('held', 'w'); time.sleep(600)")
+    step = {"run": "python hold.py", "timeout": 4 if ending == "timeout" else 600}
+    with machine.start("apply", machine.plan({"tool": custom(steps=[step])})) as process:
+        eventually(held.exists)
+        if ending == "kill":
+            process.kill()
+        assert ending == "kill" or "ran out of time" in process.communicate()[1]
+    for _ in range(100):
+        try:
+            held.unlink()  # which fails while it is open
+            break
+        except PermissionError:
+            time.sleep(0.1)
+    assert not held.exists()
+
+
+def test_a_step_that_runs_gpusetup_does_not_wait_for_ever(machine):
+    step = {"run": [sys.executable, "-m", "gpusetup", "uninstall", "x"], "timeout": 60}
+    step["env"] = {"PYTHONPYCACHEPREFIX": machine.env.get("PYTHONPYCACHEPREFIX", "")}
+    assert (
+        "a step of another gpusetup"
+        in machine("apply", machine.plan({"a": custom(steps=[step])}), code=1).err
+    )

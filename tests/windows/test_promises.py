@@ -1,0 +1,173 @@
+"""Old or new, and nothing lost, where files cannot be moved while they are open."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+from support import windows
+from support.archives import custom, local, noise, tar
+from support.machine import COMMAND, eventually, files_in, holders_of, killed_at, write
+from support.server import stall_after
+
+OLD, NEW = {"a": "1", "d/b": "1", "gone": "1"}, {"a": "2", "d/b": "2", "d/new": "2"}
+# Windows refuses to rename a folder with an open file in it. Wine does not.
+SCANNER = """
+refusals, held = iter(range({times})), []
+def strike(event, of):
+    if event == "os.rename" and os.path.isfile(of[0] + "/d/b") and of[1].endswith("/tool"):
+        held[:] = [open(of[0] + "/d/b")] if next(refusals, None) is not None else []
+        if held:
+            raise ctypes.WinError(5)
+"""
+
+
+def contents(machine):
+    target = machine.prefix / "tool"
+    return {name: (target / name).read_text() for name in files_in(target)}
+
+
+def test_an_open_file_rolls_an_upgrade_and_an_uninstall_back_and_is_named(machine, tool):
+    machine("apply", tool(tar(OLD)))
+    plan, held = tool(tar(NEW)), machine.prefix / "tool/d/b"
+    with held.open():
+        for command in ("apply", "uninstall"):
+            said = machine.refuses(command, plan)
+            assert f"another program is using {held.as_posix()}" in said
+            assert "Close that program" in said
+    machine("apply", plan)
+    assert contents(machine) == NEW
+
+
+def test_a_program_that_runs_is_replaced_and_its_old_file_goes_later(machine, tool):
+    waiting = windows.program("print(flush=True); input()")
+    machine("apply", tool(tar({"run.exe": waiting})))
+    plan, program = tool(tar({"run.exe": windows.saying("new")})), machine.prefix / "tool/run.exe"
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        assert "is left over" in machine("apply", plan).err
+        assert subprocess.check_output([program]).strip() == b"new"
+        running.communicate(b"\n")
+    machine("apply", plan)
+    assert not list(machine.root.rglob(".gpusetup-*"))
+
+
+def test_a_folder_that_is_someones_working_folder_goes_later(machine, tool):
+    before, plan = machine.snapshot(), tool(tar(OLD))
+    machine("apply", plan)
+    command = [sys.executable, "-c", "print(flush=True); input()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=machine.prefix / "tool/d", **pipes) as shell:
+        shell.stdout.readline()
+        assert "tool/d is left over" in machine("uninstall", plan).err
+        shell.communicate(b"\n")
+    machine("uninstall", plan)
+    assert machine.snapshot() == before
+
+
+def test_a_scanner_is_waited_for_and_named_if_it_stays(machine, tool):
+    plan = tool(tar(OLD))
+    machine.command = windows.hooked(SCANNER.format(times=99))
+    said = machine("apply", plan, code=1).err
+    assert "another program is using" in said
+    assert "/d/b" in said
+    assert not (machine.prefix / "tool").exists()
+    machine.command = windows.hooked(SCANNER.format(times=3))
+    machine("apply", plan)
+    assert contents(machine) == OLD
+    assert not list(machine.root.rglob(".gpusetup-*"))
+
+
+@pytest.mark.thorough
+def test_killed_at_any_move_an_upgrade_is_old_or_new(machine):
+    def plan(tree, version):
+        program = {f"bin/v{version}.exe": "x"}
+        download = local(machine, tree | program, f"{version}.tgz")
+        links = {machine.home / "run": f"bin/v{version}"}
+        return machine.plan({"tool": custom(download, links={str(at): to for at, to in links.items()})})
+
+    def now():
+        return contents(machine), (machine.home / "run.cmd").read_bytes()
+
+    machine("apply", plan(NEW, 2))
+    new = now()
+    machine("apply", plan(OLD, 1))
+    old, upgrade = now(), plan(NEW, 2)
+    for number in count(1):
+        machine.command = killed_at(r"rename .*(/root/(?!.*/tree/)|journal.committed)", number)
+        with machine.start("apply", upgrade) as process:
+            process.communicate()
+        machine.command = COMMAND
+        if not process.returncode:
+            break
+        machine("uninstall", "nothing")  # which recovers
+        assert now() == old
+    assert number > 10
+    assert now() == new
+    assert not list(machine.root.rglob(".gpusetup-*"))
+
+
+def test_a_killed_download_resumes_and_a_second_run_waits_for_the_first(machine, server, tool):
+    plan = tool(tar({"f": noise(3 << 20)}, ""), "a.tar", stall_after(2 << 20))
+    with machine.start("apply", plan) as first:
+        eventually(lambda: any(path.stat().st_size == 2 << 20 for path in machine.cache.glob("partial/*")))
+        with machine.start("apply", plan) as second:
+            assert "Waiting for another gpusetup" in second.stderr.readline()
+            first.kill()
+            second.communicate()
+    assert second.returncode == 0
+    assert server.ranges() == [None, f"bytes={2 << 20}-"]
+    machine("cache", "clean")
+    assert not list(machine.cache.glob("downloads/*"))
+
+
+def test_an_edit_is_seen_though_its_size_and_time_are_the_same(machine, tool):
+    plan, edited = tool(tar(OLD)), machine.prefix / "tool/a"
+    machine("apply", plan)
+    status = edited.stat()
+    edited.write_text("x")
+    os.utime(edited, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert "changed by hand" in machine.refuses("apply", plan)
+    machine("apply", plan, "--force")
+    assert len(holders_of("x", machine.state)) == 1
+
+
+def test_what_force_displaces_comes_back_even_if_it_is_read_only(machine, tool):
+    write(machine.prefix / "tool/d/b", "mine", 0o444)
+    before, plan = machine.snapshot(), tool(tar(OLD))
+    machine("apply", plan, "--force")
+    assert contents(machine) == OLD
+    machine("uninstall", plan)
+    assert machine.snapshot() == before
+    assert not list(machine.state.glob("backups/*"))
+
+
+def test_a_moved_target_is_removed_by_its_receipt_alone(machine, tool):
+    machine("apply", tool(tar(OLD)))
+    moved = shutil.move(machine.prefix, machine.root / "moved")
+    machine.lose_state()
+    machine("uninstall", f"{moved}\\tool")
+    assert files_in(machine.root) == set()
+
+
+def test_a_receipt_cannot_lead_out_of_its_target(machine, tool):
+    machine("apply", tool(tar({"a": "1"})))
+    outside, copy = write(machine.prefix / "x", "1"), machine.prefix / "tool/.gpusetup/custom-tool.json"
+    receipt = json.loads(copy.read_bytes())
+    receipt["files"]["..\\x"] = receipt["files"]["a"]
+    copy.write_text(json.dumps(receipt))
+    machine.lose_state()
+    machine("uninstall", machine.prefix / "tool")
+    assert outside.exists()
+
+
+def test_a_second_copy_shares_files_by_hard_links(machine):
+    download = local(machine, OLD)
+    machine("apply", machine.plan({"one": custom(download)}))
+    plan = machine.plan({"one": custom(download), "two": custom(download)}, link_mode="hardlink")
+    machine("apply", plan)
+    assert (machine.prefix / "one/a").samefile(machine.prefix / "two/a")
+    assert not machine("apply", plan, "--json").json["changed"]
