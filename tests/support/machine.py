@@ -17,7 +17,9 @@ import pytest
 import yaml
 
 ON_WINDOWS = sys.platform == "win32"
-if not ON_WINDOWS:
+if ON_WINDOWS:
+    from support import inside as warm
+else:
     from support import warm
 
 REPOSITORY = Path(__file__).parents[2]
@@ -158,7 +160,7 @@ class Machine:
         return result
 
     def _run(self, arguments, env, timeout):
-        if not ON_WINDOWS and not self.wrapper and self.command == COMMAND and warm.can_run(env):
+        if not self.wrapper and self.command == COMMAND and warm.can_run(arguments, env):
             return warm.run(arguments, env, self.folder, timeout)
         with self.start(*arguments, env=env) as process:
             try:

@@ -14,7 +14,7 @@ _CONTEXT.set_forkserver_preload([__name__, "gpusetup.cli", "requests"])
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_", "TZ")
 
 
-def can_run(env):
+def can_run(arguments, env):
     return not any(name.startswith(_READ_AT_START) for name in env)
 
 

@@ -93,7 +93,7 @@ def in_cmd(machine, line):
 
 
 def hooked(hook):
-    """A command line for gpusetup with an audit hook, `strike(event, of)`, which can raise what Wine does not."""
+    """A command line for gpusetup with an audit hook, `strike(event, of)`, to raise what Wine does not."""
     script = (
         f"import ctypes, os, sys\n{hook}\nsys.addaudithook(strike)\nfrom gpusetup.cli import main\nmain()"
     )

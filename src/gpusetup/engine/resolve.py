@@ -52,9 +52,10 @@ def resolve(
     findings = list(sources.check_together(chosen, plan))
     misfits = list(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
     for component in _with_toolkits(plan, chosen):
-        if not all(name in goals for name in _depends_on(plan, component)):
-            continue
         try:
+            refuse_kind(component.kind, wanted_for)
+            if not all(name in goals for name in _depends_on(plan, component)):
+                continue
             resolver = _Resolver(plan, component, goals, machine, options, access, purpose)
             package = resolver.locked(lock) if lock else resolver.pinned(pins or {})
             if lock and not package and purpose != "lock":
@@ -108,7 +109,6 @@ class _Resolver:
         access: Access,
         purpose: Purpose,
     ) -> None:
-        refuse_kind(component.kind, options.platform or platform())
         self.purpose = purpose
         self.is_foreign = options.platform not in ("", platform())
         # A lock or a fetched folder is for another day or machine, so what this one has does not count.

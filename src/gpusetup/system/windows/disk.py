@@ -17,13 +17,15 @@ from contextlib import suppress
 from gpusetup.paths import parents
 from gpusetup.system.base import GONE, announce
 from gpusetup.system.files import is_folder
-from gpusetup.system.windows import api, in_use
+from gpusetup.system.windows import api, in_use, links
 from gpusetup.system.windows.files import is_link
 from gpusetup.system.windows.workfiles import write_file
 
 
 def _reach(path: str) -> str:
-    if any(map(is_link, parents(path))):
+    folder = os.path.dirname(path)
+    is_plain = os.path.normcase(os.path.realpath(folder)) == os.path.normcase(folder)  # one call, as a rule
+    if not is_plain and any(map(is_link, parents(path))):
         raise NotADirectoryError(errno.ENOTDIR, "a folder above it is a link", path)
     return path
 
@@ -63,10 +65,11 @@ def remove(path: str) -> None:
 
 
 def _remove(path: str, pauses: tuple[float, ...]) -> None:
-    if not is_link(path) and os.lstat(path).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY:
+    found = os.lstat(path)
+    if found.st_file_attributes & stat.FILE_ATTRIBUTE_READONLY and not links.is_junction_or_symlink(found):
         announce("chmod", path)
         os.chmod(path, stat.S_IWRITE)
-    if is_folder(path):
+    if stat.S_ISDIR(found.st_mode):  # a junction too
         in_use.insist("rmdir", (path,), os.rmdir, pauses)
     else:
         in_use.insist("unlink", (path,), os.unlink, pauses)

@@ -86,7 +86,7 @@ def owner_of_new_files(folder: str) -> tuple[int, int]:
 
 
 def is_like_a_new_file(path: str, owner: tuple[int, int], mode: int) -> bool:
-    return not os.lstat(path).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY
+    return True
 
 
 def free_space(folder: str) -> int | None:

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from gpusetup.paths import native
 from gpusetup.system import powershell
-from gpusetup.system.windows.files import is_program, program_names
+from gpusetup.system.windows.files import is_program, past_a_shim, program_names
 
 _WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
 _CMD = f"{_WINDOWS}\\System32\\cmd.exe"
@@ -91,5 +91,5 @@ def _find(name: str, search_path: str, cwd: str) -> str:
     folders = [cwd] if os.path.dirname(name) else [one.strip('"') for one in search_path.split(";") if one]
     paths = (os.path.join(folder, file) for folder in folders for file in program_names(name))
     for path in filter(is_program, paths):
-        return os.path.abspath(path)
+        return past_a_shim(os.path.abspath(path))  # so that cmd need not read its arguments
     raise FileNotFoundError(errno.ENOENT, "No such program", name)

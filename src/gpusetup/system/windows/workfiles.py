@@ -6,6 +6,7 @@ assert sys.platform == "win32"
 
 
 import os
+import stat
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -81,6 +82,8 @@ def make_link(path: str, to: str, bound_for: str = "") -> None:
 
 
 def hard_link(source: str, destination: str) -> bool:
+    if os.lstat(source).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY:
+        return False  # removing one name would make the other writable
     with suppress(OSError):  # each filesystem without them has an error of its own, and a copy will do
         announce("link", destination)
         os.link(source, destination)
