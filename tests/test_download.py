@@ -20,12 +20,14 @@ def plan_for(machine, **download):
 
 
 @pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.everywhere
 def test_a_cut_download_resumes(machine, server, tool, pinned):
     machine("apply", tool(DATA, "t.tgz", *[cut_after(50_000)] * 5, pinned=pinned))
     assert server.ranges() == [None, *(f"bytes={n * 50_000}-" for n in range(1, 6))]
     assert installed(machine) == CONTENT
 
 
+@pytest.mark.everywhere
 def test_a_later_run_resumes_too(machine, server, tool):
     plan = tool(DATA, "t.tgz", cut_after(100_000), answer(404))
     machine.refuses("apply", plan)
@@ -34,6 +36,7 @@ def test_a_later_run_resumes_too(machine, server, tool):
     assert server.ranges()[-1] == "bytes=100000-"
 
 
+@pytest.mark.everywhere
 def test_the_cache_serves_by_checksum_and_is_never_linked_to(machine, server, tool):
     plan = tool(DATA)
     assert "--offline forbids" in machine.refuses("apply", plan, "--offline")
@@ -46,6 +49,7 @@ def test_the_cache_serves_by_checksum_and_is_never_linked_to(machine, server, to
     assert machine("cache", "list", "--json").json["files"] == []
 
 
+@pytest.mark.everywhere
 def test_a_wrong_checksum_gives_both_and_keeps_nothing(machine, server):
     plan = plan_for(machine, url=server.add("t.tgz", DATA)["url"], sha256="0" * 64)
     said = machine.refuses("apply", plan)
@@ -54,6 +58,7 @@ def test_a_wrong_checksum_gives_both_and_keeps_nothing(machine, server):
     assert machine("cache", "list", "--json").json["files"] == []
 
 
+@pytest.mark.everywhere
 def test_mirrors_are_tried_in_order_and_a_failed_hop_is_named(machine, server):
     with Server() as other:
         blocked = other.add("t.tgz", b"", answer(403), answer(403))["url"]
@@ -67,6 +72,7 @@ def test_mirrors_are_tried_in_order_and_a_failed_hop_is_named(machine, server):
     assert os.listdir(machine.prefix / "tool") in (["f", ".gpusetup"], [".gpusetup", "f"])
 
 
+@pytest.mark.everywhere
 def test_a_proxy_is_used_and_a_dead_one_is_named(machine, server):
     server.add("t.tgz", DATA)
     plan = plan_for(machine, url="http://files.invalid/t.tgz", sha256=sha256(DATA))
@@ -86,12 +92,14 @@ def test_a_proxy_is_used_and_a_dead_one_is_named(machine, server):
         ("", answer(404), "HTTP 404"),
     ],
 )
+@pytest.mark.everywhere
 def test_an_answer_that_is_not_the_file_is_named_and_not_retried(machine, server, query, reply, said):
     url = server.add("t.tgz", DATA, reply)["url"]
     assert said in machine.refuses("apply", plan_for(machine, url=url + query))
     assert len(server.requests) == 1
 
 
+@pytest.mark.everywhere
 def test_a_server_that_is_not_there_is_named(machine):
     url = "http://127.0.0.1:1/t.tgz"
     assert f"cannot download {url}" in machine.refuses("apply", plan_for(machine, url=url))
@@ -109,6 +117,7 @@ def test_a_certificate_is_refused_until_its_issuer_is_named(machine):
         machine("apply", plan, env={"REQUESTS_CA_BUNDLE": str(pem)})
 
 
+@pytest.mark.everywhere
 def test_secrets_reach_the_server_and_nothing_else(machine, server):
     url = server.add("t.tgz", DATA, answer(403))["url"].replace("//", "//me:SECRET1@") + "?token=SECRET2"
     plan = machine.plan({"tool": {"kind": "custom", "downloads": [{"url": "${url}"}]}}, vars={"url": ""})
@@ -123,6 +132,7 @@ def test_secrets_reach_the_server_and_nothing_else(machine, server):
     assert "SECRET" not in said + str(snapshot(machine.folder)) + stored.decode("latin-1")
 
 
+@pytest.mark.everywhere
 def test_an_unpinned_file_is_pinned_by_its_receipt(machine, server):
     url = server.add("t.tgz", DATA)["url"]
     assert f"sha256: {sha256(DATA)}" in machine("apply", plan_for(machine, url=f"{url}?token=1")).err
@@ -138,6 +148,7 @@ def test_an_unpinned_file_is_pinned_by_its_receipt(machine, server):
     assert installed(machine) == b"changed"
 
 
+@pytest.mark.everywhere
 def test_a_local_file_may_go_once_installed_and_a_changed_one_is_mentioned(machine):
     file = write(machine.folder / "t.tgz", DATA)
     plan = plan_for(machine, path="t.tgz")
@@ -152,6 +163,7 @@ def test_a_local_file_may_go_once_installed_and_a_changed_one_is_mentioned(machi
     assert file.exists()
 
 
+@pytest.mark.everywhere
 def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server):
     server.add("get", b"", *(answer(200, tar({name: name})) for name in "ab"))
     for name in "ab":
@@ -160,6 +172,7 @@ def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server)
 
 
 @pytest.mark.parametrize("first", ["apply", "lock", "fetch"])
+@pytest.mark.everywhere
 def test_files_that_differ_only_in_their_query_need_checksums_and_then_work(machine, server, first):
     files = {name: tar({name: name}) for name in "ab"}
     server.add("t.tgz", b"", *[lambda handler, data: handler.answer(200, files[handler.path[-1]])] * 2)
@@ -177,6 +190,7 @@ def test_files_that_differ_only_in_their_query_need_checksums_and_then_work(mach
     machine("apply", plan, "--exit-code")
 
 
+@pytest.mark.everywhere
 def test_a_second_apply_under_a_lock_changes_nothing(machine, tool):
     plan = tool(DATA)
     for command in ("lock", "apply"):

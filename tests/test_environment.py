@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 import pytest
+from support import packages
 from support.machine import missing, need, write
 
 ODD = "a b'c\"$(touch pwned)`touch pwned`[x]{y}\\z*"
@@ -61,3 +62,21 @@ def test_a_library_brings_the_environment_of_its_toolkit(machine, toolkit, cudnn
         "cudnn-9.10-cuda12/lib",
         "cuda-12.9/lib64",
     ]
+
+
+@pytest.mark.real
+def test_the_environment_for_powershell_is_text_and_can_be_loaded_twice(machine):
+    odd = "a'b \u2019; $(exit 3) `n \"é\U0001f600\nx"
+    env = {"ODD": odd, "PATH": "/o'ne $x:/two", "PYTHONPATH": "/é"}
+    machine("apply", machine.plan({"a": {"kind": "custom", "files": {"${target}/f": ""}, "env": env}}))
+    text = machine("env", "a", "--shell", "powershell").out
+    assert text.isascii()
+    write(machine.folder / "lines", text)
+    shell = packages.conda_program(machine.folder, "powershell", "pwsh")
+    quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+    script = "$env:PATH = '/usr/bin'; " + "Get-Content lines | Invoke-Expression; " * 2 + "env -0"
+    env = machine.env | quiet | {"DOTNET_ROOT": str(shell.parents[1] / "lib/dotnet")}
+    shown = subprocess.check_output([shell, "-NoProfile", "-Command", script], cwd=machine.folder, env=env)
+    loaded = dict(line.split("=", 1) for line in shown.decode().rstrip("\0\n").split("\0"))
+    assert (loaded["ODD"], loaded["PYTHONPATH"]) == (odd, "/é")
+    assert loaded["PATH"] == "/o'ne $x:/two:/usr/bin"

@@ -15,6 +15,7 @@ from support.archives import noise, tar
 from support.machine import AS_USER, REPOSITORY, eventually, need, snapshot, write
 
 PORTS = {"one": 42221, "two": 42222, "three": 42223}
+SHARED = "-o ControlMaster=auto -o ControlPersist=20 -o ControlPath=/mnt/%p"  # a login for each task is slow
 SSHD_CONFIG = """
 ListenAddress 127.0.0.1
 HostKey {folder}/host
@@ -166,7 +167,7 @@ def test_a_rollout_with_a_node_down_and_a_node_full(machine, server, wheels):
         "ansible_host": "127.0.0.1",
         "ansible_user": "node",
         "ansible_ssh_private_key_file": f"{folder}/user",
-        "ansible_ssh_args": f"-F /dev/null -o ControlMaster=no -o UserKnownHostsFile={folder}/known",
+        "ansible_ssh_args": f"-F /dev/null {SHARED} -o UserKnownHostsFile={folder}/known",
         "ansible_python_interpreter": sys._base_executable,
         "ansible_pipelining": True,
         "gpusetup_python": sys._base_executable,
@@ -179,7 +180,9 @@ def test_a_rollout_with_a_node_down_and_a_node_full(machine, server, wheels):
 
     setup = f"ip link set lo up; cd '{folder}'; mount --bind passwd /etc/passwd; mkdir -p one two three/opt"
     with (
-        machine.namespace(f"{setup}; mount -t tmpfs -o size=4m none three/opt", "-n") as inside,
+        machine.namespace(
+            f"{setup}; mount -t tmpfs -o size=4m none three/opt; mount -t tmpfs none /mnt", "-n"
+        ) as inside,
         ExitStack() as daemons,
     ):
 

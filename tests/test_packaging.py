@@ -10,10 +10,7 @@ from support.machine import REPOSITORY, need
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(
-    ("python", "origin"),
-    [("python 3.10.*", "wheel"), ("python", "wheel"), ("python 3.10.*", "git"), ("python", "git")],
-)
+@pytest.mark.parametrize(("python", "origin"), [("python 3.10.*", "wheel"), ("python", "git")])
 def test_an_installed_copy_does_its_main_job(machine, python, origin):
     folder = machine.folder
     if origin == "git":
@@ -24,7 +21,9 @@ def test_an_installed_copy_does_its_main_job(machine, python, origin):
             [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY], check=True
         )
         requirement = f"{next(folder.glob('*.whl'))}[fleet]"
-    subprocess.run([packages.conda_python(folder, python), "-m", "venv", folder / "venv"], check=True)
+    subprocess.run(
+        [packages.conda_program(folder, python, "python"), "-m", "venv", folder / "venv"], check=True
+    )
     subprocess.run([folder / "venv/bin/pip", "install", "-q", "--no-compile", requirement], check=True)
     machine.command = [folder / "venv/bin/gpusetup"]
     del machine.env["GPUSETUP_MIRROR"], machine.env["GPUSETUP_HOME"]

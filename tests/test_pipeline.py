@@ -22,6 +22,7 @@ def in_process(machine):
         yield
 
 
+@pytest.mark.everywhere
 def test_all_components_are_downloaded_at_once_and_before_the_first_commit(machine, server):
     everyone, installed_by_then = threading.Barrier(3, timeout=60), []
 
@@ -37,6 +38,7 @@ def test_all_components_are_downloaded_at_once_and_before_the_first_commit(machi
     assert files_in(machine.prefix) == {"a/a", "b/b", "c/c"}
 
 
+@pytest.mark.everywhere
 def test_a_file_that_two_components_share_is_downloaded_once(machine, server):
     download = server.add("t.tgz", DATA)
     machine("apply", machine.plan({name: custom(download) for name in "ab"}))
@@ -45,6 +47,7 @@ def test_a_file_that_two_components_share_is_downloaded_once(machine, server):
 
 
 @pytest.mark.parametrize("fault", ["download", "archive", "link", "conflict"])
+@pytest.mark.everywhere
 def test_a_component_that_fails_leaves_the_independent_ones_done(machine, server, fault):
     bad = {
         "download": custom(server.add("gone.tgz", tar({"f": ""}), answer(404))),
@@ -65,6 +68,7 @@ def test_a_component_that_fails_leaves_the_independent_ones_done(machine, server
     assert os.listdir(machine.prefix / "bad") == ["mine"]
 
 
+@pytest.mark.everywhere
 def test_nothing_is_pruned_to_make_way_for_a_component_that_fails(machine, server):
     place = machine.prefix / "place"
     before = machine.snapshot()
@@ -109,6 +113,7 @@ def test_an_earlier_step_that_meddles_with_a_later_tree_spoils_nothing(machine, 
     machine("verify")
 
 
+@pytest.mark.everywhere
 def test_a_download_that_an_earlier_step_replaces_is_not_handed_to_a_later_one(machine):
     download = local(machine, DATA) | {"var": "FILE"}
     first = {"kind": "custom", "steps": {"run": "echo other > tool.tgz"}}
@@ -118,6 +123,7 @@ def test_a_download_that_an_earlier_step_replaces_is_not_handed_to_a_later_one(m
 
 
 @pytest.mark.parametrize("kind", ["cuda", "cudnn", "nsight-compute", "nsight-systems"])
+@pytest.mark.everywhere
 def test_a_dry_run_refuses_an_archive_that_lacks_the_product(machine, kind):
     plan = machine.plan({kind: {"version": "12.9", "downloads": local(machine, DATA)}})
     foretold, told = (machine("apply", plan, "--skip-checks", *flag, code=1) for flag in (["-n"], []))
@@ -126,6 +132,7 @@ def test_a_dry_run_refuses_an_archive_that_lacks_the_product(machine, kind):
     assert foretold.err == told.err
 
 
+@pytest.mark.everywhere
 def test_a_dry_run_counts_a_damaged_cached_file_as_missing(machine, tool):
     plan = tool(DATA)
     machine("fetch", plan)
@@ -133,6 +140,7 @@ def test_a_dry_run_counts_a_damaged_cached_file_as_missing(machine, tool):
     assert "--offline forbids" in machine("apply", plan, "-n", "--offline", code=1).err
 
 
+@pytest.mark.everywhere
 def test_a_dry_run_warns_of_a_local_file_with_no_checksum(machine):
     plan = machine.plan({"tool": custom({"path": local(machine, DATA)["path"]})})
     assert f"sha256: {sha256(DATA)}" in machine("apply", plan, "-n").err
@@ -188,6 +196,7 @@ def test_an_earlier_step_may_clear_a_target(machine):
     assert files_in(machine.prefix) == {"tool/bin/run"}
 
 
+@pytest.mark.everywhere
 def test_a_dry_run_refuses_a_mistyped_link_as_apply_does(machine):
     plan = machine.plan({"tool": custom(local(machine, DATA), links={"~/run": "bin/rnu"})})
     foretold, told = (machine("apply", plan, "--json", *flag, code=1).json["error"] for flag in (["-n"], []))
@@ -223,6 +232,7 @@ def test_a_link_may_lead_to_what_an_earlier_step_makes(machine):
     ],
     ids=["checksum", "strip", "unsafe"],
 )
+@pytest.mark.everywhere
 def test_a_dry_run_reads_a_file_that_is_at_hand(machine, data, keys, said):
     plan = machine.plan({"tool": custom(local(machine, data) | keys)})
     before = snapshot(machine.folder, times=True)

@@ -105,3 +105,34 @@ def test_a_preview_of_a_text_that_is_yet_to_be_copied(machine, tool):
     assert [one["name"] for one in preview["downloads"]] == ["other.tgz"]
     assert "also used by" not in str(preview["findings"])
     assert "only for a preview" in machine.refuses("apply", plan, *flags, code=2)
+
+
+def test_a_plan_for_linux_is_locked_and_checked_for_windows(machine):
+    components = {"cuda": "12.9.1", "cudnn": {"version": "9.10.2", "into": "cuda"}, "ncu": "2025.2.1"}
+    plan, windows = machine.plan(components, source="runfile"), ("--platform", "windows-x86_64")
+    said = machine("check", plan, *windows, "--source", "nvidia", "--driver", "527.00", code=1).out
+    assert "accepts MSVC 19.10 to 19.49" in said
+    assert "needs driver 528.33" in said
+    files = machine("lock", plan, *windows, "--source", "nvidia", "--json").json["downloads"]
+    assert {file["name"].split("-")[0] for file in files} >= {"cuda_nvcc", "cudnn", "nsight_compute"}
+    assert all("-windows-x86_64-" in file["name"] and file["name"].endswith(".zip") for file in files)
+    assert "lacks" not in machine("check", plan, *windows).text  # cuFile is not missed there
+    assert (
+        "Windows Update" in machine("check", machine.plan({"driver": "580"}, "d.yaml"), *windows, code=1).out
+    )
+
+
+def test_wheels_are_locked_for_windows(machine, server):
+    for tag in ("win_amd64", "win_arm64", "manylinux_2_27_x86_64"):
+        server.upload("nvidia-cudnn-cu12", "9.10.2.21", tag.encode(), tag)
+    plan = machine.plan({"cudnn": "9.10"}, source="conda-forge")
+    locked = machine("lock", plan, "--platform", "windows-x86_64", "--mirror", server.url, "--json").json
+    assert [file["name"] for file in locked["downloads"]] == [
+        "nvidia_cudnn_cu12-9.10.2.21-py3-none-win_amd64.whl"
+    ]
+
+
+def test_names_that_only_windows_refuses_install_on_linux(machine, tool):
+    names = {"a\\b", "C:/x", "aux.h", "xt_mark.h", "xt_MARK.h", "Foo::Bar.3"}
+    machine("apply", tool(tar(dict.fromkeys(names, ""))))
+    assert files_in(machine.prefix / "tool") == names

@@ -129,6 +129,7 @@ def upgrade_killed_halfway(machine):
     return plan
 
 
+@pytest.mark.everywhere
 def test_recovery_puts_a_file_back_though_its_folder_was_removed(machine, target):
     plan = upgrade_killed_halfway(machine)
     shutil.rmtree(target / "bin")
@@ -179,6 +180,7 @@ def test_what_one_of_several_steps_made_under_the_first_receipts_is_in_doubt(mac
     named_copy(machine, machine("uninstall", "tool").out)
 
 
+@pytest.mark.everywhere
 def test_a_name_that_only_resembles_a_work_folder_is_a_persons(machine, target):
     machine("apply", machine.plan({"tool": custom(local(machine, {"d/f": ""}))}))
     write(target / "d/.gpusetup-notes", MINE)
@@ -197,6 +199,7 @@ def test_a_work_folder_that_no_journal_tells_of_is_named_and_kept(machine, targe
     assert [stray for stray in strays if not stray.exists() or str(stray) not in said] == []
 
 
+@pytest.mark.everywhere
 def test_cache_clean_leaves_what_other_programs_keep_in_its_folder(machine, tool):
     machine("fetch", tool(tar({"f": ""})))
     [download] = machine.cache.glob("downloads/*/*")

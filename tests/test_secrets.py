@@ -92,6 +92,7 @@ def test_a_mirrors_password_reaches_the_mirror_and_not_the_cache(machine, server
     assert sent == {"Basic " + base64.b64encode(f"me:{SECRET}".encode()).decode()}
 
 
+@pytest.mark.everywhere
 def test_a_password_does_not_follow_a_redirect_to_another_server(machine, server):
     with type(server)() as other:
         there = other.add("t.tgz", DATA, serve)
@@ -102,6 +103,7 @@ def test_a_password_does_not_follow_a_redirect_to_another_server(machine, server
         assert [headers["Authorization"] for _, headers in other.requests] == [None]
 
 
+@pytest.mark.everywhere
 def test_a_receipt_that_has_a_token_in_its_address_keeps_its_pin_and_loses_the_token(machine, server):
     server.add(f"{SECRET}/t.tgz", DATA)
     plan = machine.plan({"tool": custom({"url": f"{server.url}/${{token}}/t.tgz"})}, vars={"token": SECRET})

@@ -1,4 +1,4 @@
-"""Install NVIDIA's software on Linux from a plan. What is not exported here is private."""
+"""Install NVIDIA's software on Linux and Windows from a plan. What is not exported here is private."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

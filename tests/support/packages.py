@@ -49,13 +49,13 @@ def wheels(folder, *requirements):
     return sorted(folder.glob("*.whl"))
 
 
-def conda_python(folder, spec):
-    """An interpreter from conda-forge."""
+def conda_program(folder, spec, name):
+    """One from conda-forge."""
 
     async def create():
         gateway = Gateway(cache_dir=folder / "index")
         records = await solve(["conda-forge"], [spec], gateway, virtual_packages=VirtualPackage.detect())
-        await install(records, folder / "python", cache_dir=folder / "packages", show_progress=False)
+        await install(records, folder / "conda", cache_dir=folder / "packages", show_progress=False)
 
     asyncio.run(create())
-    return folder / "python/bin/python"
+    return folder / "conda/bin" / name

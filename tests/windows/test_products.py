@@ -102,11 +102,11 @@ def test_what_is_out_of_scope_says_what_to_do(machine):
         "driver": "580",
         "nccl": "2",
         "cuda": {"version": "12.9", "downloads": [{"url": "https://127.0.0.1:1/cuda_12.9.1_windows.exe"}]},
-        "ncu": {"version": "2025", "source": "conda-forge"},
     }
     said = machine.refuses("apply", machine.plan(components))
-    for advice in ("Windows Update", "inside WSL2", "name a zip or a wheel", "--source auto"):
+    for advice in ("Windows Update", "inside WSL2", "name a zip or a wheel"):
         assert advice in said
+    assert "--source auto" in machine.refuses("install", "ncu", "--source", "conda-forge")
     assert "Ninja" in machine.refuses("install", "cuda", "--parts", "visual_studio_integration", code=2)
 
 

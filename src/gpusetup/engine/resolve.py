@@ -125,7 +125,9 @@ class _Resolver:
         self.host_compiler = f"{compiler.component.target}/bin/g++" if compiler else component.host_compiler
         targets.rediscover_targets(plan, component, machine)
         self.host, cuda = self._toolkit(earlier)
-        self.source = sources.source_for(component, plan.source, options.source)
+        self.source = sources.source_for(
+            component, plan.source, options.source, options.platform or platform()
+        )
         self.query = Query(
             component.kind,
             component.version,

@@ -58,7 +58,7 @@ _FILE = Record(
 )
 _STEP = Record(
     {
-        "run": (_COMMAND, "A string for `sh -c`, or a list of arguments."),
+        "run": (_COMMAND, "A string for `sh -c` (on Windows, for cmd), or a list of arguments."),
         "creates": (_LATE_PATH, "The path that it makes; the step is skipped while that exists."),
         "unless": (_COMMAND, "A command; the step is skipped when it succeeds."),
         "requires": (
@@ -96,7 +96,7 @@ _WITH_TARGET: _Keys = {
     "target": (Text("a path", _NOT_AN_ADDRESS, path=True, late=(VERSION,)), "The directory that it goes in."),
     "links": (
         Table(_LATE_PATH, Text("a path inside the target", _LINE, late=_LATE)),
-        "Symlinks, each written `LINK: path inside the target`.",
+        "Symlinks (on Windows, shims and junctions), each written `LINK: path inside the target`.",
     ),
 }
 _LIBRARY: _Keys = {

@@ -33,7 +33,7 @@ SOURCES = {
 DEFAULT_SOURCE = "nvidia"
 
 
-def source_for(component: Component, usual: str, preferred: str) -> Source:
+def source_for(component: Component, usual: str, preferred: str, platform: str) -> Source:
     """`usual` is the plan's source. `preferred` is that of --source, and wins wherever it has the kind."""
     if component.downloads or not KINDS[component.kind].sources:
         return _EXPLICIT
@@ -41,7 +41,8 @@ def source_for(component: Component, usual: str, preferred: str) -> Source:
         return SOURCES[preferred]
     if not component.source and usual_source(component.kind) != DEFAULT_SOURCE:
         return SOURCES[usual_source(component.kind)]
-    return SOURCES[component.source or usual]
+    written = SOURCES[component.source or usual]
+    return written if written.serves(platform) else _AUTO  # so that one plan serves both systems
 
 
 def usual_source(kind: str) -> str:
