@@ -47,6 +47,7 @@ def variables() -> dict[str, str]:
         # Nothing is downloaded or put in a menu, and no debugger waits. Python's use of WMI crashes Wine 8.
         "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe,wbemprox=",
         "WINEPATH": r"C:\Python;C:\Python\Library\bin",
+        "PYTEST_DEBUG_TEMPROOT": "C:\\",  # a backup's path holds the test's folder twice, and has a limit
         "PYTHONPYCACHEPREFIX": r"C:\pycache",
         "REQUESTS_CA_BUNDLE": r"C:\certificates.pem",
     }

@@ -9,7 +9,7 @@ from gpusetup.kinds import build_of, kind_of
 from gpusetup.kinds.kind import Build, Environment, Kind
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.ordering import needs_first
-from gpusetup.paths import native
+from gpusetup.paths import native, native_if_path
 from gpusetup.reporter import Reporter
 from gpusetup.secrets import revealed, unavailable
 from gpusetup.system.identity import IS_WINDOWS
@@ -72,7 +72,7 @@ def extended(environment: Environment, written: Mapping[str, str]) -> Environmen
     for spelling, value in written.items():
         name = variable_name(spelling)
         if name not in SEARCH_PATHS:
-            values[spelling] = value
+            values[spelling] = native_if_path(value)
             continue
         # People write PATH: /x:$PATH out of habit; the old value follows in any case.
         itself = (f"${name}", f"%{name}%")

@@ -90,4 +90,6 @@ def caveat(change: Change) -> str:
 def describe(entry: Entry | None) -> str:
     if entry is None:
         return "nothing"
+    if entry.type == "special" and entry.to:
+        return f"a symbolic link to {entry.to}"
     return {"link": f"a link to {entry.to}", "special": "a device or pipe"}.get(entry.type, f"a {entry.type}")

@@ -20,6 +20,11 @@ def native(path: str) -> str:
     return path.replace("/", os.sep)
 
 
+def native_if_path(value: str) -> str:
+    """For a variable's value, which may be anything."""
+    return native(value) if _HAS_DRIVES and value[1:3] == ":/" and " /" not in value else value
+
+
 def normal(path: str) -> str:
     return spelled(os.path.normpath(path))
 

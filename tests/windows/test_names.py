@@ -4,7 +4,7 @@ import winreg
 
 import pytest
 from support.archives import Link, custom, local, tar, zip_of
-from support.machine import files_in
+from support.machine import files_in, write
 
 REFUSED = {
     r"..\..\x": "backslash",
@@ -94,16 +94,46 @@ def test_an_upgrade_may_change_the_case_of_a_name(machine, tool):
     assert not machine.prefix.exists()
 
 
-def test_a_path_past_the_limit_is_refused(machine, tool):
+@pytest.fixture
+def short_paths():
     with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Control") as control:
         try:
             if winreg.QueryValueEx(winreg.OpenKey(control, "FileSystem"), "LongPathsEnabled")[0]:
                 pytest.skip("needs long paths to be off")
         except FileNotFoundError:
             pass
+
+
+def test_a_path_past_the_limit_is_refused(machine, tool, short_paths):
     assert "shorter `prefix`" in machine.refuses("apply", tool(tar({"d/" * 30 + "f" * 150: ""})))
+
+
+def test_a_file_whose_backup_would_be_past_the_limit_is_not_displaced(machine, tool, short_paths):
+    name = "f" * (200 - len(str(machine.prefix)))
+    write(machine.prefix / "tool" / name, "mine")
+    assert "cannot go to a backup" in machine.refuses("apply", tool(tar({name: ""})), "--force")
 
 
 def test_a_drive_that_is_not_there_is_named(machine):
     plan = machine.plan({"tool": custom(target="Q:/tool", files={"${target}/f": ""})})
     assert "no such drive" in machine.refuses("apply", plan)
+
+
+def test_a_plan_may_change_the_case_of_its_own_files_and_links(machine):
+    def plan(conf, link):
+        files = {f"${{target}}/{conf}": "x", "${target}/a.cmd": ""}
+        return machine.plan({"tool": custom(files=files, links={f"~/{link}": "a"})})
+
+    machine("apply", plan("Conf", "Run"))
+    assert not machine("apply", plan("conf", "run"), "--json").json["changed"]
+    assert files_in(machine.root) == {"home/Run.cmd", "opt/tool/Conf", "opt/tool/a.cmd"}
+
+
+def test_new_names_that_differ_only_in_case_are_refused(machine):
+    components = {
+        "one": custom(target="root/Tool", files={"${target}/a": "", "${target}/A": ""}),
+        "two": custom(target="root/tool", files={"${target}/b": ""}),
+    }
+    said = machine.refuses("apply", machine.plan(components))
+    assert "are one name here" in said
+    assert "targets of one and two differ only in case" in said

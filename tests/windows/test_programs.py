@@ -10,6 +10,8 @@ from support.archives import custom, local
 from support.machine import Machine, eventually, write
 from support.windows import in_cmd
 
+from gpusetup.system.windows import links
+
 ECHO = {"bin/echo_.exe": windows.program(windows.ECHO)}
 # No percent sign goes through a batch file in these tests: Wine's cmd expands a line twice.
 TEXT = ["a b", "&whoami", "!x!", 'say "hi" & more', "^", "", "end\\", "*", "~"]
@@ -139,3 +141,50 @@ def test_a_step_that_runs_gpusetup_does_not_wait_for_ever(machine):
         "a step of another gpusetup"
         in machine("apply", machine.plan({"a": custom(steps=[step])}), code=1).err
     )
+
+
+def test_steps_that_cmd_would_misread_are_refused_before_any_runs(machine):
+    steps = {
+        "unquoted": {"run": "echo %WORD%"},
+        "quotes": {"run": "echo", "undo": 'echo "%said%"'},
+        "remark": {"run": "rem first\necho second"},
+        "case": {"run": "echo", "env": {"TARGET": "sm_90"}},
+    }
+    plan = machine.plan(
+        {name: custom(steps=[step]) for name, step in steps.items()},
+        vars={"word": "R& mkdir made", "said": 'a" & mkdir "made'},
+    )
+    said = machine.refuses("apply", plan)
+    for why in ("value of `word`", "value of `said`", "begins with `rem`", "`target` and `TARGET`"):
+        assert why.lower() in said.lower()
+    plan = machine.plan({"a": custom(steps=[{"run": "echo"}])}, vars={"path": "data"})
+    assert "`path` and `PATH`" in machine.refuses("apply", plan)
+
+
+def test_a_step_gets_paths_with_backslashes_and_its_undo_no_folder_of_anyones(machine):
+    (machine.folder / "work").mkdir()
+    show = "import os; open(os.environ['OUT'], 'a').write(os.getcwd())"
+    step = {"run": 'echo "%Sub%"> "%OUT%"', "undo": [sys.executable, "-c", show], "cwd": "work"}
+    step["env"] = {"OUT": (machine.folder / "out").as_posix()}
+    machine("apply", machine.plan({"a": custom(steps=[step])}, vars={"sub": "${target}/s"}))
+    (machine.folder / "work").rmdir()
+    machine("uninstall", "a")
+    given, folder = (machine.folder / "out").read_text().splitlines()
+    assert given == f'"{machine.prefix / "a/s"}"'
+    assert "gpusetup-" in folder
+
+
+def test_links_whose_file_is_unclear_are_refused(machine):
+    components = {
+        "twice": custom(local(machine, ECHO), links={"~/a": "bin/echo_", "~/a.exe": "bin/echo_"}),
+        "later": custom(steps=[{"run": "echo"}], links={"~/b": "bin/b"}),
+    }
+    said = machine.refuses("apply", machine.plan(components))
+    assert "twice: two of its `links` would be one file" in said
+    assert "with its extension" in said
+
+
+def test_a_junction_is_asked_for_as_windows_documents_it():
+    followed, shown = "\\??\\C:\\x\0".encode("utf-16-le"), "C:\\x\0".encode("utf-16-le")
+    head = bytes.fromhex("030000a0 2400 0000" + "0000 1000 1200 0800")
+    assert links.junction_request("C:/x") == head + followed + shown

@@ -16,6 +16,8 @@ from support.server import stall_after
 OLD, NEW = {"a": "1", "d/b": "1", "gone": "1"}, {"a": "2", "d/b": "2", "d/new": "2"}
 # Windows refuses to rename a folder with an open file in it. Wine does not.
 SCANNER = """
+import time
+time.sleep = lambda seconds: None
 refusals, held = iter(range({times})), []
 def strike(event, of):
     if event == "os.rename" and os.path.isfile(of[0] + "/d/b") and of[1].endswith("/tool"):

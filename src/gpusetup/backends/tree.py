@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpusetup import versions, words
 from gpusetup.backends.base import RESTORE, Backend
+from gpusetup.backends.names import check_names, spelled_as_before
 from gpusetup.backends.permissions import check_permissions
 from gpusetup.backends.recorder import Recorder
 from gpusetup.errors import Finding, about
@@ -31,7 +32,7 @@ from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
 from gpusetup.state.machine import Machine
-from gpusetup.system.names import IGNORES_CASE, check_link
+from gpusetup.system.names import IGNORES_CASE
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
 
@@ -83,36 +84,18 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
     if tree is None:
         tree, certain = _recorded_tree(old, wanted), _is_recorded(old, wanted)
     elif old and IGNORES_CASE:
-        tree = _spelled_as_before(tree, old.files)
+        tree = spelled_as_before(tree, old.files)
     texts = texts_of(goal)
     # Another plan's files have a text that is not known here, so they are left as they are.
     others_files = {key for key in wanted.files if absolute(wanted.target, key) not in texts}
     with_files = replace(wanted, files=_layered(tree, wanted, old))
     operation = reconcile_install(with_files, machine, force=force, certain=certain, leave=others_files)
     operation = replace(operation, unpacks=not certain or any(map(_writes_archive_file, operation.changes)))
-    operation = operation.adding(findings=about(goal.name, _impossible_links(operation)))
+    operation = operation.adding(findings=about(goal.name, check_names(goal, operation)))
     if certain and operation.changed and not goal.component.steps and not wanted.guest:
         # Otherwise a step, or the toolkit around it, may still supply what a link leads to.
         return operation.adding(findings=about(goal.name, _check_links(goal, operation, machine)))
     return operation
-
-
-def _spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
-    """A name that changes only its case is the same file, which must not be both removed and kept."""
-    spellings = {key.upper(): key for key in recorded}
-    for key in sorted(tree):  # each folder before what is in it
-        folder, _, name = key.rpartition("/")
-        spellings.setdefault(key.upper(), f"{spellings[folder.upper()]}/{name}" if folder else name)
-    return {spellings[key.upper()]: entry for key, entry in tree.items()}
-
-
-def _impossible_links(operation: Operation) -> Iterator[Finding]:
-    receipt = operation.install
-    for path in (change.path for change in operation.changes if change.action == "link"):
-        to = receipt.links[path].to
-        entry = receipt.files.get(key_for(receipt.target, to))
-        if problem := check_link(path, to, entry.type if entry else ""):
-            yield problem
 
 
 def _recorded_tree(old: Receipt | None, wanted: Receipt) -> Tree:

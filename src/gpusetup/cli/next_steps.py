@@ -73,7 +73,7 @@ def _how_to_run(receipt: Receipt) -> list[str]:
         return [f"Run:      {pasteable(name)}{flag}"]
     run, add = pasteable(programs[0]), f'export PATH={pasteable(folder)}:"$PATH"'
     if IS_WINDOWS:
-        run, add = f"& {run}", f"$env:PATH = {powershell.literal(f'{native(folder)};')} + $env:PATH"
+        run, add = f"& {run}", powershell.prepend("PATH", native(folder))
     return [
         f"Run:      {run}{flag}",
         f"          {short(folder)} is not on your PATH. To add it:",

@@ -10,10 +10,10 @@ from gpusetup.system import powershell
 from gpusetup.system.identity import IS_WINDOWS
 
 
-def assign(variable: str, folder: str) -> str:
+def assign(folder: str, *variables: str) -> str:
     if IS_WINDOWS:
-        return f"$env:{variable} = {powershell.literal(native(folder))}"
-    return f"export {variable}={shlex.quote(folder)}"
+        return "; ".join(f"$env:{name} = {powershell.literal(native(folder))}" for name in variables)
+    return "export " + " ".join(f"{name}={shlex.quote(folder)}" for name in variables)
 
 
 def unset(variable: str) -> str:
@@ -22,7 +22,7 @@ def unset(variable: str) -> str:
 
 def prepend(variable: str, folder: str) -> str:
     if IS_WINDOWS:
-        return f"{assign(variable, f'{folder};')} + $env:{variable}"
+        return powershell.prepend(variable, native(folder))
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 

@@ -59,7 +59,7 @@ def check_routes(reached: dict[str, Product]) -> Iterator[Finding]:
 
 def _use(toolkit: str) -> str:
     names = ["CUDA_HOME", *(["CUDA_PATH"] if os.environ.get("CUDA_PATH") else [])]
-    return "; ".join([*(assign(name, toolkit) for name in names), prepend("PATH", f"{toolkit}/bin")])
+    return f"{assign(toolkit, *names)}; {prepend('PATH', f'{toolkit}/bin')}"
 
 
 def _check_variable(variable: str, reached: dict[str, Product]) -> Iterator[Finding]:
@@ -91,7 +91,7 @@ def _check_variable(variable: str, reached: dict[str, Product]) -> Iterator[Find
         if os.pathsep in value
         else "does not exist"
     )
-    fix = assign(variable, toolkit) if toolkit else unset(variable)
+    fix = assign(toolkit, variable) if toolkit else unset(variable)
     yield Finding("warning", f"{variable} is {value}, which {why}", fix)
 
 

@@ -47,7 +47,7 @@ def recognise(target: str, state_folder: str) -> Product:
         raise RefusedError(
             f"{target} belongs to the package {package}", "Remove it with the system's package manager."
         )
-    if installer == "NVIDIA's installer":
+    if installer == products.WINDOWS_INSTALLER:
         raise RefusedError(
             f"{target} belongs to {installer}", "Remove it in the settings of Windows, under Apps."
         )

@@ -18,6 +18,7 @@ from gpusetup.paths import is_absolute, is_inside, is_root_folder, parents, spel
 from gpusetup.system.files import program_at, real_path, with_home
 from gpusetup.system.identity import IS_WINDOWS
 
+WINDOWS_INSTALLER = "NVIDIA's installer"
 _USUAL_PLACES = (
     "/usr",
     "/usr/local",
@@ -62,12 +63,8 @@ class Product(Struct, frozen=True):
 def find_everywhere(targets: Iterable[str]) -> list[Product]:
     """`targets` are gpusetup's own."""
     places = [*sysroot.find(*_USUAL_PLACES), *windows.product_places(), *targets]
-    places += [
-        re.sub("/bin(/[^/]+){1,2}$", "", folder) for folder in sysroot.search_path("PATH") if IS_WINDOWS
-    ]
     places += [sysroot.at(spelled(value)) for name in _NAMING_VARIABLES if (value := os.environ.get(name))]
-    on_path = (folder.rstrip("/") if IS_WINDOWS else folder for folder in sysroot.search_path("PATH"))
-    places += map(os.path.dirname, (*on_path, *sysroot.search_path("LD_LIBRARY_PATH")))
+    places += map(os.path.dirname, (*sysroot.search_path("PATH"), *sysroot.search_path("LD_LIBRARY_PATH")))
     places += [re.sub("(/targets/[^/]+)?/[^/]+$", "", folder) for folder in loader.configured()]
     places += [os.path.dirname(sysroot.real(path)) for path in sysroot.programs_named("ncu")]
     for name in ("nvcc", "nsys"):
@@ -121,7 +118,7 @@ def installer_of(product: Product, targets: Iterable[tuple[str, str]]) -> str:
     if product.installer or (root, kind) in targets:
         return product.installer or "gpusetup"
     if "/Program Files/" in root:
-        return "NVIDIA's installer" if IS_WINDOWS else "Windows"
+        return WINDOWS_INSTALLER if IS_WINDOWS else "Windows"
     if any(os.path.isdir(f"{folder}/conda-meta") for folder in (root, *parents(root))):
         return "conda"
     if any(is_inside(root, target) for target, _ in targets) and kind.startswith("nsight"):

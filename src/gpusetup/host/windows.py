@@ -6,6 +6,7 @@ import sys
 
 from msgspec import Struct
 
+from gpusetup import sysroot
 from gpusetup.kinds.content import find
 from gpusetup.paths import spelled
 
@@ -29,7 +30,9 @@ def under(variable: str, *patterns: str) -> list[str]:
 
 
 def product_places() -> list[str]:
-    return under("PROGRAMFILES", *_PRODUCTS)
+    r"""Also those whose DLLs are on PATH, in bin, bin\x64 or bin\12.9\x64."""
+    folders = sysroot.search_path("PATH") if sys.platform == "win32" else []
+    return [*under("PROGRAMFILES", *_PRODUCTS), *(re.sub("/bin(/[^/]*){1,3}$", "", one) for one in folders)]
 
 
 def smi_folders() -> list[str]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gpusetup.errors import Finding
 from gpusetup.kinds.kind import Choice
-from gpusetup.model.package import LINUX
+from gpusetup.model.package import WINDOWS
 from gpusetup.versions import is_older
 
 
@@ -121,7 +121,7 @@ def _with_needs(parts: Iterable[str]) -> tuple[str, ...]:
 
 def is_in_release(part: str, version: str, platform: str) -> bool:
     facts = PARTS[part]
-    if facts.linux_only and platform not in LINUX:
+    if facts.linux_only and platform == WINDOWS:
         return False
     is_gone = facts.before and not is_older(version, facts.before)
     return part != OTHER and not is_older(version, facts.since) and not is_gone

@@ -17,6 +17,7 @@ from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path
 from gpusetup.system.files import can_take_away, can_write_in, real_parent
 from gpusetup.system.mounts import mount_points
+from gpusetup.system.names import check_length
 
 _FORCE = "Move it away, or use --force, which moves it to a backup."
 _MOST_CONFLICTS = 20
@@ -126,7 +127,10 @@ class Draft:
             self._backups = f"{self.machine.home.state}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
             while os.path.lexists(self._backups):
                 self._backups += "+"
-        return self._backups + as_suffix(path)
+        backup = self._backups + as_suffix(path)
+        if too_long := check_length(backup, staged=False):
+            self.conflict(f"{path} cannot go to a backup: {too_long.message}", "Move it away yourself.")
+        return backup
 
     def findings(self) -> tuple[Finding, ...]:
         shown, more = self.conflicts[:_MOST_CONFLICTS], len(self.conflicts) - _MOST_CONFLICTS

@@ -142,7 +142,8 @@ class Stager:
         for pattern, name in self.kind.essentials(build).items():
             if not fnmatch.filter(layout.tree, pattern):
                 raise _not_the_product(self.goal, f"has no {name}")
-        if too_long := check_length(f"{self.goal.component.target}/{max(layout.tree, key=len, default='')}"):
+        longest = max(layout.tree, key=len, default="")
+        if too_long := check_length(f"{self.goal.component.target}/{longest}", staged=True):
             raise RefusedError([too_long])
         gave_files = {index for index, _ in layout.origins.values()}
         for index, archive in enumerate(archives):

@@ -30,6 +30,7 @@ from gpusetup.system.identity import is_root
 from gpusetup.system.owners import stranger_behind
 
 _USUAL_MODES = (0o644, 0o755)
+_ANYWHERE = "/"
 
 
 class Machine(Struct):
@@ -63,7 +64,7 @@ class Machine(Struct):
         twin._foreseen = self._foreseen | operation.results
         twin.packages = self.packages | operation.packages
         if operation.runs_programs:
-            twin._unforeseeable += ("/",)
+            twin._unforeseeable += (_ANYWHERE,)
         if not operation.files_known:
             twin._unforeseeable += (operation.install.target,)
         return twin
@@ -127,7 +128,7 @@ class Machine(Struct):
 
     def may_get(self, path: str) -> bool:
         """Whether an earlier operation could make a path without the preview knowing."""
-        return any(is_inside(path, folder) for folder in self._unforeseeable)
+        return any(folder == _ANYWHERE or is_inside(path, folder) for folder in self._unforeseeable)
 
     def look(self, path: str, recorded: Entry | None = None, since: int = 0) -> Entry | None:
         """What is at a path. Nothing is, if the way there leads through a link.

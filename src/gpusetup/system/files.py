@@ -65,7 +65,7 @@ def all_of(path: str) -> Iterator[str]:
 def real_parent(path: str) -> str:
     """Resolve the links above a path, but not the path itself."""
     folder, name = os.path.split(path)
-    return joined(real_path(folder), name)
+    return _system.as_on_disk(joined(real_path(folder), name))
 
 
 def is_folder(path: str) -> bool:

@@ -68,24 +68,19 @@ def copy(source: str, destination: str, *, going: bool = False) -> None:
 
     Where the source is `going`, a second name does for a file, and takes no room.
     """
-    import shutil  # noqa: PLC0415
-
     status = os.lstat(source)
     if going and stat.S_ISREG(status.st_mode) and hard_link(source, destination):
         return
     if is_folder(source):
         announce("mkdir", destination)
-        os.mkdir(destination, 0o700)
+        os.mkdir(destination, _system.WHILE_COPYING)
         for name in os.listdir(source):
             copy(f"{source}/{name}", f"{destination}/{name}", going=going)
     elif is_link(source):
-        make_link(destination, os.readlink(source))
+        _system.copy_link(source, destination)
     else:
         copy_content(source, destination)
-    with suppress(PermissionError):
-        _system.give_owner(destination, status)
-    announce("copystat", destination)
-    shutil.copystat(source, destination, follow_symlinks=False)
+    _system.copy_attributes(source, destination, status)
 
 
 def keep_buffers() -> None:

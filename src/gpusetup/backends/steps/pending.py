@@ -11,16 +11,17 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup.backends.steps.checks import check_step
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import Command, Step, fill
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.paths import is_inside, key_for, native
+from gpusetup.paths import is_inside, key_for, native, native_if_path
 from gpusetup.secrets import concealed, unsigned
 from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_parent, with_home
-from gpusetup.system.programs import VARIABLE_IN_SHELL, is_on_path, shell_command
+from gpusetup.system.programs import VARIABLE_IN_SHELL, is_on_path, shell_command, variable_name
 
 
 class Pending(Struct, frozen=True):
@@ -41,7 +42,7 @@ class Pending(Struct, frozen=True):
 def steps_of(goal: ToInstall) -> list[Pending]:
     target, version, secrets = goal.component.target, goal.package.version, goal.plan.secrets
     variables = {name: fill(value, target, version) for name, value in goal.plan.vars.items()}
-    variables = {name: with_home(value) for name, value in variables.items()}
+    variables = {name: native_if_path(with_home(value)) for name, value in variables.items()}
     variables |= {"target": native(target), "version": version}
     files = [artifact.sha256 for artifact in goal.package.artifacts]
 
@@ -51,10 +52,8 @@ def steps_of(goal: ToInstall) -> list[Pending]:
         return tuple(concealed(word, secrets) for word in command)
 
     def mentioned(command: Command) -> dict[str, str]:
-        return {
-            name: variables[name]
-            for name in sorted(variables.keys() & re.findall(VARIABLE_IN_SHELL, shown(command)))
-        }
+        names = set(map(variable_name, re.findall(VARIABLE_IN_SHELL, shown(command))))
+        return {name: variables[name] for name in sorted(variables) if variable_name(name) in names}
 
     steps: list[Pending] = []
     seen: Counter[str] = Counter()
@@ -138,6 +137,7 @@ def foresee_steps(
         else:
             may_be_unpacked = not files_known and is_inside(creates, receipt.target)
             changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
+            findings += check_step(pending.step, pending.variables, goal.component.env)
             findings += () if any(machine.packages.values()) else _missing_programs(goal, pending)
     return changes, about(receipt.name, findings)
 

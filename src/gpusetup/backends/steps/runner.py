@@ -13,7 +13,7 @@ from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import Receipt, StepRecord
-from gpusetup.paths import native, root_of
+from gpusetup.paths import native
 from gpusetup.reconcile.files import without_work_at
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
@@ -51,6 +51,7 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
     record = replace(pending.record, folders=tuple(sorted(folders)), touched=tuple(sorted(touched)))
     earlier = tuple(one for one in recorder.receipt.steps if one not in superseded)
     cwd, what = _folder_of(goal, pending), f"step {pending.number} ({record.summary})"
+    downloads = {name: native(path) for name, path in downloads.items()}
     env = _environment(recorder, pending.variables | downloads, goal.component.env, step.env)
 
     gone = [creates] if creates and not os.path.lexists(creates) else []
@@ -135,8 +136,9 @@ def undo_steps(recorder: Recorder) -> None:
         variables = {"target": native(receipt.target), "version": receipt.version}
         env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
         argv = [revealed(word) for word in argv_of(record.undo)]
-        cwd = record.cwd if os.path.isdir(record.cwd) else root_of(receipt.target)
-        ran = recorder.run_program(undoing(receipt, record), argv, env, cwd, record.timeout)
+        with programs.scratch_folder() as empty:  # where a relative path can mean nothing of anyone's
+            cwd = record.cwd if os.path.isdir(record.cwd) else empty
+            ran = recorder.run_program(undoing(receipt, record), argv, env, cwd, record.timeout)
         if not ran.ok:
             message = f"the undo command ({summary_of(record.undo)}) {ran.failure}"
             if record.state != "started":

@@ -22,7 +22,7 @@ from gpusetup.sources import remotes
 from gpusetup.state.hard_links import linked_inodes
 from gpusetup.state.journal import known_work
 from gpusetup.state.machine import Machine, owner_of
-from gpusetup.system.files import can_write_in, is_read_only, nearest_folder, owns, real_path
+from gpusetup.system.files import can_write_in, is_read_only, mode_of, nearest_folder, owns, real_path
 from gpusetup.system.home import Home
 from gpusetup.system.identity import ADMINISTRATOR
 from gpusetup.system.mounts import is_unmounted
@@ -49,7 +49,9 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
     marks = filter(machine.has, find(receipt.target, *kind.marks))
     if machine.has(receipt.copy_path):
         message = f"{receipt.target} has a receipt that is not yours: a copy, damaged, or open to all"
-        fix = "Delete a copy, close an open one with `chmod -R o-w`, or choose another `target`."
+        modes = (mode_of(receipt.copy_path) or 0) | (mode_of(os.path.dirname(receipt.copy_path)) or 0)
+        way = "Close it with `chmod -R o-w`" if modes & stat.S_IWOTH else "Delete it if it is a copy"
+        fix = f"{way}, or choose another `target`."
         yield Finding("error", message, fix)
     elif any(not owner_of(path, others) for path in marks):
         fix = f"Take it over with `gpusetup adopt {receipt.target}`, or choose another `target`."

@@ -1,5 +1,6 @@
 """The checks of all operations together. `after` is the machine as they would leave it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -26,6 +27,9 @@ def distinct_targets(goals: Sequence[ToInstall]) -> Iterator[Finding]:
     for one, other in combinations(goals, 2):
         if one.id == other.id:
             message = f"{one.name} and {other.name} have the same target, {one.component.target}"
+            yield Finding("error", message, "Give one of them another `target`.")
+        elif one.id[0] != other.id[0] and os.path.normcase(one.id[0]) == os.path.normcase(other.id[0]):
+            message = f"the targets of {one.name} and {other.name} differ only in case, and so are one"
             yield Finding("error", message, "Give one of them another `target`.")
 
 

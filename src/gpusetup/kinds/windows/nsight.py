@@ -9,6 +9,7 @@ from gpusetup.kinds.content import among, find
 from gpusetup.kinds.kind import Archive, Binaries, Build, Environment, Place
 from gpusetup.model.tree import Entry, Tree
 from gpusetup.paths import native
+from gpusetup.system import batch
 
 _NCU = "target/windows-*x64/ncu.exe"
 _NSYS, _NSYS_UI = "target-windows-x64/nsys.exe", "host-windows-x64/nsys-ui.exe"
@@ -33,7 +34,7 @@ def _launchers(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
         "ncu-ui.bat": r"host/windows-[\w-]*x64/ncu-ui\.exe",
     }
     return {
-        name: f'@"%~dp0{native(key)}" %*\r\n'.encode()
+        name: batch.launcher(native(key))
         for name, pattern in programs.items()
         if name not in tree
         for key in filter(re.compile(pattern).fullmatch, tree)

@@ -91,3 +91,8 @@ def program_names(name: str) -> list[str]:
 def past_a_shim(path: str) -> str:
     """Where a path leads, if it is a link that the system does not follow by itself."""
     return path
+
+
+def as_on_disk(path: str) -> str:
+    """With its last name spelled as the file that is there has it."""
+    return path

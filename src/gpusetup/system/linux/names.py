@@ -18,7 +18,8 @@ def check_written(path: str) -> Finding | None:
     return None
 
 
-def check_length(path: str) -> Finding | None:
+def check_length(path: str, *, staged: bool) -> Finding | None:
+    """What is `staged` first lies in a work folder, under a longer path."""
     return None
 
 

@@ -11,6 +11,8 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+from gpusetup.errors import Finding
+
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LIBRARY_VARIABLE = "LD_LIBRARY_PATH"  # where the loader looks
 HOME_VARIABLES = ("HOME",)
@@ -21,6 +23,11 @@ NOWHERE = "/proc"  # a folder in which nothing can be left
 USUAL_SHELL = "sh"
 
 quoted = shlex.quote
+
+
+def check_script(script: str, variables: Mapping[str, str]) -> Finding | None:
+    """What the shell would not run as it reads. To sh, a variable's value is never a command."""
+    return None
 
 
 def variable_name(written: str) -> str:

@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from gpusetup.system.linux.files import mode_of, owns
 _LARGE = 1 << 20
 _SYNC_FILE_RANGE_WRITE = 2
 _FICLONE = 0x40049409
+WHILE_COPYING = 0o700  # the mode of a folder
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 read_at = os.pread
@@ -141,6 +143,15 @@ def arrange(file: str, path: str) -> None:
     os.replace(file, path)
 
 
-def give_owner(path: str, like: os.stat_result) -> None:
-    announce("chown", path)
-    os.lchown(path, like.st_uid, like.st_gid)
+def copy_link(source: str, destination: str) -> None:
+    make_link(destination, os.readlink(source))
+
+
+def copy_attributes(source: str, destination: str, status: os.stat_result) -> None:
+    import shutil  # noqa: PLC0415
+
+    with suppress(PermissionError):
+        announce("chown", destination)
+        os.lchown(destination, status.st_uid, status.st_gid)
+    announce("copystat", destination)
+    shutil.copystat(source, destination, follow_symlinks=False)

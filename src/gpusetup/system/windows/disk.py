@@ -45,7 +45,8 @@ def make_folder(path: str, mode: int = 0o755) -> None:
 def rename(source: str, destination: str) -> None:
     if is_link(_reach(destination)):  # a junction counts as a folder, which nothing can replace
         remove(destination)
-    in_use.insist("rename", (_reach(source), destination), os.replace, in_use.PATIENTLY)
+    pauses = in_use.FOR_A_TREE if os.path.isdir(source) else in_use.PATIENTLY
+    in_use.insist("rename", (_reach(source), destination), os.replace, pauses)
 
 
 def add_name(path: str, spare: str) -> bool:
@@ -66,7 +67,7 @@ def remove(path: str) -> None:
 
 def _remove(path: str, pauses: tuple[float, ...]) -> None:
     found = os.lstat(path)
-    if found.st_file_attributes & stat.FILE_ATTRIBUTE_READONLY and not links.is_junction_or_symlink(found):
+    if found.st_file_attributes & stat.FILE_ATTRIBUTE_READONLY and not links.is_followed(path, found):
         announce("chmod", path)
         os.chmod(path, stat.S_IWRITE)
     if stat.S_ISDIR(found.st_mode):  # a junction too
@@ -87,8 +88,10 @@ def remove_tree(path: str) -> None:
 
 
 def _remove_tree(path: str) -> None:
-    failures = []
-    for name in os.listdir(path) if is_folder(path) else ():
+    failures, names = [], os.listdir(path) if is_folder(path) else []
+    if names and os.path.ismount(path):
+        raise OSError(errno.EBUSY, "a filesystem is mounted in it")
+    for name in names:
         try:
             _remove_tree(f"{path}/{name}")
         except OSError as error:  # one file that will not go is no reason to keep the others

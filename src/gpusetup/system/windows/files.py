@@ -23,7 +23,8 @@ def status_of(path: str) -> Status | None:
     except GONE:
         return None
     if to := links.destination_of(path, found):
-        return Status("link", to=to)
+        # A symlink could not be put back, so it is never displaced.
+        return Status("special" if stat.S_ISLNK(found.st_mode) else "link", to=to)
     if stat.S_ISREG(found.st_mode):
         inode = found.st_dev, found.st_ino
         return Status(
@@ -45,8 +46,17 @@ def changed_at(path: str) -> int:
 def is_link(path: str) -> bool:
     """One that Windows follows, which a shim is not."""
     with suppress(OSError):
-        return links.is_junction_or_symlink(os.lstat(path))
+        return links.is_followed(path, os.lstat(path))
     return False
+
+
+def as_on_disk(path: str) -> str:
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        for there in os.listdir(folder):
+            if there.upper() == name.upper():
+                return path.removesuffix(name) + there
+    return path
 
 
 def past_a_shim(path: str) -> str:

@@ -16,6 +16,7 @@ from gpusetup.system.windows.files import is_link
 
 # In seconds. A virus scanner holds each new file for a moment.
 PATIENTLY = (0.01, 0.05, 0.1, 0.3, 0.5, 1, 1)
+FOR_A_TREE = (*PATIENTLY, *[1] * 12)
 BRIEFLY = (0.01, 0.05)  # for what a later command can try again
 
 

@@ -44,22 +44,14 @@ def program_names(name: str) -> list[str]:
 
 
 def shim_text(path: str, to: str) -> bytes:
-    program = batch.literal(native(to))
     way = relative(to, os.path.dirname(path))
-    if not to.isascii() and way.isascii():  # as in a home folder, whose name cmd then need not read
-        program = f"%~dp0{batch.literal(native(way))}"
-    lines = (
-        *("@goto run", "gpusetup made this link at", path, "to", to, ":run"),
-        "@setlocal DisableDelayedExpansion",
-        *batch.in_utf8([f'@set "_GPUSETUP_PROGRAM={program}"']),
-        '@"%_GPUSETUP_PROGRAM%" %*',
-    )
-    return "".join(f"{line}\r\n" for line in lines).encode()
+    is_nearby = not to.isascii() and way.isascii()  # as in a home folder, whose name cmd then need not read
+    return batch.launcher(native(way if is_nearby else to), ("gpusetup made this link at", path, "to", to))
 
 
 def destination_of(path: str, found: os.stat_result) -> str:
     """Empty for what is no link."""
-    if is_junction_or_symlink(found):
+    if is_followed(path, found):
         return spelled(os.readlink(path).replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
     name = os.path.basename(path)
     may_be_a_shim = name.lower().endswith(SHIM) or name.isdigit()  # as all are called in a work folder
@@ -71,20 +63,28 @@ def destination_of(path: str, found: os.stat_result) -> str:
     return ""
 
 
-def is_junction_or_symlink(found: os.stat_result) -> bool:
-    return found.st_reparse_tag in (stat.IO_REPARSE_TAG_MOUNT_POINT, stat.IO_REPARSE_TAG_SYMLINK)
+def is_followed(path: str, found: os.stat_result) -> bool:
+    """A symlink or a junction. A volume that is mounted on a folder has the same tag, and is a folder."""
+    if found.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+        return not os.readlink(path).startswith("\\\\?\\Volume{")
+    return stat.S_ISLNK(found.st_mode)
 
 
-def make_junction(path: str, to: str) -> None:
-    """Python's own function needs the folder to be there already. The result is read back, not believed."""
+def junction_request(to: str) -> bytes:
+    """A REPARSE_DATA_BUFFER: the path to follow, and then the one to show."""
     shown = native(to).removeprefix("\\\\?\\").encode("utf-16-le")
     followed = "\\??\\".encode("utf-16-le") + shown
     places = struct.pack("<4H", 0, len(followed), len(followed) + 2, len(shown))
     body = places + followed + bytes(2) + shown + bytes(2)
-    request = struct.pack("<IHH", stat.IO_REPARSE_TAG_MOUNT_POINT, len(body), 0) + body
+    return struct.pack("<IHH", stat.IO_REPARSE_TAG_MOUNT_POINT, len(body), 0) + body
+
+
+def make_junction(path: str, to: str) -> None:
+    """Python's own function needs the folder to be there already. The result is read back, not believed."""
+    request = junction_request(to)
     os.mkdir(path)
     with suppress(OSError), api.opened(path, api.WRITE) as handle:
         _control(handle, _SET_REPARSE_POINT, request, len(request), None, 0, ctypes.byref(DWORD()), None)
-    if not is_junction_or_symlink(os.lstat(path)):
+    if not is_followed(path, os.lstat(path)):
         os.rmdir(path)
         raise OSError(errno.ENOTSUP, f"it {NO_JUNCTION}", path)

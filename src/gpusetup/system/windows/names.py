@@ -15,6 +15,7 @@ from collections.abc import Callable
 from gpusetup.errors import Finding
 from gpusetup.paths import root_of, spelled
 from gpusetup.system.windows import api, links, registry
+from gpusetup.system.windows.files import as_on_disk
 
 HAS_SYMLINKS = False  # they need rights that a user does not have
 IGNORES_CASE = True
@@ -49,10 +50,11 @@ def check_written(path: str) -> Finding | None:
     return Finding("error", f"the path {path!r} {why}", fix) if why else None
 
 
-def check_length(path: str) -> Finding | None:
-    if len(path) + _FOR_WORK <= _LONGEST or registry.has_long_paths():
+def check_length(path: str, *, staged: bool) -> Finding | None:
+    room = _LONGEST - _FOR_WORK if staged else _LONGEST
+    if len(path) <= room or registry.has_long_paths():
         return None
-    message = f"{path} has {len(path)} characters, and Windows leaves room for {_LONGEST - _FOR_WORK}"
+    message = f"{path} has {len(path)} characters, and Windows leaves room for {room}"
     return Finding("error", message, "Choose a shorter `prefix` or `target`, or have long paths enabled.")
 
 
@@ -66,7 +68,7 @@ def link_between(path: str, to: str, type_at: Callable[[str], str]) -> tuple[str
     if not links.is_a_programs_name(to):
         return path, to
     name = os.path.splitext(path)[0] if links.is_a_programs_name(path) else path
-    return name + links.SHIM, to
+    return as_on_disk(name + links.SHIM), to
 
 
 def check_link(path: str, to: str, to_type: str) -> Finding | None:

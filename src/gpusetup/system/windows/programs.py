@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from gpusetup.paths import native
 from gpusetup.system import powershell
+from gpusetup.system.windows import scripts
 from gpusetup.system.windows.files import is_program, past_a_shim, program_names
 
 _WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
@@ -32,9 +33,11 @@ LIBRARY_VARIABLE = "PATH"
 HOME_VARIABLES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA")
 TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 USER_VARIABLES = (*HOME_VARIABLES, "USERNAME", "HOMEDRIVE", "HOMEPATH")
-VARIABLE_IN_SHELL = r"%([\w-]+)(?=[%:])"
+VARIABLE_IN_SHELL = scripts.VARIABLE
 NOWHERE = _WINDOWS
 USUAL_SHELL = "powershell"
+
+check_script = scripts.check_script
 
 
 def quoted(word: str) -> str:
@@ -57,7 +60,7 @@ def base_environment() -> dict[str, str]:
 
 def shell_command(script: str) -> list[str]:
     """cmd would run only the first line."""
-    return [*_SHELL, " && ".join(line.strip() for line in script.splitlines() if line.strip())]
+    return [*_SHELL, " && ".join(scripts.lines_of(script))]
 
 
 def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
@@ -72,7 +75,9 @@ def command_line(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple
     """The one string that a program gets, and its variables. Raises OSError if it cannot be run so."""
     variables = {name.upper(): value for name, value in env.items()}
     if list(argv[:-1]) == _SHELL:
-        return f'{subprocess.list2cmdline(_SHELL)} "{argv[-1]}"', variables
+        if problem := check_script(argv[-1], variables):
+            raise OSError(errno.EINVAL, f"{problem.message}. {problem.fix}")
+        return _for_cmd(argv[-1], cwd), variables
     words = [native(_find(argv[0], variables.get("PATH", ""), cwd)), *argv[1:]]
     if not words[0].lower().endswith((".bat", ".cmd")):
         return subprocess.list2cmdline(words), variables
@@ -83,7 +88,13 @@ def command_line(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple
         if not re.fullmatch(r"[\w:./\\+-]+", word):
             doubled = re.sub(r'(\\*)("|$)', r"\1\1\2\2", word)
             variables[f"_GPUSETUP_{number}"], words[number] = f'"{doubled}"', f"%_GPUSETUP_{number}%"
-    return f'{subprocess.list2cmdline(_SHELL)} "{" ".join(words)}"', variables
+    return _for_cmd(" ".join(words), cwd), variables
+
+
+def _for_cmd(line: str, cwd: str) -> str:
+    if native(cwd).startswith("\\\\"):  # cmd would go on in the folder of Windows
+        raise OSError(errno.EINVAL, f"cmd cannot work in {cwd}; use a folder on a drive with a letter")
+    return f'{subprocess.list2cmdline(_SHELL)} "{line}"'
 
 
 def _find(name: str, search_path: str, cwd: str) -> str:

@@ -6,6 +6,7 @@ assert sys.platform == "win32"
 
 
 import os
+import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from gpusetup.system.base import announce, closing
 from gpusetup.system.windows import api, in_use, links
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_BINARY  # or each \n would become \r\n
+WHILE_COPYING = 0o777  # with 0o700, Python would stop a folder from inheriting its rights
 _CHUNK = 1 << 20
 # There is no pread, so the threads that share a descriptor take turns with its position.
 _turns: dict[int, Lock] = defaultdict(Lock)
@@ -100,5 +102,16 @@ def arrange(file: str, path: str) -> None:
     in_use.insist("rename", (file, path), os.replace, in_use.PATIENTLY)
 
 
-def give_owner(path: str, like: os.stat_result) -> None:
-    """A copy has the rights of the folder that it is in."""
+def copy_link(source: str, destination: str) -> None:
+    if os.path.islink(source):  # which takes the rights that made it
+        announce("symlink", destination)
+        os.symlink(os.readlink(source), destination, os.path.isdir(source))
+    else:
+        make_link(destination, os.readlink(source))
+
+
+def copy_attributes(source: str, destination: str, status: os.stat_result) -> None:
+    """Not its rights, which come from the folder that it is in."""
+    if not links.is_followed(source, status):
+        announce("copystat", destination)
+        shutil.copystat(source, destination)

@@ -1,0 +1,43 @@
+"""Names and links that a plan may have, and that this system may not be able to make."""
+
+from collections.abc import Iterator
+
+from gpusetup.errors import Finding
+from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
+from gpusetup.model.tree import Tree
+from gpusetup.paths import absolute, key_for
+from gpusetup.reconcile.wanted import links_of
+from gpusetup.system.files import real_parent
+from gpusetup.system.names import IGNORES_CASE, check_link
+
+
+def spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
+    """A name that changes only its case is the same file, which must not be both removed and kept."""
+    spellings = {key.upper(): key for key in recorded}
+    for key in sorted(tree):  # each folder before what is in it
+        folder, _, name = key.rpartition("/")
+        spellings.setdefault(key.upper(), f"{spellings[folder.upper()]}/{name}" if folder else name)
+    return {spellings[key.upper()]: entry for key, entry in tree.items()}
+
+
+def check_names(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
+    receipt, written = operation.install, goal.component.links
+    spellings: dict[str, str] = {}
+    for key in (*receipt.files, *receipt.links) if IGNORES_CASE else ():
+        path = absolute(receipt.target, key)
+        if (other := spellings.setdefault(path.upper(), path)) != path:
+            yield Finding("error", f"{path} and {other} are one name here", "Write them in the same case.")
+    if len(links_of(goal, operation.old)) < len(set(map(real_parent, written))):
+        yield Finding("error", "two of its `links` would be one file here", "Remove one of them.")
+    for path in (change.path for change in operation.changes if change.action == "link"):
+        to = receipt.links[path].to
+        entry = receipt.files.get(key_for(receipt.target, to))
+        is_a_guess = not entry and to not in written.values() and to.rpartition(".")[0] in written.values()
+        if problem := check_link(path, to, entry.type if entry else ""):
+            yield problem
+        elif is_a_guess and goal.component.steps and operation.files_known:
+            message = (
+                f"the link {path} leads to a program that a step is yet to make, and so to an unknown name"
+            )
+            yield Finding("error", message, "Write that with its extension, such as .exe.")

@@ -1,0 +1,22 @@
+"""What a step would get wrong, as far as its text tells."""
+
+from collections.abc import Iterator, Mapping
+
+from gpusetup.environment import SEARCH_PATHS
+from gpusetup.errors import Finding
+from gpusetup.model.plan import Step
+from gpusetup.system import programs
+
+
+def check_step(step: Step, variables: Mapping[str, str], env: Mapping[str, str]) -> Iterator[Finding]:
+    """`variables` are the plan's, and `env` is the component's."""
+    written = {**env, **step.env}
+    given = (*programs.base_environment(), *programs.USER_VARIABLES, *programs.TEMPORARY_VARIABLES)
+    taken = {programs.variable_name(name): name for name in (*given, *SEARCH_PATHS, *written)}
+    for name in variables:
+        if (other := taken.setdefault(programs.variable_name(name), name)) != name:
+            message = f"for steps here, `{name}` and `{other}` are one variable"
+            yield Finding("error", message, "Rename the one under `vars` or `env`.")
+    for command in (step.run, step.unless, step.undo):
+        if isinstance(command, str) and (problem := programs.check_script(command, {**variables, **written})):
+            yield problem
