@@ -1,7 +1,7 @@
 # CUDA with cuDNN inside it, in your home folder. Needs no root and no login, and leaves the driver alone.
 # Afterwards: gpusetup exec cuda -- nvcc kernel.cu -lcudnn
 prefix: ~/.local/opt
-source: conda-forge
+source: conda-forge   # on Windows, this means `auto`
 
 components:
   cuda:

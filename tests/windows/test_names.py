@@ -137,3 +137,30 @@ def test_new_names_that_differ_only_in_case_are_refused(machine):
     said = machine.refuses("apply", machine.plan(components))
     assert "are one name here" in said
     assert "targets of one and two differ only in case" in said
+
+
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        (r'"C:\Users\me"', "single quotes"),
+        (r'"C:\tools\new"', "single quotes"),
+        (r'"C:\apps\bin"', "single quotes"),
+        ('"%LOCALAPPDATA%/t"', "${env:LOCALAPPDATA}"),
+        (r"$env:LOCALAPPDATA\t", "${env:LOCALAPPDATA}"),
+    ],
+)
+def test_a_path_as_people_type_it_gets_its_cause_named(machine, written, advice):
+    plan = write(machine.folder / "p.yaml", f"components:\n  a:\n    kind: custom\n    target: {written}\n")
+    assert advice in machine.refuses("apply", plan, code=2)
+
+
+def test_a_plan_that_is_named_in_another_case_changes_nothing(machine):
+    write(machine.folder / "a.zip", zip_of({"f": ""}))
+    plan = machine.plan({"tool": custom({"path": "a.zip"})})
+    machine("apply", plan)
+    assert not machine("apply", str(plan).swapcase(), "--json").json["changed"]
+
+
+def test_a_plan_that_notepad_gave_another_ending_is_pointed_out(machine):
+    write(machine.folder / "gpusetup.yaml.txt")
+    assert "take the .txt off" in machine.refuses("apply", code=2)

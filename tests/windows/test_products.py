@@ -188,3 +188,34 @@ def test_a_toolkit_that_was_unzipped_by_hand_is_adopted_and_removed(machine):
     assert machine.installs() == [("cuda", "13.0")]
     machine("uninstall", "cuda")
     assert files_in(toolkit) == {"notes.txt"}
+
+
+def test_tensorrt_comes_from_a_zip_that_the_plan_names(machine):
+    header = "".join(f"#define NV_TENSORRT_{one}\n" for one in ("MAJOR 10", "MINOR 9", "PATCH 0"))
+    tree = {"include/NvInferVersion.h": header, "lib/nvinfer_10.dll": windows.dll(), "lib/nvinfer_10.lib": ""}
+    download = local(machine, zip_of(within("TensorRT-10.9.0.34", tree)), "TensorRT.zip")
+    machine(
+        "apply", machine.plan({"tensorrt": {"version": "10.9", "target": "root/t", "downloads": [download]}})
+    )
+    assert {"bin/nvinfer_10.dll", "lib/x64/nvinfer_10.lib"} <= files_in(machine.root / "t")
+
+
+def test_auto_prefers_a_cudnn_that_can_be_linked_with(machine, server):
+    machine.env["GPUSETUP_MIRROR"] = server.url
+    server.upload("cuda-toolkit", "12.9.1", zip_of({"cuda_toolkit.dist-info/METADATA": ""}))
+    for version in ("9.4.0.58", "9.99.0.1"):
+        server.upload("nvidia-cudnn-cu12", version, zip_of({}), "win_amd64")
+
+    def preview(version):
+        cudnn = {"version": version, "cuda": "12"}
+        result = machine("apply", machine.plan({"cudnn": cudnn}, source="auto"), "--dry-run")
+        return result.out + result.err
+
+    assert "import library" not in preview("9.4")
+    said = preview("latest")
+    for part in ("9.99.0.1", "no import library", "suits better cannot be had"):
+        assert part in said
+    windows.publish(server, "cudnn", "9.98.0", {"cudnn": windows.cudnn("9.98.0")}, "9.98.0.1", "cuda12")
+    said = preview("latest")
+    assert "9.98.0.1" in said
+    assert "import library" not in said

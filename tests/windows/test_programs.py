@@ -82,6 +82,9 @@ def test_exec_passes_text_and_the_status_to_programs_and_batch_files(machine):
     for program, words in (("echo_", [*TEXT, "%PATH%"]), ("through", TEXT)):
         assert machine("exec", "tool", "--", program, *words, code=len(words)).json == words
     assert "cannot run absent" in machine("exec", "tool", "--", "absent", code=127).err
+    assert "`cmd /c`" in machine("exec", "tool", "--", "dir", code=127).err
+    write(machine.folder / "a.ps1")
+    assert "powershell -File" in machine("exec", "tool", "--", r".\a.ps1", code=126).err
 
 
 def test_the_environment_for_cmd_is_text_and_can_be_loaded_twice(tmp_path):
@@ -92,10 +95,12 @@ def test_the_environment_for_cmd_is_text_and_can_be_loaded_twice(tmp_path):
     write(machine.folder / "load.cmd", machine("env", "tool", "--shell", "cmd").out.replace("\n", "\r\n"))
     write(machine.folder / "show.py", "import json, os; print(json.dumps(dict(os.environ)))")
     write(machine.folder / "both.cmd", "@call load.cmd\r\n@call load.cmd\r\n@python show.py\r\n")
+    machine.env["PATH"] += r';"C:\R&D tools";C:\last'
     loaded = json.loads(in_cmd(machine, "both.cmd").stdout)
     assert {name: loaded[name] for name in values} == values
     front = [str(machine.prefix / "tool" / name) for name in ("x", "y", "bin")]
-    assert loaded["PATH"] == ";".join([*front, machine.env["PATH"]])
+    assert loaded["PATH"] == ";".join([*front, machine.env["PATH"].replace('"', "")])
+    assert "exec WHAT -- bash" in machine.refuses("env", "tool", "--shell", "bash")
     assert not [name for name in loaded if name.startswith("_GPUSETUP")]
 
 
@@ -147,6 +152,7 @@ def test_steps_that_cmd_would_misread_are_refused_before_any_runs(machine):
     steps = {
         "unquoted": {"run": "echo %WORD%"},
         "quotes": {"run": "echo", "undo": 'echo "%said%"'},
+        "dollar": {"run": 'mkdir "${target}/d"'},
         "remark": {"run": "rem first\necho second"},
         "case": {"run": "echo", "env": {"TARGET": "sm_90"}},
     }
@@ -157,6 +163,7 @@ def test_steps_that_cmd_would_misread_are_refused_before_any_runs(machine):
     said = machine.refuses("apply", plan)
     for why in ("value of `word`", "value of `said`", "begins with `rem`", "`target` and `TARGET`"):
         assert why.lower() in said.lower()
+    assert 'Write "%target%"' in said
     plan = machine.plan({"a": custom(steps=[{"run": "echo"}])}, vars={"path": "data"})
     assert "`path` and `PATH`" in machine.refuses("apply", plan)
 

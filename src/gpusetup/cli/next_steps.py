@@ -13,7 +13,7 @@ from gpusetup.system import powershell
 from gpusetup.system.files import is_program, real_path
 from gpusetup.system.identity import IS_WINDOWS
 
-_THEN = "; " if IS_WINDOWS else " && "  # which Windows PowerShell lacks
+_THEN = "\n            " if IS_WINDOWS else " && "  # cmd and Windows PowerShell share no separator
 
 
 def show_next_steps(receipt: Receipt) -> None:

@@ -9,11 +9,20 @@ from gpusetup import modulefile
 from gpusetup.errors import RefusedError
 from gpusetup.kinds.kind import Environment
 from gpusetup.system import batch, powershell
+from gpusetup.system.identity import IS_WINDOWS
 
 _USE_POWERSHELL = "Use --shell powershell, or `gpusetup exec`."
 
 
+def _refuse_on_windows() -> None:
+    """Git Bash, Cygwin and WSL each spell a drive in their own way."""
+    if IS_WINDOWS:
+        fix = "Use `gpusetup exec WHAT -- bash` for a shell with these variables."
+        raise RefusedError("on Windows, the environment is printed only for powershell and cmd", fix)
+
+
 def _sh(environment: Environment) -> Iterator[str]:
+    _refuse_on_windows()
     for name, value in environment.values.items():
         yield f"export {name}={shlex.quote(value)}"
     for name, folders in environment.paths.items():
@@ -26,6 +35,7 @@ def _fish(environment: Environment) -> Iterator[str]:
     def quote(text: str) -> str:
         return "'" + re.sub(r"['\\]", r"\\\g<0>", text) + "'"
 
+    _refuse_on_windows()
     for name, value in environment.values.items():
         yield f"set -gx {name} {quote(value)};"
     for name, folders in environment.paths.items():
@@ -54,8 +64,8 @@ def _cmd(environment: Environment) -> Iterator[str]:
         text, found = batch.literal(front), '"%_GPUSETUP_FRONT%"'
         lines += [
             f'@if not defined {name} set "{name}={text}"',
+            f'@set "{name}=%{name}:"=%"',  # an entry's own quotes would end ours, and expose its &
             f'@set "_GPUSETUP_FRONT=%{name}:~0,{len(front) + 1}%;"',
-            '@set "_GPUSETUP_FRONT=%_GPUSETUP_FRONT:"=%"',  # a quote would end the comparison
             f'@if not {found}=="{text};" if not {found}=="{text};;" set "{name}={text};%{name}%"',
             '@set "_GPUSETUP_FRONT="',
         ]
@@ -76,6 +86,7 @@ SHELLS: dict[str, Callable[[Environment], Iterator[str]]] = {
     "zsh": _sh,
     "fish": _fish,
     "powershell": _powershell,
+    "pwsh": _powershell,
     "cmd": _cmd,
     "modulefile": modulefile.lines,
 }

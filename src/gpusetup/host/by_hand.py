@@ -28,9 +28,7 @@ _MARKS_OF_PARTS = {
 
 def recognise(target: str, state_folder: str) -> Product:
     """Refuses a folder that is not one product's own, or that something else manages."""
-    fix = (
-        "Give the product's own folder, such as /usr/local/cuda-12.9. `gpusetup doctor` lists those it finds."
-    )
+    fix = "Give the product's own folder, not the one above it. `gpusetup doctor` lists those it finds."
     if not os.path.isdir(target):
         raise RefusedError(f"{target} is not a folder", fix)
     shared = [sysroot.real(with_home(folder)) for folder in _SHARED_FOLDERS]

@@ -72,6 +72,7 @@ class Published(Struct, frozen=True, kw_only=True):
     wheel: str = ""  # its project on PyPI, without the -cu12
     # The first CUDA with such a project. The names before that are not NVIDIA's, so they are never asked for.
     wheel_since: int = 11
+    dlls_only_since: str = ""  # the version from which its wheels for Windows have no import library
 
 
 class Binaries(Struct, frozen=True):

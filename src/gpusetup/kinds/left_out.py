@@ -1,6 +1,6 @@
 """What gpusetup does not do on Windows, each with what to do instead."""
 
-from gpusetup.errors import RefusedError
+from gpusetup.errors import Finding, RefusedError
 from gpusetup.model.package import WINDOWS
 
 MSBUILD = (
@@ -11,11 +11,11 @@ MSBUILD_NAMES = ("visual_studio_integration", "visual-studio-integration", "msbu
 GET_A_DRIVER = "Install it with NVIDIA's own installer or from Windows Update, as an administrator."
 GET_MSVC = 'Install the Build Tools for Visual Studio, with "Desktop development with C++".'
 
-_IN_WSL = "Take it out of the plan, or apply the plan inside WSL2."
+_IN_WSL = "Leave it out, or install it inside WSL2."
 _KINDS = {
-    "driver": f"{GET_A_DRIVER} Take it out of the plan; `gpusetup doctor` shows the one that is there.",
+    "driver": f"{GET_A_DRIVER} Leave it out; `gpusetup doctor` shows the one that is there.",
     "gcc": f"There nvcc needs MSVC. {GET_MSVC}",
-    "cuda-compat": "Take it out of the plan, and update the driver instead.",
+    "cuda-compat": "Leave it out, and update the driver instead.",
     **dict.fromkeys(("nccl", "nvshmem", "fabric-manager", "container-toolkit", "dcgm"), _IN_WSL),
 }
 
@@ -29,3 +29,8 @@ def refuse_installer(file_name: str) -> None:
     if file_name.lower().endswith((".exe", ".msi")):
         fix = "Leave `downloads` out to get NVIDIA's zips, or name a zip or a wheel. Or run it yourself."
         raise RefusedError(f"{file_name} is an installer for Windows, and gpusetup runs none", fix)
+
+
+def no_import_library(title: str) -> Finding:
+    message = f"this build of {title} has no import library, so nothing can be linked with it"
+    return Finding("warning", message, "Programs can load it all the same. To link, use `source: nvidia`.")

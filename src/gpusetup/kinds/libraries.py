@@ -11,7 +11,11 @@ LIBRARIES = (
         headers="cudnn*.h",
         macros=("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"),
         published=Published(
-            product="cudnn", component="cudnn", conda=("cudnn", "libcudnn libcudnn-dev"), wheel="nvidia-cudnn"
+            product="cudnn",
+            component="cudnn",
+            conda=("cudnn", "libcudnn libcudnn-dev"),
+            wheel="nvidia-cudnn",
+            dlls_only_since="9.5",
         ),
         loads={"cublas": "8", "nvrtc": "8"},
         tells_cuda="cudnnGetCudartVersion",

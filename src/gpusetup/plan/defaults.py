@@ -14,6 +14,9 @@ def default_plan() -> str:
     for name in filter(os.path.lexists, PLAN_NAMES):
         return name
     message = f"no plan is named, and this directory has no {' or '.join(PLAN_NAMES)}"
+    for name in PLAN_NAMES:
+        if os.path.lexists(f"{name}.txt"):  # as Notepad saves it
+            raise UsageError(message, f"It has {name}.txt: take the .txt off that name.")
     raise UsageError(message, "Name one, write one with `gpusetup init`, or use `gpusetup install`.")
 
 

@@ -4,6 +4,7 @@ The tree is built from the parser's events rather than by a stock loader, which 
 9.1, keep the last of two equal keys, and expand any number of aliases.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from gpusetup.errors import Finding, PlanError
 
+USE_SINGLE_QUOTES = "Between double quotes, a backslash begins an escape: use single quotes."
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 20_000  # counting each alias as all that it stands for
@@ -88,6 +90,8 @@ def _syntax_fix(line: bytes, data: bytes, error: yaml.MarkedYAMLError) -> str:
         return f"Line {number} has a no-break space, as from a web page: type a plain one."
     if b"${" in line and "flow" in (error.context or ""):
         return 'Inside { } or [ ], a value with ${...} needs quotes: "${root}/cuda".'
+    if b"\\" in line and re.search("escape|hex", error.problem or ""):
+        return USE_SINGLE_QUOTES
     if "nesting" in (error.problem or ""):  # libyaml looks ahead, and may meet a limit of its own first
         return f"Flatten it to the limit of {MAX_DEPTH} levels."
     if b"\t" in line:

@@ -10,7 +10,7 @@ from gpusetup.addresses import address_of
 from gpusetup.errors import did_you_mean
 from gpusetup.kinds import instead_of
 from gpusetup.model.plan import TARGET, VERSION
-from gpusetup.plan.document import Node
+from gpusetup.plan.document import USE_SINGLE_QUOTES, Node
 from gpusetup.plan.variables import Variables
 from gpusetup.secrets import without_secrets
 
@@ -108,7 +108,9 @@ def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:
         return None
     if not re.fullmatch(shape.pattern, text):
         what = f"cannot be {shown!r}" if text else "has no value"
-        problems.add(node.line, f"`{name}` {what}", f"Write {shape.expected}.")
+        is_garbled = re.match(r"[A-Za-z]:.*[\t\n\r]", text)  # as "C:\tools\new" is
+        fix = USE_SINGLE_QUOTES if is_garbled else f"Write {shape.expected}."
+        problems.add(node.line, f"`{name}` {what}", fix)
         return None
     return shape.convert(variables.path(text, node.line) if shape.path else text)
 

@@ -30,6 +30,7 @@ class Offered(Struct, frozen=True):
     remark: str = ""
     on_request: bool = False  # taken only by a plan that names its version, as a beta is
     lacks_compiler: bool = False
+    cannot_be_linked: bool = False
     needs: tuple[str, ...] = ()  # of the system's libraries, such as GLIBC_2.28, as far as that is known
 
 

@@ -37,6 +37,11 @@ class Candidate(Struct, frozen=True):
         """Those that leave it of little use, the worse first."""
         return bool(errors_in(self.against)), self.lacks_compiler
 
+    @property
+    def drawbacks(self) -> tuple[bool, ...]:
+        """The last is a reason to take another source, and none to take an old version."""
+        return *self.faults, self.build.cannot_be_linked
+
 
 def candidates(sources: Sequence[Source], query: Query, access: Access) -> list[Candidate]:
     """The builds that match, the best first. A tie goes to the source that is named first."""
@@ -144,12 +149,15 @@ class Auto(Source):
             return indexes[0].resolve(replace(query, source=indexes[0].name), access)  # which says why not
         if not ranked:
             return self._from_site(query, indexes, access)
-        if any(ranked[0].faults):
+        if any(ranked[0].drawbacks):
             # The catalog tells whether NVIDIA's site is worth asking.
             known = candidates([self.site], query, access.without_network())
-            if known and known[0].faults < ranked[0].faults:
-                with suppress(RefusedError):
+            if known and known[0].drawbacks < ranked[0].drawbacks:
+                try:
                     return self._from_site(query, indexes, access)
+                except RefusedError as error:
+                    fix = f"The choice is made from {ranked[0].source.name}. To insist, use `source: nvidia`."
+                    access.reporter.warn(f"a build that suits better cannot be had: {error.message}", fix)
         try:
             return first_whole(ranked, query, access)
         except RefusedError:  # neither has a whole one

@@ -22,7 +22,7 @@ def answer_with(
     if refused:
         raise RefusedError(
             f"the source {query.source} has {query.kind} {version} without: {', '.join(sorted(refused))}",
-            "Leave that out of `parts`, or choose another version or source.",
+            "Choose another version or source, or leave that out of `parts`.",
         )
     parts = tuple(part for part in choice.parts if part not in lacking)
     return query.answer(version, dict.fromkeys(artifacts), parts=parts, lacking=tuple(lacking))

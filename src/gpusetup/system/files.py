@@ -36,7 +36,7 @@ def real_path(path: str) -> str:
 
 def full_path(path: str | os.PathLike[str]) -> str:
     """Absolute, with its links left as they are."""
-    return spelled(os.path.abspath(path))
+    return _system.all_as_on_disk(spelled(os.path.abspath(path)))
 
 
 def with_home(text: str) -> str:

@@ -15,6 +15,12 @@ _DECODED_CHUNK = 1 << 20
 class Damaged(Exception):
     """Why an archive cannot be read, to follow its name in a message."""
 
+    fix = "Check that it is the right file, and whole."
+
+
+class Unfit(Damaged):
+    fix = "It may be whole, but this system cannot take that name. Pack it again with other names."
+
 
 class Stream:
     """Enough of a file for tarfile and the decompressors, with no copy of bulk data."""

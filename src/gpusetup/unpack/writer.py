@@ -16,7 +16,7 @@ from gpusetup.model.tree import FOLDER, Entry, Tree, link
 from gpusetup.system import workfiles
 from gpusetup.system.names import fault_in
 from gpusetup.unpack.formats import Member, Members, NeedsWholeFile, Origin, members
-from gpusetup.unpack.streams import Chunk, Damaged, Stream
+from gpusetup.unpack.streams import Chunk, Damaged, Stream, Unfit
 
 MAX_ENTRIES = 250_000
 MAX_BYTES = 64 << 30
@@ -59,8 +59,7 @@ def unpack(chunks: Iterable[Chunk], origin: Origin, selection: Selection) -> Unp
             f"{origin.name} cannot be read as a stream", "Unpack its outer layer first."
         ) from None
     except Damaged as error:
-        fix = "Nothing was installed from it. Check that it is the right file, and whole."
-        raise ArchiveError(f"{origin.name} {error}", fix) from None
+        raise ArchiveError(f"{origin.name} {error}", f"Nothing was installed from it. {error.fix}") from None
     entries = {path: entry for path, entry in writer.entries.items() if selection.wanted(path)}
     return Unpacked(entries, writer.blobs, writer.names)
 
@@ -155,7 +154,7 @@ def _checked(name: str) -> str:
         raise Damaged(f"has a name that is too long, too deep or not UTF-8: {name[:200]!r}")
     path = "/".join(parts)
     if why := fault_in(path):
-        raise Damaged(f"has a name that {why}: {name[:200]!r}")
+        raise Unfit(f"has a name that {why}: {name[:200]!r}")
     return path
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from gpusetup.environment import SEARCH_PATHS
 from gpusetup.errors import Finding
-from gpusetup.model.plan import Step
+from gpusetup.model.plan import Component, Step
 from gpusetup.system import programs
 
 
-def check_step(step: Step, variables: Mapping[str, str], env: Mapping[str, str]) -> Iterator[Finding]:
-    """`variables` are the plan's, and `env` is the component's."""
-    written = {**env, **step.env}
+def check_step(step: Step, variables: Mapping[str, str], component: Component) -> Iterator[Finding]:
+    """`variables` are the plan's."""
+    written = {**component.env, **step.env}
+    variables = {**variables, **{one.var: "" for one in component.downloads if one.var}}
     given = (*programs.base_environment(), *programs.USER_VARIABLES, *programs.TEMPORARY_VARIABLES)
     taken = {programs.variable_name(name): name for name in (*given, *SEARCH_PATHS, *written)}
     for name in variables:

@@ -137,7 +137,7 @@ def foresee_steps(
         else:
             may_be_unpacked = not files_known and is_inside(creates, receipt.target)
             changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
-            findings += check_step(pending.step, pending.variables, goal.component.env)
+            findings += check_step(pending.step, pending.variables, goal.component)
             findings += () if any(machine.packages.values()) else _missing_programs(goal, pending)
     return changes, about(receipt.name, findings)
 

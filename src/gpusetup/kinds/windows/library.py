@@ -11,6 +11,7 @@ from gpusetup.errors import Finding
 from gpusetup.kinds.build_files import cmake_config_for_dll, cmake_version
 from gpusetup.kinds.content import among, find
 from gpusetup.kinds.kind import Archive, Binaries, Build, Choice, Environment, Kind, NotTheProduct
+from gpusetup.kinds.left_out import no_import_library
 from gpusetup.kinds.library import Library, cuda_from_number, suits
 from gpusetup.kinds.windows import dlls
 from gpusetup.kinds.windows.cuda import LIB
@@ -72,8 +73,7 @@ def _remarks(
     library: Library, archives: Sequence[Archive], tree: Tree, build: Build, choice: Choice
 ) -> Iterator[Finding]:
     if not _import_library(library, tree):
-        message = f"this build of {library.title} has no import library, so nothing can be linked with it"
-        yield Finding("warning", message, "Programs can load it all the same. To link, use `source: nvidia`.")
+        yield no_import_library(library.title)
 
 
 def _binaries(library: Library, build: Build) -> Iterator[Binaries]:

@@ -7,14 +7,21 @@ from gpusetup.model.package import Package
 from gpusetup.sources.base import Access, Offered, Query, best_build, unknown_version
 from gpusetup.sources.pypi.cuda import releases
 from gpusetup.sources.pypi.index import wheels_of
-from gpusetup.sources.pypi.wheels import Wheel, usable, why_none
+from gpusetup.sources.pypi.wheels import Wheel, has_only_dlls, usable, why_none
 
 _KNOWN_MAJORS = (11, 12, 13)
 
 
 def offered(query: Query, access: Access) -> list[Offered]:
     wheels = usable(_wheels(query, access), query.platform)
-    return [Offered(*_describe(wheel), needs=wheel.needs) for wheel in wheels]
+    return [
+        Offered(
+            *_describe(wheel),
+            needs=wheel.needs,
+            cannot_be_linked=has_only_dlls(query.kind, wheel.release, query.platform),
+        )
+        for wheel in wheels
+    ]
 
 
 def resolve(query: Query, access: Access) -> Package:

@@ -6,10 +6,13 @@ from functools import partial
 from gpusetup.addresses import Url
 from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding
+from gpusetup.kinds import KINDS
+from gpusetup.kinds.left_out import no_import_library
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.sources.base import Access, Offered, Query, Source
+from gpusetup.sources.pypi.wheels import has_only_dlls
 
 _WAYS_OUT = "Other ways: --mirror URL, or `gpusetup fetch` elsewhere."
 
@@ -37,6 +40,8 @@ class Pypi(Source):
         if "compiler" in package.lacking:
             message = f"the wheels of CUDA {package.version} have no nvcc"
             yield Finding("warning", message, "They have it from CUDA 13. Another source may have it.")
+        if has_only_dlls(kind, package.version, package.platform):
+            yield no_import_library(KINDS[kind].title)
         yield from super().shortfall(package, kind)
         if kind == TOOLKIT and package.platform != WINDOWS:
             message = "NVIDIA's wheels have no driver stub, static maths libraries, nvprune or cu++filt"

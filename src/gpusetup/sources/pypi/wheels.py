@@ -4,7 +4,9 @@ import re
 
 from msgspec import Struct
 
+from gpusetup import versions
 from gpusetup.errors import RefusedError
+from gpusetup.kinds import KINDS
 from gpusetup.model.package import WINDOWS, Artifact
 
 SCHEME = "pypi:"  # begins an origin; the file's address is looked up when it is needed
@@ -77,3 +79,8 @@ def usable(wheels: list[Wheel], platform: str) -> list[Wheel]:
 
 def _tags(name: str) -> list[str]:
     return name.removesuffix(".whl").rpartition("-")[2].split(".")
+
+
+def has_only_dlls(kind: str, version: str, platform: str) -> bool:
+    since = KINDS[kind].published.dlls_only_since
+    return platform == WINDOWS and bool(since) and not versions.is_older(version, since)

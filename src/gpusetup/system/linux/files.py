@@ -88,6 +88,11 @@ def program_names(name: str) -> list[str]:
     return [name]
 
 
+def all_as_on_disk(path: str) -> str:
+    """The same for each name in it."""
+    return path
+
+
 def past_a_shim(path: str) -> str:
     """Where a path leads, if it is a link that the system does not follow by itself."""
     return path

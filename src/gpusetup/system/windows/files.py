@@ -59,6 +59,14 @@ def as_on_disk(path: str) -> str:
     return path
 
 
+def all_as_on_disk(path: str) -> str:
+    drive, rest = os.path.splitdrive(path)
+    found = drive.upper() if drive.endswith(":") else drive
+    for name in rest.split("/")[1:]:
+        found = as_on_disk(f"{found}/{name}")
+    return found
+
+
 def past_a_shim(path: str) -> str:
     with suppress(OSError):
         return path if is_link(path) else links.destination_of(path, os.lstat(path)) or path

@@ -38,6 +38,13 @@ def fault_in(path: str) -> str:
 
 def check_written(path: str) -> Finding | None:
     drive, rest = os.path.splitdrive(spelled(path))
+    if re.search(r"[\x00-\x1f]", path):
+        fix = "In YAML, a backslash between double quotes begins an escape: use single quotes."
+        return Finding("error", f"the path {path!r} has a character that Windows forbids", fix)
+    if variable := re.search(r"%([A-Za-z_][\w()]{2,})%|\$env:(\w+)", path):
+        name = variable[1] or variable[2]
+        fix = f"Write ${{env:{name}}} in a plan, $env:{name} in PowerShell, and %{name}% in cmd."
+        return Finding("error", f"the path {path} has {variable[0]} in it, not that variable's value", fix)
     if rest.startswith("/") and not drive:
         fix = "Begin it with a drive or with ~/, or give it relative to the plan."
         return Finding("error", f"{path} is a path of Linux, and this is Windows", fix)
@@ -46,7 +53,7 @@ def check_written(path: str) -> Finding | None:
     # A short name is fine where a person gives it.
     names = [name.replace("~", "-") for name in rest.split("/") if name not in (".", "..")]
     why = fault_in("/".join(names))
-    fix = "Choose another name. In YAML, a backslash between double quotes begins an escape."
+    fix = "Put no backslash before a closing quote." if '"' in path else "Choose another name."
     return Finding("error", f"the path {path!r} {why}", fix) if why else None
 
 

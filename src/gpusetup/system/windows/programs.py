@@ -21,6 +21,7 @@ from gpusetup.system.windows.files import is_program, past_a_shim, program_names
 _WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
 _CMD = f"{_WINDOWS}\\System32\\cmd.exe"
 _SHELL = [_CMD, "/d", "/v:off", "/s", "/c"]  # no AutoRun, and ! is plain
+_OF_CMD = "call cd copy del dir echo md mkdir mklink move rd ren rmdir set start type"
 # Without these, programs find neither Windows nor Visual Studio.
 _OF_THE_SYSTEM = (
     "SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT OS NUMBER_OF_PROCESSORS PROCESSOR_ARCHITECTURE "
@@ -75,7 +76,7 @@ def command_line(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple
     """The one string that a program gets, and its variables. Raises OSError if it cannot be run so."""
     variables = {name.upper(): value for name, value in env.items()}
     if list(argv[:-1]) == _SHELL:
-        if problem := check_script(argv[-1], variables):
+        if problem := scripts.check_values(argv[-1], variables):
             raise OSError(errno.EINVAL, f"{problem.message}. {problem.fix}")
         return _for_cmd(argv[-1], cwd), variables
     words = [native(_find(argv[0], variables.get("PATH", ""), cwd)), *argv[1:]]
@@ -103,4 +104,7 @@ def _find(name: str, search_path: str, cwd: str) -> str:
     paths = (os.path.join(folder, file) for folder in folders for file in program_names(name))
     for path in filter(is_program, paths):
         return past_a_shim(os.path.abspath(path))  # so that cmd need not read its arguments
-    raise FileNotFoundError(errno.ENOENT, "No such program", name)
+    if os.path.dirname(name) and os.path.isfile(os.path.join(cwd, name)):
+        raise OSError(errno.ENOEXEC, "Not a program; begin with what runs it, as `powershell -File`", name)
+    advice = "; for a command of cmd, begin with `cmd /c`" if name.lower() in _OF_CMD.split() else ""
+    raise FileNotFoundError(errno.ENOENT, f"No such program{advice}", name)

@@ -19,6 +19,14 @@ def check_script(script: str, variables: Mapping[str, str]) -> Finding | None:
         if found := re.match(_ONLY_AT_THE_END, line):
             fix = "Give it a step of its own, or write a .cmd under `files` and run that."
             return Finding("error", f"cmd cannot go on after a line that begins with `{found[1]}`", fix)
+    for name in re.findall(r"\$\{?(\w+)", script):
+        if name in variables:
+            fix = f'Write "%{name}%", or give the command as a list, which serves both systems.'
+            return Finding("error", f"a step goes to cmd here, where ${name} is no variable", fix)
+    return check_values(script, variables)
+
+
+def check_values(script: str, variables: Mapping[str, str]) -> Finding | None:
     values = {name.upper(): value for name, value in variables.items()}
     # Unlike sh, cmd puts a variable's value in before it looks for commands.
     for mention in re.finditer(VARIABLE, script):
