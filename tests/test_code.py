@@ -22,6 +22,7 @@ HEAVY = {
     "asyncio",
     "concurrent.futures",
     "gpusetup.unpack",
+    "gpusetup.doctor.driver",
 }
 TELL_IMPORTS = """
 import atexit, sys

@@ -3,6 +3,8 @@
 Keywords are the commands' flags. Nothing here prints: a `Reporter` follows the work.
 """
 
+from typing import TYPE_CHECKING
+
 from gpusetup.api.changing import adopt, apply, install, rollback, uninstall, upgrade, use
 from gpusetup.api.choosing import Version, check, compat, versions
 from gpusetup.api.files import clean_cache, fetch, list_cache, lock
@@ -20,11 +22,13 @@ from gpusetup.api.looking import (
     verify,
 )
 from gpusetup.api.writing import examples, init, schema
-from gpusetup.doctor import Report
 from gpusetup.download.cache import Cached
 from gpusetup.engine.fetch import Fetched
 from gpusetup.plan.defaults import default_plan
 from gpusetup.sources import SOURCES, usual_source
+
+if TYPE_CHECKING:  # only `doctor` pays for importing it
+    from gpusetup.doctor.report import Report as Report
 
 SOURCE_NAMES = tuple(SOURCES)
 
@@ -35,7 +39,6 @@ __all__ = [
     "Inspection",
     "Install",
     "Listed",
-    "Report",
     "Version",
     "adopt",
     "apply",

@@ -1,12 +1,11 @@
 """The commands that look at what is installed."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup import doctor as diagnosis
 from gpusetup.api.arguments import PathLike, Vars
 from gpusetup.engine import verify as verifying
 from gpusetup.engine.begin import visible_machine
@@ -21,6 +20,9 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reporter import SILENT, Reporter, report
 from gpusetup.versions import fields
+
+if TYPE_CHECKING:
+    from gpusetup.doctor.report import Report
 
 
 class Install(Struct, frozen=True):
@@ -91,5 +93,7 @@ def variables_to_build(for_env: str, reporter: Reporter = SILENT, **flags: Any) 
     return applied(building_environment(for_env, Options(**flags), reporter), os.environ)
 
 
-def doctor(folder: str | None = None, reporter: Reporter = SILENT) -> diagnosis.Report:
-    return diagnosis.examine(folder, list(visible_machine(reporter).receipts.values()))
+def doctor(folder: str | None = None, reporter: Reporter = SILENT) -> "Report":
+    from gpusetup.doctor.report import examine  # noqa: PLC0415
+
+    return examine(folder, list(visible_machine(reporter).receipts.values()))

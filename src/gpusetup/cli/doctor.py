@@ -58,7 +58,7 @@ def command(folder: str | None, as_json: bool) -> None:
         sys.exit(1)
 
 
-def _show_verdict(report: api.Report, first: Finding | None, folder: str | None) -> None:
+def _show_verdict(report: "api.Report", first: Finding | None, folder: str | None) -> None:
     if not first or first.level != "error":
         starts = " CUDA starts." if report.cuinit == 0 else ""
         where = f" in {folder}" if folder else ""
@@ -68,7 +68,7 @@ def _show_verdict(report: api.Report, first: Finding | None, folder: str | None)
     say()
 
 
-def _show_setting(report: api.Report) -> None:
+def _show_setting(report: "api.Report") -> None:
     setting = report.setting
     place = f"a {setting.place}"
     if setting.wsl:
@@ -77,7 +77,7 @@ def _show_setting(report: api.Report) -> None:
     say(f"{click.style('Machine', bold=True)}: {told}")
 
 
-def _show_gpus(report: api.Report) -> None:
+def _show_gpus(report: "api.Report") -> None:
     rows = [
         (f"{number} x {gpu.name}", f"compute capability {gpu.compute_capability or 'unknown'}")
         for gpu, number in Counter(report.gpus).items()
@@ -85,7 +85,7 @@ def _show_gpus(report: api.Report) -> None:
     _section("GPUs", rows)
 
 
-def _show_driver(report: api.Report) -> None:
+def _show_driver(report: "api.Report") -> None:
     driver = report.driver
     if not driver:
         _section("Driver", [])
@@ -105,7 +105,7 @@ def _show_driver(report: api.Report) -> None:
     _section(f"Driver {driver.version}{package}", rows)
 
 
-def _show_installs(report: api.Report) -> None:
+def _show_installs(report: "api.Report") -> None:
     rows = []
     for one in report.installs:
         read_from = short(one.read_from.removeprefix(f"{one.path}/"))
