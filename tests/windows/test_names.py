@@ -129,6 +129,24 @@ def test_a_plan_may_change_the_case_of_its_own_files_and_links(machine):
     assert files_in(machine.root) == {"home/Run.cmd", "opt/tool/Conf", "opt/tool/a.cmd"}
 
 
+def test_files_and_shims_stay_when_their_case_changes_on_disk(machine):
+    files = {"${target}/Etc/Conf": "x", "${target}/a.cmd": ""}
+    plan = machine.plan({"tool": custom(files=files, links={"~/Run": "a"})})
+    machine("apply", plan)
+    for path in (machine.prefix / "tool/Etc/Conf", machine.prefix / "tool/Etc", machine.home / "Run.cmd"):
+        path.rename(path.with_name("between")).rename(path.with_name(path.name.lower()))
+    assert not machine("apply", plan, "--json").json["changed"]
+    assert files_in(machine.root) == {"home/run.cmd", "opt/tool/etc/conf", "opt/tool/a.cmd"}
+    machine("uninstall", plan)
+    assert not files_in(machine.root)
+
+
+def test_a_sharp_s_is_not_another_case_of_ss(machine):
+    write(machine.home / "Masse.txt", "mine")
+    machine("apply", machine.plan({"tool": custom(files={"~/Maße.txt": "x"})}))
+    assert files_in(machine.home) == {"Masse.txt", "Maße.txt"}
+
+
 def test_new_names_that_differ_only_in_case_are_refused(machine):
     components = {
         "one": custom(target="root/Tool", files={"${target}/a": "", "${target}/A": ""}),
@@ -137,6 +155,8 @@ def test_new_names_that_differ_only_in_case_are_refused(machine):
     said = machine.refuses("apply", machine.plan(components))
     assert "are one name here" in said
     assert "targets of one and two differ only in case" in said
+    machine("apply", machine.plan({"one": custom(target="root/Tool", files={"${target}/a": ""})}))
+    assert "are one name here" in machine.refuses("apply", machine.plan({"one": components["one"]}))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Names and links that a plan may have, and that this system may not be able to make."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from os.path import normcase
 
 from gpusetup.errors import Finding
 from gpusetup.model.goal import ToInstall
@@ -14,20 +15,19 @@ from gpusetup.system.names import IGNORES_CASE, check_link
 
 def spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
     """A name that changes only its case is the same file, which must not be both removed and kept."""
-    spellings = {key.upper(): key for key in recorded}
+    spellings = {normcase(key): key for key in recorded}
     for key in sorted(tree):  # each folder before what is in it
         folder, _, name = key.rpartition("/")
-        spellings.setdefault(key.upper(), f"{spellings[folder.upper()]}/{name}" if folder else name)
-    return {spellings[key.upper()]: entry for key, entry in tree.items()}
+        spellings.setdefault(normcase(key), f"{spellings[normcase(folder)]}/{name}" if folder else name)
+    return {spellings[normcase(key)]: entry for key, entry in tree.items()}
 
 
 def check_names(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
     receipt, written = operation.install, goal.component.links
-    spellings: dict[str, str] = {}
-    for key in (*receipt.files, *receipt.links) if IGNORES_CASE else ():
-        path = absolute(receipt.target, key)
-        if (other := spellings.setdefault(path.upper(), path)) != path:
-            yield Finding("error", f"{path} and {other} are one name here", "Write them in the same case.")
+    if IGNORES_CASE:
+        wanted = (absolute(receipt.target, key) for key in (*receipt.files, *receipt.links))
+        # On the receipt, two files of the plan are already one if either is on disk.
+        yield from list(_clashes(wanted)) or _clashes(goal.component.files)
     if len(links_of(goal, operation.old)) < len(set(map(real_parent, written))):
         yield Finding("error", "two of its `links` would be one file here", "Remove one of them.")
     for path in (change.path for change in operation.changes if change.action == "link"):
@@ -41,3 +41,10 @@ def check_names(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
                 f"the link {path} leads to a program that a step is yet to make, and so to an unknown name"
             )
             yield Finding("error", message, "Write that with its extension, such as .exe.")
+
+
+def _clashes(paths: Iterable[str]) -> Iterator[Finding]:
+    spellings: dict[str, str] = {}
+    for path in paths:
+        if (other := spellings.setdefault(normcase(path), path)) != path:
+            yield Finding("error", f"{path} and {other} are one name here", "Write them in the same case.")

@@ -63,7 +63,8 @@ class FileTree(Backend):
             changes=tuple(one for one in operation.changes if not one.program and not one.by_program),
         )
         if isinstance(goal, ToInstall):
-            recorder.commit(mine, goal.prepared.root if operation.unpacks else "", texts_of(goal))
+            root = goal.prepared.root if operation.unpacks else ""
+            recorder.commit(mine, root, texts_of(goal, operation.old))
         elif recorder.changes:  # programs have run, and may have removed or changed its files
             force = recorder.context.options.force
             recorder.commit(reconcile_removal(recorder.receipt, recorder.machine(), force=force))
@@ -85,7 +86,7 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
         tree, certain = _recorded_tree(old, wanted), _is_recorded(old, wanted)
     elif old and IGNORES_CASE:
         tree = spelled_as_before(tree, old.files)
-    texts = texts_of(goal)
+    texts = texts_of(goal, old)
     # Another plan's files have a text that is not known here, so they are left as they are.
     others_files = {key for key in wanted.files if absolute(wanted.target, key) not in texts}
     with_files = replace(wanted, files=_layered(tree, wanted, old))

@@ -49,4 +49,4 @@ def _after_those_in_its_way(goal: ToInstall, stale: list[Receipt]) -> ToInstall:
 
 def _is_in_the_way(old: Receipt, goal: ToInstall) -> bool:
     same_place = old.target == goal.component.target and not old.guest
-    return same_place or any(path in old.files for path in texts_of(goal))
+    return same_place or any(path in old.files for path in texts_of(goal, old))

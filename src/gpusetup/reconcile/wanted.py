@@ -1,5 +1,7 @@
 """The receipt that a goal calls for, before its archives and the disk have had their say."""
 
+import os
+
 from msgspec.structs import replace
 
 from gpusetup.kinds import KINDS
@@ -10,7 +12,7 @@ from gpusetup.paths import joined, key_for
 from gpusetup.secrets import concealed
 from gpusetup.system.files import real_parent
 from gpusetup.system.mounts import mount_of
-from gpusetup.system.names import link_between
+from gpusetup.system.names import IGNORES_CASE, link_between
 
 
 def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
@@ -18,7 +20,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
     target, links = component.target, links_of(goal, old)
     links |= {path: replace(links[path], rank=LOWEST) for path in goal.below if path in links}
     files = {
-        real_parent(path): replace(text_file(file.content, file.mode), origin="plan")
+        _as_recorded(real_parent(path), old): replace(text_file(file.content, file.mode), origin="plan")
         for path, file in component.files.items()
     }
     env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
@@ -64,12 +66,18 @@ def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
         link_between(real_parent(path), joined(target, stand_ins.get(key_for(target, to), to)), type_at)
         for path, to in component.links.items()
     )
-    return {path: Claim(to) for path, to in pairs}
+    return {_as_recorded(path, old): Claim(to) for path, to in pairs}
 
 
-def texts_of(goal: ToInstall) -> dict[str, bytes]:
+def texts_of(goal: ToInstall, old: Receipt | None) -> dict[str, bytes]:
     """The plan's files, by real path."""
-    return {real_parent(path): file.content for path, file in goal.component.files.items()}
+    return {_as_recorded(real_parent(path), old): file.content for path, file in goal.component.files.items()}
+
+
+def _as_recorded(path: str, old: Receipt | None) -> str:
+    """Where case means nothing, a name that changed only in that must not be both removed and kept."""
+    recorded = (one for share in old.plans.values() for one in share.paths) if old and IGNORES_CASE else ()
+    return next((one for one in recorded if os.path.normcase(one) == os.path.normcase(path)), path)
 
 
 def _handed_over(old: Receipt, giver: str, taker: str) -> Receipt:

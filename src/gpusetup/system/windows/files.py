@@ -53,9 +53,9 @@ def is_link(path: str) -> bool:
 def as_on_disk(path: str) -> str:
     folder, name = os.path.split(path)
     with suppress(OSError):
-        for there in os.listdir(folder):
-            if there.upper() == name.upper():
-                return path.removesuffix(name) + there
+        same = [there for there in os.listdir(folder) if os.path.normcase(there) == os.path.normcase(name)]
+        if same and name not in same:
+            return path.removesuffix(name) + same[0]
     return path
 
 
