@@ -128,6 +128,14 @@ def test_undo_runs_in_reverse_from_the_receipt_and_resumes_after_a_failure(machi
     assert machine.installs() == []
 
 
+def test_an_undo_whose_folder_is_gone_starts_in_an_empty_one(machine, job):
+    (machine.folder / "work").mkdir()
+    machine("apply", job({"run": "true", "undo": 'test -z "$(ls -A)"', "cwd": "work"}))
+    (machine.folder / "work").rmdir()
+    machine("uninstall", "job")
+    assert machine.installs() == []
+
+
 def test_a_broken_undo_can_be_skipped(machine, job):
     machine("apply", job({"run": "true", "undo": "false"}))
     machine("uninstall", "job", "--skip-undo")

@@ -5,6 +5,7 @@ would give backslashes have their counterparts here and in `system/files.py`.
 """
 
 import os
+import re
 from collections.abc import Iterator
 
 _HAS_DRIVES = os.sep != "/"
@@ -21,8 +22,9 @@ def native(path: str) -> str:
 
 
 def native_if_path(value: str) -> str:
-    """For a variable's value, which may be anything."""
-    return native(value) if _HAS_DRIVES and value[1:3] == ":/" and " /" not in value else value
+    """For a variable's value, which may be anything, such as a program with its options."""
+    is_path = _HAS_DRIVES and value[1:3] == ":/" and not re.search(r" /| --?\w|\w\w://", value)
+    return native(value) if is_path else value
 
 
 def normal(path: str) -> str:

@@ -161,11 +161,59 @@ def test_steps_that_cmd_would_misread_are_refused_before_any_runs(machine):
         vars={"word": "R& mkdir made", "said": 'a" & mkdir "made'},
     )
     said = machine.refuses("apply", plan)
-    for why in ("value of `word`", "value of `said`", "begins with `rem`", "`target` and `TARGET`"):
+    for why in ("value of `word`", "value of `said`", "with `rem`", "`target` and `TARGET`"):
         assert why.lower() in said.lower()
     assert 'Write "%target%"' in said
-    plan = machine.plan({"a": custom(steps=[{"run": "echo"}])}, vars={"path": "data"})
-    assert "`path` and `PATH`" in machine.refuses("apply", plan)
+    plan = machine.plan({"a": custom(steps=[{"run": "echo"}], env={"temp": "x"})}, vars={"temp": "data"})
+    assert "`temp` and `TEMP`" in machine.refuses("apply", plan)
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("where nvcc || exit /b 1\nbuild", "`||`"),
+        ("build\necho a & echo b", "`&`"),
+        ("cd build && if exist old del old\nbuild", "`if`"),
+        ('echo 5" disk\nbuild', 'a lone `"`'),
+        ("build ^\n--fast", "a lone `^`"),
+        ("(\nbuild\n)", "a lone `(`"),
+        ('echo ^"%word%^"', "value of `word`"),
+        ("if exist x (echo %dir%)", "value of `dir`"),
+    ],
+)
+def test_cmd_gets_no_text_that_it_would_read_otherwise(machine, script, why):
+    values = {"word": "R& mkdir made", "dir": "Program Files (x86)"}
+    assert why in machine.refuses("apply", machine.plan({"a": custom(steps=[{"run": script}])}, vars=values))
+
+
+def test_lines_that_only_look_like_syntax_are_run(machine):
+    # Only a preview: Wine's cmd takes this name for `set`.
+    machine("apply", machine.plan({"a": custom(steps=[{"run": "set-up.cmd\nbuild"}])}), "--dry-run")
+    write(machine.folder / "setup.cmd", "@echo up> out\r\n")
+    script = 'setup.cmd 2>&1\necho "a & if || b">> out\necho %dir%>> out'
+    machine("apply", machine.plan({"a": custom(steps=[{"run": script}])}, vars={"dir": "x (y)"}))
+    assert (machine.folder / "out").read_text().splitlines() == ["up", '"a & if || b"', "x (y)"]
+
+
+def test_an_undo_that_is_added_later_is_checked_too(machine):
+    machine("apply", machine.plan({"a": custom(steps=[{"run": "echo"}])}))
+    plan = machine.plan({"a": custom(steps=[{"run": "echo", "undo": "rem clean up\ndel x"}])})
+    assert "with `rem`" in machine.refuses("apply", plan)
+
+
+def test_a_step_does_not_run_if_its_unless_cannot(machine):
+    machine.env["PATH"] += r';"C:\R&D"'
+    plan = machine.plan({"a": custom(steps=[{"run": "echo> ran", "unless": 'echo "%PATH%"'}])})
+    assert "`unless` of step 1 cannot be run" in machine("apply", plan, code=1).err
+    assert not (machine.folder / "ran").exists()
+
+
+def test_only_a_value_that_is_a_path_gets_backslashes(machine):
+    values = {"DIR": "C:/a - b/c", "RUN": "C:/t/x.exe --to=https://h/x", "PIPE": "C:/t/x.exe -o a/b"}
+    machine("apply", machine.plan({"a": custom(files={"${target}/f": ""}, env=values)}))
+    show = "import json, os; print(json.dumps(dict(os.environ)))"
+    given = machine("exec", "a", "--", sys.executable, "-c", show).json
+    assert {name: given[name] for name in values} == values | {"DIR": r"C:\a - b\c"}
 
 
 def test_a_step_gets_paths_with_backslashes_and_its_undo_no_folder_of_anyones(machine):

@@ -27,6 +27,7 @@ VARIABLE_IN_SHELL = _system.VARIABLE_IN_SHELL
 USUAL_SHELL = _system.USUAL_SHELL
 quoted = _system.quoted
 check_script = _system.check_script
+fault_in_command = _system.fault_in_command
 variable_name = _system.variable_name
 folders_in = _system.folders_in
 base_environment = _system.base_environment

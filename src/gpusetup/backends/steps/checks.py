@@ -13,11 +13,13 @@ def check_step(step: Step, variables: Mapping[str, str], component: Component) -
     written = {**component.env, **step.env}
     variables = {**variables, **{one.var: "" for one in component.downloads if one.var}}
     given = (*programs.base_environment(), *programs.USER_VARIABLES, *programs.TEMPORARY_VARIABLES)
-    taken = {programs.variable_name(name): name for name in (*given, *SEARCH_PATHS, *written)}
+    taken = {*given, *SEARCH_PATHS, *written}
     for name in variables:
-        if (other := taken.setdefault(programs.variable_name(name), name)) != name:
-            message = f"for steps here, `{name}` and `{other}` are one variable"
-            yield Finding("error", message, "Rename the one under `vars` or `env`.")
+        for other in sorted(taken - {name}):
+            if programs.variable_name(other) == programs.variable_name(name):
+                message = f"for steps here, `{name}` and `{other}` are one variable"
+                yield Finding("error", message, "Rename the one under `vars` or `env`.")
+        taken.add(name)
     for command in (step.run, step.unless, step.undo):
         if isinstance(command, str) and (problem := programs.check_script(command, {**variables, **written})):
             yield problem

@@ -132,12 +132,12 @@ def foresee_steps(
     findings: list[Finding] = []
     for pending in steps_of(goal):
         due, creates = is_due(pending, receipt.steps, machine), pending.record.creates
+        findings += check_step(pending.step, pending.variables, goal.component)  # its `undo` may be new
         if due is False:
             findings += _why_skipped(pending, receipt)
         else:
             may_be_unpacked = not files_known and is_inside(creates, receipt.target)
             changes.append(pending.change(receipt, sure=bool(due) and not may_be_unpacked))
-            findings += check_step(pending.step, pending.variables, goal.component)
             findings += () if any(machine.packages.values()) else _missing_programs(goal, pending)
     return changes, about(receipt.name, findings)
 

@@ -88,7 +88,10 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
 def _is_met(goal: ToInstall, pending: Pending, recorder: Recorder) -> bool:
     step = pending.step
     env = _environment(recorder, pending.variables, goal.component.env, step.env)
-    ran = programs.run(argv_of(step.unless), env=env, cwd=_folder_of(goal, pending), timeout=step.timeout)
+    argv, cwd = argv_of(step.unless), _folder_of(goal, pending)
+    if why := programs.fault_in_command(argv, env, cwd):  # or the step would run without its guard
+        raise ProgramError(f"the `unless` of step {pending.number} cannot be run: {why}", "Correct it.")
+    ran = programs.run(argv, env=env, cwd=cwd, timeout=step.timeout)
     if ran.status is None:
         raise ProgramError(
             f"the `unless` of step {pending.number} ran out of time", "Raise the step's `timeout`."

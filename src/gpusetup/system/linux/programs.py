@@ -25,6 +25,11 @@ USUAL_SHELL = "sh"
 quoted = shlex.quote
 
 
+def fault_in_command(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> str:
+    """Why it would not be started even if its program were there. Empty if it would."""
+    return ""
+
+
 def check_script(script: str, variables: Mapping[str, str]) -> Finding | None:
     """What the shell would not run as it reads. To sh, a variable's value is never a command."""
     return None

@@ -60,8 +60,8 @@ def base_environment() -> dict[str, str]:
 
 
 def shell_command(script: str) -> list[str]:
-    """cmd would run only the first line."""
-    return [*_SHELL, " && ".join(scripts.lines_of(script))]
+    """cmd would run only the first line. A space before && would be part of what `echo` writes."""
+    return [*_SHELL, "&& ".join(scripts.lines_of(script))]
 
 
 def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
@@ -90,6 +90,14 @@ def command_line(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> tuple
             doubled = re.sub(r'(\\*)("|$)', r"\1\1\2\2", word)
             variables[f"_GPUSETUP_{number}"], words[number] = f'"{doubled}"', f"%_GPUSETUP_{number}%"
     return _for_cmd(" ".join(words), cwd), variables
+
+
+def fault_in_command(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> str:
+    try:
+        command_line(argv, env, cwd)
+    except OSError as error:
+        return "" if isinstance(error, FileNotFoundError) else str(error.strerror)
+    return ""
 
 
 def _for_cmd(line: str, cwd: str) -> str:
