@@ -1,6 +1,7 @@
 """The receipt that a goal calls for, before its archives and the disk have had their say."""
 
-import os
+from collections.abc import Callable
+from os.path import normcase
 
 from msgspec.structs import replace
 
@@ -12,15 +13,16 @@ from gpusetup.paths import joined, key_for
 from gpusetup.secrets import concealed
 from gpusetup.system.files import real_parent
 from gpusetup.system.mounts import mount_of
-from gpusetup.system.names import IGNORES_CASE, link_between
+from gpusetup.system.names import link_between
 
 
 def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
     component, plan = goal.component, goal.plan
     target, links = component.target, links_of(goal, old)
     links |= {path: replace(links[path], rank=LOWEST) for path in goal.below if path in links}
+    as_recorded = _spelling_of(old)
     files = {
-        _as_recorded(real_parent(path), old): replace(text_file(file.content, file.mode), origin="plan")
+        as_recorded(real_parent(path)): replace(text_file(file.content, file.mode), origin="plan")
         for path, file in component.files.items()
     }
     env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
@@ -66,18 +68,21 @@ def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
         link_between(real_parent(path), joined(target, stand_ins.get(key_for(target, to), to)), type_at)
         for path, to in component.links.items()
     )
-    return {_as_recorded(path, old): Claim(to) for path, to in pairs}
+    as_recorded = _spelling_of(old)
+    return {as_recorded(path): Claim(to) for path, to in pairs}
 
 
 def texts_of(goal: ToInstall, old: Receipt | None) -> dict[str, bytes]:
     """The plan's files, by real path."""
-    return {_as_recorded(real_parent(path), old): file.content for path, file in goal.component.files.items()}
+    as_recorded = _spelling_of(old)
+    return {as_recorded(real_parent(path)): file.content for path, file in goal.component.files.items()}
 
 
-def _as_recorded(path: str, old: Receipt | None) -> str:
+def _spelling_of(old: Receipt | None) -> Callable[[str], str]:
     """Where case means nothing, a name that changed only in that must not be both removed and kept."""
-    recorded = (one for share in old.plans.values() for one in share.paths) if old and IGNORES_CASE else ()
-    return next((one for one in recorded if os.path.normcase(one) == os.path.normcase(path)), path)
+    shares = old.plans.values() if old else ()
+    recorded = {normcase(path): path for share in shares for path in share.paths}
+    return lambda path: recorded.get(normcase(path), path)
 
 
 def _handed_over(old: Receipt, giver: str, taker: str) -> Receipt:
