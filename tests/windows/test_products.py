@@ -54,6 +54,25 @@ def test_a_toolkit_with_cudnn_is_laid_out_as_builds_expect(machine, site):
     assert machine.snapshot() == before
 
 
+def test_a_plan_is_locked_fetched_and_applied_with_no_network(machine, site):
+    assert CUDA in machine("versions", "cuda").out
+    plan = machine.plan({"cuda": {"version": CUDA, "parts": "compiler"}})
+    machine("lock", plan)
+    assert "windows-x86_64" in plan.with_suffix(".yaml.lock").read_text()
+    machine("fetch", plan, "--to", "a bundle")
+    machine("cache", "clean")
+    asked = len(site.requests)
+    machine("apply", plan, "--offline", "--from", "a bundle")
+    assert len(site.requests) == asked
+    assert CUDA in machine("list").out
+    assert str(machine.prefix / "cuda-13.4/bin") in machine("env", "cuda", "--shell", "powershell").out
+
+
+def test_what_only_looks_things_up_answers(machine):
+    assert "components" in machine("schema").json["properties"]
+    assert "MSVC" in machine("compat", "cuda", "12.9").out
+
+
 def test_before_13_the_dlls_are_in_bin(machine):
     wheel = zip_of(within("nvidia/cuda_runtime", windows.toolkit("12.9")["cuda_cudart"]))
     download = local(machine, wheel, "nvidia_cuda_runtime_cu12-12.9.1-py3-none-win_amd64.whl")
