@@ -1,6 +1,7 @@
 """Names and links that a plan may have, and that this system may not be able to make."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from os.path import normcase
 
 from gpusetup.errors import Finding
@@ -10,7 +11,7 @@ from gpusetup.model.tree import Tree
 from gpusetup.paths import absolute, key_for
 from gpusetup.reconcile.wanted import links_of
 from gpusetup.system.files import real_parent
-from gpusetup.system.names import IGNORES_CASE, check_link
+from gpusetup.system.names import case_clashes, check_link
 
 
 def spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
@@ -24,10 +25,10 @@ def spelled_as_before(tree: Tree, recorded: Tree) -> Tree:
 
 def check_names(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
     receipt, written = operation.install, goal.component.links
-    if IGNORES_CASE:
-        wanted = (absolute(receipt.target, key) for key in (*receipt.files, *receipt.links))
-        # On the receipt, two files of the plan are already one if either is on disk.
-        yield from list(_clashes(wanted)) or _clashes(goal.component.files)
+    wanted = (absolute(receipt.target, key) for key in chain(receipt.files, receipt.links))
+    # On the receipt, two files of the plan are already one if either is on disk.
+    for path, other in list(case_clashes(wanted)) or case_clashes(goal.component.files):
+        yield Finding("error", f"{path} and {other} are one name here", "Write them in the same case.")
     if len(links_of(goal, operation.old)) < len(set(map(real_parent, written))):
         yield Finding("error", "two of its `links` would be one file here", "Remove one of them.")
     for path in (change.path for change in operation.changes if change.action == "link"):
@@ -41,10 +42,3 @@ def check_names(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
                 f"the link {path} leads to a program that a step is yet to make, and so to an unknown name"
             )
             yield Finding("error", message, "Write that with its extension, such as .exe.")
-
-
-def _clashes(paths: Iterable[str]) -> Iterator[Finding]:
-    spellings: dict[str, str] = {}
-    for path in paths:
-        if (other := spellings.setdefault(normcase(path), path)) != path:
-            yield Finding("error", f"{path} and {other} are one name here", "Write them in the same case.")

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpusetup.kinds import KINDS
 from gpusetup.model.goal import ToInstall
+from gpusetup.model.plan import File
 from gpusetup.model.receipt import LOWEST, Claim, Receipt, Share
 from gpusetup.model.tree import text_file
 from gpusetup.paths import joined, key_for
@@ -20,10 +21,9 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
     component, plan = goal.component, goal.plan
     target, links = component.target, links_of(goal, old)
     links |= {path: replace(links[path], rank=LOWEST) for path in goal.below if path in links}
-    as_recorded = _spelling_of(old)
     files = {
-        as_recorded(real_parent(path)): replace(text_file(file.content, file.mode), origin="plan")
-        for path, file in component.files.items()
+        path: replace(text_file(file.content, file.mode), origin="plan")
+        for path, file in _files_of(goal, old).items()
     }
     env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
     mine = Receipt(
@@ -73,9 +73,13 @@ def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
 
 
 def texts_of(goal: ToInstall, old: Receipt | None) -> dict[str, bytes]:
+    return {path: file.content for path, file in _files_of(goal, old).items()}
+
+
+def _files_of(goal: ToInstall, old: Receipt | None) -> dict[str, File]:
     """The plan's files, by real path."""
     as_recorded = _spelling_of(old)
-    return {as_recorded(real_parent(path)): file.content for path, file in goal.component.files.items()}
+    return {as_recorded(real_parent(path)): file for path, file in goal.component.files.items()}
 
 
 def _spelling_of(old: Receipt | None) -> Callable[[str], str]:

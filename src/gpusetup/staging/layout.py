@@ -9,7 +9,7 @@ from gpusetup.errors import ArchiveError
 from gpusetup.kinds.kind import Archive, Build, Kind, Place
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link, text_file
 from gpusetup.paths import is_inside, joined, normal, parents, relative
-from gpusetup.system.names import HAS_SYMLINKS, IGNORES_CASE
+from gpusetup.system.names import HAS_SYMLINKS, case_clashes
 
 _MOST_HOPS = 40  # the kernel's own limit
 _FIX = "Nothing was installed from it. Check that it is the right file."
@@ -60,10 +60,8 @@ def _complete_and_check(layout: Layout, kind: Kind, archives: Sequence[Archive])
 
 def _beyond_this_system(tree: Tree) -> Iterator[tuple[str, str]]:
     """Keys that cannot be written here, each with why."""
-    spellings: dict[str, str] = {}
-    for key in tree if IGNORES_CASE else ():
-        if (other := spellings.setdefault(key.upper(), key)) != key:
-            yield key, f"has {key!r} and {other!r}, which differ only in case, and so are one name here"
+    for key, other in case_clashes(tree):
+        yield key, f"has {key!r} and {other!r}, which differ only in case, and so are one name here"
     for key in () if HAS_SYMLINKS else tree:
         if tree[key].type == "link":
             yield key, f"has a symbolic link, which this system does not let a user make: {key!r}"

@@ -1,6 +1,7 @@
 """What files may be called, and what links may lead to."""
 
 import sys
+from collections.abc import Iterable, Iterator
 
 if sys.platform == "win32":
     from gpusetup.system.windows import names as _system
@@ -14,3 +15,11 @@ check_written = _system.check_written
 check_length = _system.check_length
 link_between = _system.link_between
 check_link = _system.check_link
+
+
+def case_clashes(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each path that may be one file with an earlier path here, and that one."""
+    spellings: dict[str, str] = {}
+    for path in paths if IGNORES_CASE else ():
+        if (other := spellings.setdefault(path.upper(), path)) != path:
+            yield path, other

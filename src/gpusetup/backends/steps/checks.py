@@ -1,5 +1,6 @@
 """What a step would get wrong, as far as its text tells."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from gpusetup.environment import SEARCH_PATHS
@@ -13,13 +14,15 @@ def check_step(step: Step, variables: Mapping[str, str], component: Component) -
     written = {**component.env, **step.env}
     variables = {**variables, **{one.var: "" for one in component.downloads if one.var}}
     given = (*programs.base_environment(), *programs.USER_VARIABLES, *programs.TEMPORARY_VARIABLES)
-    taken = {*given, *SEARCH_PATHS, *written}
+    spellings: defaultdict[str, set[str]] = defaultdict(set)
+    for name in (*given, *SEARCH_PATHS, *written):
+        spellings[programs.variable_name(name)].add(name)
     for name in variables:
-        for other in sorted(taken - {name}):
-            if programs.variable_name(other) == programs.variable_name(name):
-                message = f"for steps here, `{name}` and `{other}` are one variable"
-                yield Finding("error", message, "Rename the one under `vars` or `env`.")
-        taken.add(name)
+        same = spellings[programs.variable_name(name)]
+        for other in sorted(same - {name}):
+            message = f"for steps here, `{name}` and `{other}` are one variable"
+            yield Finding("error", message, "Rename the one under `vars` or `env`.")
+        same.add(name)
     for command in (step.run, step.unless, step.undo):
         if isinstance(command, str) and (problem := programs.check_script(command, {**variables, **written})):
             yield problem
