@@ -5,7 +5,7 @@ import platform
 import subprocess
 
 import pytest
-from support import stored_node
+from support import stored_everyday, stored_node
 from support.machine import REPOSITORY, need
 from support.repository import NEW
 from support.stored import at_mnt
@@ -65,3 +65,44 @@ def test_a_nodes_packages_are_known_again_and_removed(machine, fixture):
         assert "small-library was 1.0-1; the user smalld was added" in said
         assert apt.selections(root) == before
         assert not list((root / "etc").glob("enabled-*"))
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("everyday/*.tar.gz")), ids=lambda path: path.name)
+def everyday(request, machine):
+    need("tar")
+    if platform.machine() != "x86_64":
+        pytest.skip("its receipts are for x86_64")
+    machine.env |= stored_everyday.AT_MNT | stored_everyday.SECRETS
+    with at_mnt(machine) as folder:
+        subprocess.run(["tar", "--no-same-owner", "-C", folder, "-xpf", request.param], check=True)
+        yield folder
+
+
+def test_a_one_line_install_goes_back_to_its_earlier_version(machine, everyday):
+    machine("rollback", "ncu", "--offline")
+    assert "2024.1.1" in machine("exec", "ncu", "--", "ncu", "--version").out
+
+
+def test_one_of_two_hard_linked_installs_is_removed_alone(machine, everyday):
+    assert (everyday / "opt/trial/etc/kit.conf").stat().st_nlink == 2
+    machine("uninstall", "production")
+    machine("verify", "trial")
+    assert (everyday / "opt/trial/etc/kit.conf").read_text() == "original\n"
+
+
+def test_a_lock_and_a_fetched_folder_keep_both_platforms(machine, everyday):
+    plan = "/mnt/plans/locked.yaml"
+    result = machine("lock", plan, "--offline", "--json").json
+    assert not result["changed"]
+    assert len(result["downloads"]) == 2
+    machine("apply", plan, "--offline", "--from", "/mnt/fetched")
+    assert ("nccl", "2.27.3") in machine.installs()
+
+
+def test_steps_with_secrets_are_not_run_again_and_are_undone(machine, everyday):
+    machine("apply", "/mnt/plans/secrets.yaml", "--set", "level=high")
+    assert (everyday / "runs").read_text() == "once\n"
+    assert machine("exec", "job", "--", "printenv", "NOTE", "LEVEL").out == "kept\nhigh\n"
+    machine("uninstall", "job")
+    assert (everyday / "undone").read_text().strip() == stored_everyday.SECRETS["NGC_KEY"]
+    assert not (everyday / "opt/job").exists()
