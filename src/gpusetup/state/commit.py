@@ -10,7 +10,8 @@ from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import as_suffix, is_inside, key_for, normal, parents
 from gpusetup.proof import read_entry
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import Move, encode_receipt
+from gpusetup.state.format.journals import Move
+from gpusetup.state.format.receipts import encode_receipt
 from gpusetup.state.receipts import receipt_path
 from gpusetup.state.transaction import Transaction, transaction
 from gpusetup.system import disk, workfiles

@@ -8,7 +8,8 @@ from itertools import count
 from gpusetup.errors import StateError
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.paths import joined
-from gpusetup.state.format import FORMAT, Journal, decode_journal, encode_journal
+from gpusetup.state.format.base import FORMAT
+from gpusetup.state.format.journals import Journal, decode_journal, encode_journal
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, matching, nearest_folder
 from gpusetup.system.mounts import is_unmounted, mount_of

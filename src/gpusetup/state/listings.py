@@ -15,7 +15,7 @@ from gpusetup.errors import StateError
 from gpusetup.model.package import Artifact
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Listing
-from gpusetup.state.format import decode_listing, encode_listing
+from gpusetup.state.format.listings import decode_listing, encode_listing
 from gpusetup.system import disk, workfiles
 from gpusetup.system.owners import is_sound, stranger_behind
 

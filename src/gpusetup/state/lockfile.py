@@ -5,7 +5,7 @@ import os
 from gpusetup.errors import PlanError
 from gpusetup.model.package import Lock, Locks
 from gpusetup.model.plan import Plan
-from gpusetup.state.format import decode_locks, encode_locks
+from gpusetup.state.format.locks import decode_locks, encode_locks
 from gpusetup.system import disk
 from gpusetup.system.files import real_path
 from gpusetup.system.names import fault_in

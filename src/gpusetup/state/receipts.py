@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gpusetup.errors import Finding, StateError
 from gpusetup.model.receipt import InstallId, Receipt
-from gpusetup.state.format import NewerFormat, decode_receipt, encode_receipt
+from gpusetup.state.format.base import NewerFormat
+from gpusetup.state.format.receipts import decode_receipt, encode_receipt
 from gpusetup.system import disk
 from gpusetup.system.files import is_folder, matching
 from gpusetup.system.owners import is_sound, stranger_behind, user_over_root

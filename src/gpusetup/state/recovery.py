@@ -16,7 +16,7 @@ from gpusetup.model.tree import Entry, is_work_folder, link
 from gpusetup.paths import absolute, parents
 from gpusetup.proof import Proof, proof, read_entry
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import Journal, Mark, Move, encode_journal
+from gpusetup.state.format.journals import Journal, Mark, Move, encode_journal
 from gpusetup.state.journal import (
     drop_unfinished,
     journal_path,

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 
 from gpusetup.model.tree import Entry
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import Mark, Move
+from gpusetup.state.format.journals import Mark, Move
 from gpusetup.state.journal import WorkFolders, journal_path
 from gpusetup.state.recovery import settle
 from gpusetup.state.trash import clear_away

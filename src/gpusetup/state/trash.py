@@ -8,7 +8,7 @@ from collections.abc import Callable
 from glob import escape
 
 from gpusetup.reporter import Reporter
-from gpusetup.state.format import Journal
+from gpusetup.state.format.journals import Journal
 from gpusetup.state.journal import (
     drop_unfinished,
     parked_in,
