@@ -80,3 +80,10 @@ def test_the_environment_for_powershell_is_text_and_can_be_loaded_twice(machine)
     loaded = dict(line.split("=", 1) for line in shown.decode().rstrip("\0\n").split("\0"))
     assert (loaded["ODD"], loaded["PYTHONPATH"]) == (odd, "/é")
     assert loaded["PATH"] == "/o'ne $x:/two:/usr/bin"
+
+
+@pytest.mark.parametrize("name", ["a;b", "2025-01-01T10:30", "$LIB", "x$ORIGIN"])
+def test_a_target_that_the_loader_would_misread_is_refused_before_the_download(machine, server, cudnn, name):
+    plan = machine.plan({"cudnn": cudnn("9.1.0", "12.4", target=machine.root / name)})
+    assert "cannot go on " in machine.refuses("apply", plan)
+    assert server.requests == []

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support import stored_everyday, stored_node
-from support.machine import REPOSITORY, need
+from support.machine import REPOSITORY, need, readable_by_all
 from support.repository import NEW
 from support.stored import at_mnt
 
@@ -106,3 +106,15 @@ def test_steps_with_secrets_are_not_run_again_and_are_undone(machine, everyday):
     machine("uninstall", "job")
     assert (everyday / "undone").read_text().strip() == stored_everyday.SECRETS["NGC_KEY"]
     assert not (everyday / "opt/job").exists()
+
+
+def test_a_receipt_loses_its_secrets_when_its_plan_is_applied_again(machine, everyday):
+    machine("apply", "/mnt/plans/secrets.yaml", "--set", "level=high")
+    assert readable_by_all(stored_everyday.SECRET, everyday) == [everyday / "plans/secrets.yaml"]
+    machine("apply", "/mnt/plans/secrets.yaml", "--set", "level=high", "--exit-code")
+
+
+def test_a_receipt_that_is_up_to_date_is_migrated_without_a_change(machine, mnt):
+    machine("apply", PLAN, "--exit-code")
+    assert readable_by_all("touch /mnt/undone", mnt) == []
+    assert mnt / "opt/job/.gpusetup/custom-job.json" in readable_by_all('"NOTE":"kept"', mnt)

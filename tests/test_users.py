@@ -121,3 +121,31 @@ def test_verify_warns_of_modes_that_lock_users_out_or_let_anyone_write(machine, 
         f"tool: other users are locked out of {target}/bin",
         f"tool: anyone can write to {target}/lib/a",
     ]
+
+
+def test_another_user_gets_all_but_the_private_values(machine, plan):
+    keys = {
+        "env": {"NOTE": "kept", "KEY": "${env:KEY}"},
+        "files": {"${target}/key": "${env:KEY}"},
+        "steps": {"run": ["true", "${env:KEY}"]},
+    }
+    machine("apply", plan(**keys), env={"KEY": "roots-own"})
+    machine.become(BEN)
+    target = machine.prefix / "tool"
+    shown = machine("env", target, "--json")
+    assert shown.json["values"] == {"NOTE": "kept"}
+    assert "KEY is left out: it is private" in shown.err
+    assert "key was not checked, since it is private" in machine("verify", target).out
+    machine("apply", plan(**keys), "-n", "--exit-code", env={"KEY": "bens-own"})
+
+
+def test_administrators_who_share_a_group_run_each_others_undo(machine, plan):
+    os.chown(machine.prefix, 0, ADMINS)
+    machine.prefix.chmod(0o2775)
+    machine.become(ANN, ADMINS)
+    machine("apply", plan(steps={"run": "true", "undo": ["touch", machine.prefix / "undone"]}))
+    private = (machine.prefix / "tool/.gpusetup/custom-tool.private").stat()
+    assert (private.st_gid, stat.S_IMODE(private.st_mode)) == (ADMINS, 0o640)
+    machine.become(BEN, ADMINS)
+    machine("uninstall", machine.prefix / "tool")
+    assert os.listdir(machine.prefix) == ["undone"]

@@ -1,12 +1,16 @@
 """The variables under which installs are used."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from gpusetup.errors import RefusedError
 from gpusetup.host.compilers import variables_for
-from gpusetup.kinds import build_of, kind_of
+from gpusetup.kinds import KINDS, build_of, kind_of
 from gpusetup.kinds.kind import Build, Environment, Kind
+from gpusetup.model.goal import ToInstall
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.ordering import needs_first
 from gpusetup.paths import native, native_if_path
@@ -28,7 +32,13 @@ SEARCH_PATHS = (
     "CMAKE_PREFIX_PATH",
     *(("INCLUDE", "LIB") if IS_WINDOWS else ()),
 )
-_SEPARATOR = {":": "colon", ";": "semicolon"}[os.pathsep]
+# The loader and CMake split at a semicolon too, and the loader expands three names of its own.
+_MISREAD = {
+    "LD_LIBRARY_PATH": r";|\$(LIB|ORIGIN|PLATFORM)\b|\$\{(LIB|ORIGIN|PLATFORM)\}",
+    "LD_RUN_PATH": r"\$(LIB|ORIGIN|PLATFORM)\b|\$\{(LIB|ORIGIN|PLATFORM)\}",
+    "CMAKE_PREFIX_PATH": ";",
+}
+_CHARACTERS = {":": "a colon", ";": "a semicolon"}
 
 
 def environment_of(
@@ -38,21 +48,41 @@ def environment_of(
     combined = Environment({}, {})
     for receipt in with_dependencies(chosen, known):
         own = kind_of(receipt).environment(receipt.target, build_of(receipt))
-        refuse_separators(own, receipt.target)
+        refuse_misread_target(receipt.target, own, receipt.env)
         written = {name: revealed(value) for name, value in receipt.env.items() if not unavailable(value)}
         for name in receipt.env.keys() - written.keys():
             fix = f"Export {', '.join(unavailable(receipt.env[name]))} first."
             reporter.warn(f"{name} is left out: it holds a secret, and those are never stored", fix)
+        for name in receipt.private_env:
+            if name not in receipt.env:
+                fix = "Set it yourself, or have its owner list it under `public` in the plan."
+                reporter.warn(f"{name} is left out: it is private to whoever installed {receipt.label}", fix)
         if receipt.host_compiler:
             own = _over(own, Environment(variables_for(receipt.host_compiler)))
         combined = extended(_over(combined, own), written)
     return combined
 
 
-def refuse_separators(environment: Environment, target: str) -> None:
-    for name, folders in environment.paths.items():
-        if any(os.pathsep in folder for folder in folders):
-            message = f"{target} cannot go on {name}, since it has a {_SEPARATOR} in its name"
+def planned_environment(goal: ToInstall) -> Environment:
+    """Return the variables that a component's kind will set, as far as they can be told without its tree."""
+    component, package = goal.component, goal.package
+    guest = bool(component.into)
+    lib = "lib64" if guest else "lib"
+    build = Build(package.version, package.parts, package.platform, "include", lib, guest)
+    return KINDS[component.kind].environment(component.target, replace(build, unseen=True))
+
+
+def refuse_misread_target(target: str, environment: Environment, written: Mapping[str, str]) -> None:
+    """Refuse a target that a search path cannot carry. `written` is its plan's `env`."""
+    names = [name for name, folders in environment.paths.items() if folders]
+    names += [variable_name(name) for name, value in written.items() if target in value]
+    for name in names:
+        if name not in SEARCH_PATHS:
+            continue
+        found = re.search(os.pathsep, target) or (name in _MISREAD and re.search(_MISREAD[name], target))
+        if found:
+            what = _CHARACTERS.get(found[0], found[0])
+            message = f"{target} cannot go on {name}, since it has {what} in its name"
             raise RefusedError(message, "Install it at another `target`.")
 
 

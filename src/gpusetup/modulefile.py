@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpusetup import versions
-from gpusetup.environment import extended, refuse_separators
+from gpusetup.environment import extended, planned_environment
+from gpusetup.errors import RefusedError
 from gpusetup.host.compilers import naming_variables
 from gpusetup.kinds import KINDS
-from gpusetup.kinds.kind import Build, Environment, Module
+from gpusetup.kinds.kind import Environment, Module
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.model.receipt import Receipt
-from gpusetup.secrets import concealed
 
 
 def lines(environment: Environment, *, guarded: bool = False) -> Iterator[str]:
     """With `guarded`, the folders are a guess, and each counts only if it is there."""
+    _refuse_line_breaks(environment)
     module = environment.module
     yield "#%Module1.0"
     if module.whatis:
@@ -38,6 +39,15 @@ def lines(environment: Environment, *, guarded: bool = False) -> Iterator[str]:
             yield f"if {{[file exists {folder}]}} {{prepend-path {name} {folder}}}"
 
 
+def _refuse_line_breaks(environment: Environment) -> None:
+    """Both module systems hand the second line of a value to the shell, as a command."""
+    paths = {name: os.pathsep.join(folders) for name, folders in environment.paths.items()}
+    for name, value in (environment.values | paths).items():
+        if re.search(r"[\r\n]", value):
+            message = f"a modulefile cannot carry {name}, which has a line break"
+            raise RefusedError(message, "Write it on one line (in YAML, with >- and not | or >).")
+
+
 def module_of(chosen: Sequence[Receipt], involved: Sequence[Receipt]) -> Module:
     """For an environment that also has all that the chosen installs need."""
     own = [one for one in chosen if not one.package.installer]
@@ -54,18 +64,11 @@ def planned(goal: ToInstall, needed: Sequence[ToInstall]) -> dict[str, str]:
     component, package = goal.component, goal.package
     if not goal.plan.modulefiles or package.installer:
         return {}
-    guest = bool(component.into)
-    build = Build(
-        package.version, package.parts, package.platform, "include", "lib64" if guest else "lib", guest
-    )
-    own = KINDS[component.kind].environment(component.target, replace(build, unseen=True))
-    refuse_separators(own, component.target)
+    own = planned_environment(goal)
     if goal.host_compiler:
         own = replace(own, values=own.values | naming_variables(goal.host_compiler))
     # Everyone may read a modulefile.
-    public = {
-        name: value for name, value in component.env.items() if concealed(value, goal.plan.secrets) == value
-    }
+    public = {name: value for name, value in component.env.items() if name not in component.private_env}
     module = Module(
         whatis=_title(component.kind, component.name, package.version),
         conflicts=(_family(component.kind, component.name),),

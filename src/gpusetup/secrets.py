@@ -1,7 +1,7 @@
-"""Keep tokens and passwords out of all that is stored or shown.
+"""Keep tokens and passwords out of text that is shown or stored.
 
-Where a stored text needs one, it holds a reference instead: `${secret:NAME}`, read from the
-environment when the text is used.
+In their place stands a reference, `${secret:NAME}`. What other users can read does not depend on this file:
+`plan/privacy.py` decides which values are private, and `state/redaction.py` keeps them out of receipts.
 """
 
 import os
@@ -20,7 +20,7 @@ _IN_TEXT = r"(?<!\w)\w+://[^\s'\"]+"
 _WHOLE = rf"(?<=\")\w+://[^\"\n]+(?=\")|(?<=')\w+://[^'\n]+(?=')|{_IN_TEXT}"
 _REFERENCE = r"\$\{secret:([\w-]+)\}"
 _UNNAMED = "GPUSETUP_ADDRESS"
-_SHORTEST = 6  # hiding a shorter value, such as `false`, would only garble other text
+SHORTEST = 6  # hiding a shorter value, such as `false`, would only garble other text
 
 
 def without_secrets(text: str) -> str:
@@ -34,10 +34,11 @@ def without_secrets(text: str) -> str:
 
 
 def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables whose name or value suggests a secret."""
     return {
         name: value
         for name, value in variables.items()
-        if is_signed(value) or (re.search(_SECRET_NAME, name) and len(value) >= _SHORTEST)
+        if is_signed(value) or (re.search(_SECRET_NAME, name) and len(value) >= SHORTEST)
     }
 
 
@@ -50,25 +51,33 @@ def concealed(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def with_references(text: str, secrets: Mapping[str, str]) -> str:
-    for name, value in sorted(secrets.items(), key=lambda secret: -len(secret[1])):
-        text = text.replace(value, f"${{secret:{name}}}")
-    return text
+    return _replace_values(text, {value: name for name, value in reversed(list(secrets.items()))})
 
 
-def in_every_spelling(secrets: Mapping[str, str], urls: Iterable[str]) -> dict[str, str]:
-    """From each way in which a program may print a secret to its name."""
-    named = [*secrets.items(), *((_UNNAMED, url) for url in urls if is_signed(url))]
-    parts = [(name, part) for name, value in named for part in (value, *private_parts(value))]
-    return {
-        one: name for name, part in parts for one in (part, quote(part, safe="")) if len(one) >= _SHORTEST
-    }
+def _replace_values(text: str, names: Mapping[str, str]) -> str:
+    """Replace each value by a reference to its name. One pass does it, so no reference is rewritten."""
+    present = sorted((value for value in names if value and value in text), key=len, reverse=True)
+    if not present:
+        return text
+    return re.sub("|".join(map(re.escape, present)), lambda found: f"${{secret:{names[found[0]]}}}", text)
+
+
+def in_every_spelling(secrets: Iterable[tuple[str, str]], urls: Iterable[str]) -> dict[str, str]:
+    """Map each way in which a program may print a secret to its name."""
+    names = {}
+    for name, value in (*secrets, *((_UNNAMED, url) for url in urls if is_signed(url))):
+        # Output is masked line by line, and a shell or JSON writes quotes and backslashes in its own way.
+        pieces = re.split(r"[\r\n'\"\\]", value)
+        for part in (value, *pieces, *private_parts(value)):
+            for spelling in (part, quote(os.fsencode(part), safe="")):
+                if len(spelling) >= SHORTEST:
+                    names[spelling] = name
+    return names
 
 
 def masked(line: str, spellings: Mapping[str, str]) -> str:
-    """A line of a program's output, fit to be shown and logged."""
-    for spelling in sorted(spellings, key=len, reverse=True):
-        line = line.replace(spelling, f"${{secret:{spellings[spelling]}}}")
-    return without_secrets(line)
+    """Return a line of a program's output, fit to be shown and logged."""
+    return without_secrets(_replace_values(line, spellings))
 
 
 def unsigned(text: str, secrets: Mapping[str, str]) -> str:
@@ -77,11 +86,20 @@ def unsigned(text: str, secrets: Mapping[str, str]) -> str:
     return with_references(text, secrets)
 
 
-def unavailable(text: str) -> list[str]:
-    """The secrets that a stored text refers to, and that the environment lacks."""
-    return [name for name in re.findall(_REFERENCE, text) if not os.environ.get(name)]
+def referred_to(text: str) -> list[str]:
+    """Return the names of the secrets that a stored text refers to."""
+    return re.findall(_REFERENCE, text)
 
 
-def revealed(text: str) -> str:
-    """The caller has made sure that none is `unavailable`."""
-    return re.sub(_REFERENCE, lambda reference: os.environ[reference[1]], text)
+def unavailable(text: str, stored: Mapping[str, str] = {}) -> list[str]:
+    """Return the secrets that a text refers to, and that are neither stored nor in the environment."""
+    return [name for name in referred_to(_with_stored(text, stored)) if not os.environ.get(name)]
+
+
+def revealed(text: str, stored: Mapping[str, str] = {}) -> str:
+    """Fill in a text's references. The caller has made sure that none is `unavailable`."""
+    return re.sub(_REFERENCE, lambda found: os.environ[found[1]], _with_stored(text, stored))
+
+
+def _with_stored(text: str, stored: Mapping[str, str]) -> str:
+    return re.sub(_REFERENCE, lambda found: stored.get(found[1], found[0]), text)

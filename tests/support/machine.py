@@ -246,3 +246,15 @@ from gpusetup.cli import main
 main()
 """
     return [sys.executable, "-c", script]
+
+
+def readable_by_all(text, top):
+    """The files under a folder that hold a text, and whose modes let any user read them."""
+    found = []
+    for path in sorted(top.rglob("*")):
+        if not path.is_file() or path.is_symlink() or text.encode() not in path.read_bytes():
+            continue
+        folders = [folder for folder in path.parents if top in folder.parents]
+        if path.stat().st_mode & stat.S_IROTH and all(up.stat().st_mode & stat.S_IXOTH for up in folders):
+            found.append(path)
+    return found

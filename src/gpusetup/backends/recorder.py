@@ -4,6 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from io import TextIOWrapper
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.notes import command_line
 from gpusetup.paths import as_suffix
+from gpusetup.plan.privacy import is_path
 from gpusetup.secrets import in_every_spelling, masked, secrets_among
 from gpusetup.sources import remotes
 from gpusetup.state.commit import commit
@@ -42,11 +44,14 @@ class Recorder:
         self.changes: list[Change] = []
         self.committed = False
         self.reboot_required = operation.reboot_required
-        self.secrets = _secrets_of(operation)
         self.log = (
             f"{context.machine.home.state}/logs/{time.strftime('%Y%m%d-%H%M%S')}-{self.receipt.id[1]}.log"
         )
         self._fetched: dict[str, str] = {}
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        return _secrets_of(self.operation)
 
     def so_far(self) -> Operation:
         new = self.receipt if self.operation.new else None
@@ -143,8 +148,28 @@ class Recorder:
 
 
 def _secrets_of(operation: Operation) -> dict[str, str]:
-    goal, secrets = operation.goal, secrets_among(os.environ)
+    """Map each spelling that is masked in programs' output to its name."""
+    goal, receipt = operation.goal, operation.install
+    secrets = [(name, value) for name, value in secrets_among(os.environ).items() if not is_path(value)]
+    for step in receipt.steps:
+        secrets += step.values.items()
     if not isinstance(goal, ToInstall):
+        secrets += [(name, receipt.env[name]) for name in receipt.private_env if name in receipt.env]
         return in_every_spelling(secrets, ())
     urls = (url for download in goal.component.downloads for url in download.urls)
-    return in_every_spelling(secrets | goal.plan.secrets, urls)
+    return in_every_spelling([*secrets, *goal.plan.private_values.items()], urls)
+
+
+def migrate_receipt(operation: Operation, context: Context) -> None:
+    """Rewrite a receipt that shows everyone its private parts, even where the install is up to date."""
+    machine, receipt = context.machine, operation.install
+    stored = machine.receipts.get(receipt.id)
+    if not stored or not stored.exposed or receipt.exposed or receipt.id in machine.strangers:
+        return
+    try:
+        write_receipt(machine.home.state, receipt)
+    except OSError as error:
+        message = f"everyone can read {receipt.copy_path}, which cannot be rewritten: {error.strerror}"
+        context.reporter.warn(message, "Run this again where it can be, in case it holds a secret.")
+    else:
+        machine.record(receipt.id, receipt)

@@ -89,6 +89,8 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
     texts = texts_of(goal, old)
     # Another plan's files have a text that is not known here, so they are left as they are.
     others_files = {key for key in wanted.files if absolute(wanted.target, key) not in texts}
+    if old and old.redacted and old.id in machine.strangers:  # whose private files cannot be compared
+        others_files |= {key for key, entry in old.files.items() if _is_redacted(entry)}
     with_files = replace(wanted, files=_layered(tree, wanted, old))
     operation = reconcile_install(with_files, machine, force=force, certain=certain, leave=others_files)
     operation = replace(operation, unpacks=not certain or any(map(_writes_archive_file, operation.changes)))
@@ -97,6 +99,10 @@ def _plan_install(goal: ToInstall, wanted: Receipt, machine: Machine, force: boo
         # Otherwise a step, or the toolkit around it, may still supply what a link leads to.
         return operation.adding(findings=about(goal.name, _check_links(goal, operation, machine)))
     return operation
+
+
+def _is_redacted(entry: Entry) -> bool:
+    return entry.type == "file" and not entry.sha256
 
 
 def _recorded_tree(old: Receipt | None, wanted: Receipt) -> Tree:
@@ -177,6 +183,8 @@ def _verify_files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
         found = machine.look(path, recorded)
         if found is None and machine.is_folder(os.path.dirname(path).rstrip("/")):
             yield Finding("error", f"{path} is missing", RESTORE)
+        elif found and receipt.redacted and _is_redacted(recorded):
+            yield Finding("note", f"{path} was not checked, since it is private")
         elif found and reconcile(recorded, recorded, found) not in (Verdict.SAME, Verdict.BORROW):
             what = "had its mode changed" if same_content(found, recorded) else "was changed"
             yield Finding("error", f"{path} {what}", _FORCE)

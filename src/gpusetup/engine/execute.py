@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from gpusetup.backends import backends_for
-from gpusetup.backends.recorder import Recorder
+from gpusetup.backends.recorder import Recorder, migrate_receipt
 from gpusetup.context import Context
 from gpusetup.engine.planning import Forecast, plan_operation
 from gpusetup.engine.prepare import stage_now
@@ -54,7 +54,9 @@ def execute(forecast: Forecast, context: Context) -> Outcome:
             operation, findings = None, _skipped(goal, foreseen[goal.id], awaited, shared)
         else:
             operation, findings = _attempt(goal, foreseen[goal.id], shared, forecast.agenda, context)
-        done += [operation] if operation else []
+        if operation:
+            done.append(operation)
+            migrate_receipt(operation, context)
         if awaited and not failures and any(one.waits_for_reboot for one in done):  # which is no error
             findings = [replace(finding, level="note") for finding in findings]
         failures += context.report(findings)

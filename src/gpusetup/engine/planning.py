@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gpusetup.backends import backends_for
 from gpusetup.context import cache_for
 from gpusetup.download.cache import locate
-from gpusetup.engine.checks import each, together
+from gpusetup.engine.checks import each, together, variables
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
 from gpusetup.kinds import kind_of
 from gpusetup.model.goal import Agenda, Goal, ToInstall, ToUse
@@ -120,6 +120,8 @@ def _checked_install(
     findings = [
         *each.own_paths(wanted),
         *each.occupant(operation, machine),
+        *variables.check_search_paths(goal, operation),
+        *variables.check_private_values(goal, operation),
         *each.obtainable(goal, [] if options.with_lock else missing, cache),
         *each.rights(operation),
         *each.shared_files(operation, machine),

@@ -60,7 +60,10 @@ class Operation(Struct, frozen=True):
         """Asking for the same result in other words, or from another mount, is no reason to."""
         if self.receipt_lost or self.new_request or not self.old or not self.new:
             return True
-        return replace(self.new, requests=self.old.requests, mount=self.old.mount) != self.old
+        new = replace(self.new, requests=self.old.requests, mount=self.old.mount)
+        if self.old.exposed:  # nor is migrating it to the current format
+            new = replace(new, steps=self.old.steps, private_env=self.old.private_env, exposed=True)
+        return new != self.old
 
     @property
     def changed(self) -> bool:

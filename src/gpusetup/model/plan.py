@@ -30,6 +30,7 @@ class Download(Struct, frozen=True):
 class File(Struct, frozen=True):
     text: str
     mode: int = 0o644
+    mode_asked: int = 0  # what the plan wrote, if that would have shown a private value to everyone
 
     @property
     def content(self) -> bytes:
@@ -73,6 +74,7 @@ class Component(Struct, frozen=True):
     files: dict[str, File] = {}
     steps: tuple[Step, ...] = ()
     env: dict[str, str] = {}
+    private_env: tuple[str, ...] = ()  # the names under `env` whose values other users may not read
     needs: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # the distribution's
     into: str = ""  # a component's name, or a toolkit's absolute path
@@ -108,7 +110,9 @@ class Plan(Struct, frozen=True):
     link_mode: str = LINK_MODES[0]
     framework: str = ""
     modulefiles: str = ""  # the folder that gets one for each component
-    secrets: dict[str, str] = {}  # values that are never stored or shown, by name
+    private_values: dict[str, str] = {}  # by name; these are never shown, and others cannot read them
+    secrets: dict[str, str] = {}  # the tokens and passwords among them, whose renewal changes nothing
+    guessed_secrets: dict[str, str] = {}  # what the ids of steps leave out, in receipts of formats 1 and 2
     folder: str = ""  # where its relative paths start, and its steps run
     takes_over: str = ""  # another plan, whose claims on the same installs become this one's
 
@@ -152,7 +156,7 @@ def bind(component: Component, target: str, version: str) -> Component:
             replace(d, urls=tuple(map(text, d.urls)), path=path(d.path)) for d in component.downloads
         ),
         links={path(at): path(joined(target, text(to))) for at, to in component.links.items()},
-        files={path(at): File(text(file.text), file.mode) for at, file in component.files.items()},
+        files={path(at): replace(file, text=text(file.text)) for at, file in component.files.items()},
         steps=tuple(steps),
         env=table(component.env),
     )

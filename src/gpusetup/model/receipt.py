@@ -29,7 +29,7 @@ class Claim(Struct, frozen=True):
 
 
 class StepRecord(Struct, frozen=True):
-    """A step that was run. It holds no secret."""
+    """A step that was run. Its texts have references in place of private values."""
 
     id: str
     summary: str
@@ -41,6 +41,8 @@ class StepRecord(Struct, frozen=True):
     env: dict[str, str] = {}
     cwd: str = ""
     timeout: int = 3600
+    values: dict[str, str] = {}  # what the references stand for; secrets are read from the environment
+    public_id: str = ""  # the id that other users see, if `id` depends on a private value
     touched: tuple[str, ...] = ()  # the keys of the archives' and the plan's files that it changed or removed
 
 
@@ -86,12 +88,15 @@ class Receipt(Struct, frozen=True, kw_only=True):
     host_compiler: str = ""  # the g++ that its plan names
     needs: tuple[InstallId, ...] = ()
     env: dict[str, str] = {}
+    private_env: tuple[str, ...] = ()  # the names of the variables that other users may not read
     links: dict[str, Claim] = {}
     displaced: dict[str, str] = {}  # from a path to the backup of what stood there
     steps: tuple[StepRecord, ...] = ()
     driver: DriverRecord = DriverRecord()
     packages: PackagesRecord = PackagesRecord()
     files: Tree = {}
+    redacted: bool = False  # it is only the part that everyone may read
+    exposed: bool = False  # it is stored in an older format, in which everyone may read all of it
 
     def asked_by_others(self, plan: str) -> Share:
         theirs = [share for other, share in self.plans.items() if other != plan]

@@ -1,5 +1,7 @@
 """The plan format: every key, its shape and its meaning."""
 
+from msgspec.structs import replace
+
 from gpusetup import versions
 from gpusetup.kinds import KINDS, SHORT_NAMES
 from gpusetup.model.plan import LATEST, LINK_MODES, TARGET, VERSION
@@ -11,6 +13,7 @@ _LATE = (TARGET, VERSION)
 _LINE = r"[^\n\r]+"
 _NOT_AN_ADDRESS = r"(?!.*://)[^\n\r]+"
 _ANYTHING = Text(pattern=r"[\s\S]*", late=_LATE)
+_VALUE = Text(pattern=r"[\s\S]*", late=_LATE, may_be_private=True)
 _PATH = Text("a path", _NOT_AN_ADDRESS, path=True)
 _LATE_PATH = Text("a path", _NOT_AN_ADDRESS, path=True, late=_LATE)
 _VERSION = Text("a version such as 12.9", r"[0-9]{1,9}(\.[0-9]{1,9}){0,4}")
@@ -22,7 +25,7 @@ _FLAG = Text(
     convert=lambda text: text.lower() in ("true", "yes", "on"),
 )
 _ENV_NAME = Text("a name of letters, digits and _", "[A-Za-z_][A-Za-z0-9_]*")
-_ENV = Table(_ENV_NAME, _ANYTHING)
+_ENV = Table(_ENV_NAME, _VALUE)
 _COMMAND = Either(Text("a command", verbatim=True), Many(_ANYTHING))
 
 NAME = Text("a name of letters, digits, `.`, `_`, `+` and `-`", r"\w[\w.+-]{0,59}")
@@ -48,10 +51,10 @@ _DOWNLOAD = Record(
 )
 _FILE = Record(
     {
-        "text": (_ANYTHING, "The content."),
+        "text": (_VALUE, "The content."),
         "mode": (
             Text("a mode such as 0755", "(0o?)?[4-7][0-7]{2}", convert=lambda text: int(text, 8)),
-            "Its permissions; 0644 by default.",
+            "Its permissions; by default 0644, or 0600 if it holds a private value.",
         ),
     },
     required=("text",),
@@ -83,7 +86,7 @@ _EVERY_KIND: _Keys = {
     "version": (_WANTED, "12.9.1; 12.9 or 12 for the newest of those; or `latest`."),
     "source": (_SOURCE, "Where its files come from."),
     "downloads": (Many(_DOWNLOAD), "These files instead of a source's."),
-    "files": (Table(_LATE_PATH, Either(_ANYTHING, _FILE)), "Files to write, by path."),
+    "files": (Table(_LATE_PATH, Either(_VALUE, _FILE)), "Files to write, by path."),
     "steps": (Many(_STEP), "Commands to run once its files are in place."),
     "env": (_ENV, "Variables added to its environment."),
     "needs": (Many(NAME), "Components that come first."),
@@ -135,6 +138,10 @@ PLAN = Record(
         "format": (Text("1, the only format that this gpusetup reads", "1"), "The plan format."),
         "name": (Text("a name", _LINE), "The plan's identity; its real path by default."),
         "vars": (Table(VAR_NAME, _ANYTHING), "Values for ${name}; --set overrides them."),
+        "public": (
+            Many(replace(VAR_NAME, verbatim=True)),
+            "Variables whose values other users may read: of `vars`, of `env`, or of your environment.",
+        ),
         "prefix": (_PATH, "The parent of default targets."),
         "source": (_SOURCE, "Where files come from, unless a component says otherwise."),
         "link_mode": (Text(choices=LINK_MODES), "How files are taken from another install that has them."),

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+import stat
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -18,9 +19,14 @@ from gpusetup.plan.defaults import default_prefix, default_source
 from gpusetup.plan.document import Node, Problems, document_of, parse_document, read_document
 from gpusetup.plan.format import NAME, PLAN, component_shape
 from gpusetup.plan.order import in_dependency_order, with_leaders
+from gpusetup.plan.privacy import (
+    PrivateText,
+    is_private,
+    public_names,
+    with_private_values,
+)
 from gpusetup.plan.shapes import Fields, convert
 from gpusetup.plan.variables import BUILT_IN, Variables
-from gpusetup.secrets import secrets_among
 from gpusetup.sources import DEFAULT_SOURCE
 from gpusetup.system.files import full_path, real_path
 from gpusetup.system.identity import require_supported
@@ -72,7 +78,7 @@ def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: P
     # Keys that begin with x- are a place to define anchors.
     top = {key: node for key, node in document.value.items() if not key.startswith("x-")}
     declared = _mapping(top.get("vars"))
-    variables = Variables(declared, vars, problems, folder)
+    variables = Variables(declared, vars, public_names(top), problems, folder)
     for name in declared.keys() & BUILT_IN.keys():
         problems.add(declared[name].line, f"`{name}` is a built-in variable", "Give yours another name.")
 
@@ -82,14 +88,14 @@ def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: P
     if declared and vars:
         top["vars"] = Node({name: node for name, node in declared.items() if name not in vars}, 0)
     fields = convert(PLAN, Node(top, document.line), "the plan", variables)
-    components = [_component(name, node, list(written), variables) for name, node in written.items()]
+    components = [_component(name, node, written.keys(), variables) for name, node in written.items()]
     ordered = in_dependency_order(with_leaders([one for one in components if one]), written, problems)
     values = {name: variables.value(name, node.line) for name, node in declared.items()}
     if "for" in fields:
         _check_framework(fields["for"], fields.lines["for"], problems)
     if problems.found:
         raise problems.error()
-    return Plan(
+    plan = Plan(
         path="",
         folder=folder,
         name=fields.get("name", ""),
@@ -100,17 +106,8 @@ def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: P
         link_mode=fields.get("link_mode") or LINK_MODES[0],
         framework=fields.get("for", ""),
         modulefiles=fields.get("modulefiles", ""),
-        secrets=_secrets(ordered, values | variables.from_environment),
     )
-
-
-def _secrets(components: tuple[Component, ...], variables: dict[str, str]) -> dict[str, str]:
-    tables = [
-        variables,
-        *(one.env for one in components),
-        *(step.env for one in components for step in one.steps),
-    ]
-    return {name: value for table in tables for name, value in secrets_among(table).items()}
+    return with_private_values(plan, variables.from_environment, variables.public)
 
 
 def _check_framework(text: str, line: int, problems: Problems) -> None:
@@ -124,7 +121,7 @@ def _mapping(node: Node | None) -> dict[str, Node]:
     return node.value if node and isinstance(node.value, dict) else {}
 
 
-def _component(name: str, node: Node, names: list[str], variables: Variables) -> Component | None:
+def _component(name: str, node: Node, names: Collection[str], variables: Variables) -> Component | None:
     problems = variables.problems
     convert(replace(NAME, verbatim=True), Node(name, node.line), "a component's name", variables)
     if why := fault_in(name):
@@ -154,6 +151,9 @@ def _component(name: str, node: Node, names: list[str], variables: Variables) ->
         "parts": fields.get("parts", implied_parts),
         "downloads": tuple(_download(item, kind, variables) for item in fields.get("downloads", ())),
         "files": {path: _file(file) for path, file in fields.get("files", {}).items()},
+        "private_env": tuple(
+            name for name, value in fields.get("env", {}).items() if is_private(name, value, variables.public)
+        ),
         "steps": tuple(_step(item, problems) for item in fields.get("steps", ())),
         "driver": Driver(**{key: fields[key] for key in Driver.__struct_fields__ if key in fields}),
     }
@@ -189,7 +189,7 @@ def _check_component(name: str, kind: str, fields: Fields, problems: Problems) -
         )
 
 
-def _check_references(name: str, fields: Fields, names: list[str], problems: Problems) -> None:
+def _check_references(name: str, fields: Fields, names: Collection[str], problems: Problems) -> None:
     lines = fields.lines
     named = [(key, fields[key]) for key in ("into", "host_compiler") if key in fields]
     for key, other in [*(("needs", need) for need in fields.get("needs", ())), *named]:
@@ -236,7 +236,13 @@ def _is_address(url: str) -> bool:
 
 
 def _file(value: str | Fields) -> File:
-    return File(value) if isinstance(value, str) else File(value.get("text", ""), value.get("mode", 0o644))
+    text: str = value if isinstance(value, str) else value.get("text", "")
+    mode: int = 0 if isinstance(value, str) else value.get("mode", 0)
+    if not isinstance(text, PrivateText):
+        return File(text, mode or 0o644)
+    if mode & stat.S_IRWXO:
+        return File(text, mode & stat.S_IRWXU, mode_asked=mode)
+    return File(text, mode or 0o600)
 
 
 def _step(fields: Fields, problems: Problems) -> Step:

@@ -1,7 +1,7 @@
 """What was asked of one component, written as a plan of its own for its receipt to keep.
 
-Everyone may read a receipt. So addresses lose their passwords and queries, a secret becomes a reference to
-the environment, and `files` and `steps` are left out: nothing tells which of their words are private.
+`list --json` prints it. So addresses lose their passwords and queries, a private value becomes a reference
+to the environment, and `files` and `steps` are left out: nothing tells which of their words are private.
 Nor can `needs` stand alone. `x-omitted` names what is left out, for whoever would apply the request again.
 """
 
@@ -13,7 +13,8 @@ from msgspec.structs import asdict
 from gpusetup.addresses import address_of
 from gpusetup.model.plan import LATEST, TARGET, VERSION, Component, Download, Driver, Plan
 from gpusetup.model.receipt import Receipt, Request
-from gpusetup.secrets import concealed
+from gpusetup.plan.privacy import shown_as_references
+from gpusetup.secrets import concealed, with_references
 from gpusetup.sources import SOURCES
 
 
@@ -29,9 +30,9 @@ def request_for(plan: Plan, component: Component, source: str, toolkit: str, cud
         "cuda": "" if toolkit else cuda,
         "parts": component.parts,
         "host_compiler": component.host_compiler if "/" in component.host_compiler else "",
-        "downloads": [_download(download) for download in component.downloads],
+        "downloads": [_download(download, plan) for download in component.downloads],
         "links": component.links,
-        "env": component.env,
+        "env": component.env | {name: f"${{secret:{name}}}" for name in component.private_env},
         "packages": component.packages,
     }
     settings = {key: value for key, value in asdict(component.driver).items() if value != defaults[key]}
@@ -55,8 +56,8 @@ def component_in(request: Request) -> dict[str, Any]:
     return dict(next(iter(request.get("components", {}).values()), {}))
 
 
-def _download(download: Download) -> dict[str, Any]:
-    urls = [address_of(url) for url in download.urls]
+def _download(download: Download, plan: Plan) -> dict[str, Any]:
+    urls = [with_references(address_of(url), shown_as_references(plan)) for url in download.urls]
     return _given(
         {
             "url": urls,

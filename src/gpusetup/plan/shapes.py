@@ -22,6 +22,7 @@ class Text(Struct, frozen=True):
     convert: Callable[[str], Any] = str
     path: bool = False
     verbatim: bool = False  # a shell string, which is never expanded
+    may_be_private: bool = False  # it stays a `PrivateText`, for the loader to see
     late: tuple[str, ...] = ()  # which of TARGET and VERSION may appear
 
 
@@ -112,6 +113,8 @@ def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:
         fix = USE_SINGLE_QUOTES if is_garbled else f"Write {shape.expected}."
         problems.add(node.line, f"`{name}` {what}", fix)
         return None
+    if shape.may_be_private:
+        return text
     return shape.convert(variables.path(text, node.line) if shape.path else text)
 
 

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from gpusetup.errors import did_you_mean
 from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.paths import joined, normal, spelled
 from gpusetup.plan.document import MAX_BYTES, MAX_DEPTH, Node, Problems
+from gpusetup.plan.privacy import PrivateText, is_private
 from gpusetup.system.files import with_home
 from gpusetup.system.identity import under_sudo
 from gpusetup.system.names import check_written
@@ -19,12 +20,20 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 
 class Variables:
     def __init__(
-        self, written: Mapping[str, Node], overrides: Mapping[str, str], problems: Problems, folder: str
+        self,
+        written: Mapping[str, Node],
+        overrides: Mapping[str, str],
+        public: Container[str],
+        problems: Problems,
+        folder: str,
     ) -> None:
         self.written = written
         self.problems = problems
         self.folder = folder
-        self.values = {**overrides, **BUILT_IN}  # an override is never expanded
+        self.public = public
+        # An override is never expanded.
+        self.values = {name: self._marked(name, text, from_outside=True) for name, text in overrides.items()}
+        self.values |= BUILT_IN
         self.expanding: list[str] = []
         self.from_environment: dict[str, str] = {}
         self.spent = 0
@@ -37,7 +46,15 @@ class Variables:
             self.problems.add(line, "the text holds a NUL character", "Remove it.")
             return ""
         self._spend(text, line)
-        return _REFERENCE.sub(lambda match: self._spend(self._replacement(match, line), line), text)
+        inserted: list[str] = []
+
+        def insert(match: re.Match[str]) -> str:
+            inserted.append(self._spend(self._replacement(match, line), line))
+            return inserted[-1]
+
+        expanded = _REFERENCE.sub(insert, text)
+        holds_private = any(isinstance(value, PrivateText) for value in inserted)
+        return PrivateText(expanded) if holds_private else expanded
 
     def path(self, text: str, line: int) -> str:
         """An absolute path from an expanded text."""
@@ -66,7 +83,8 @@ class Variables:
             )
         node = self.written[name]
         self.expanding.append(name)
-        self.values[name] = self.expand(node.value if isinstance(node.value, str) else "", node.line)
+        expanded = self.expand(node.value if isinstance(node.value, str) else "", node.line)
+        self.values[name] = self._marked(name, expanded, from_outside=False)
         self.expanding.pop()
         return self.values[name]
 
@@ -83,8 +101,13 @@ class Variables:
         if value is None:
             self.problems.add(line, f"the environment variable {name[4:]} is not set", "Export it first.")
             return name
-        self.from_environment[name[4:]] = value
-        return value
+        self.from_environment[name[4:]] = self._marked(name[4:], value, from_outside=True)
+        return self.from_environment[name[4:]]
+
+    def _marked(self, name: str, value: str, *, from_outside: bool) -> str:
+        if is_private(name, value, self.public, from_outside=from_outside):
+            return PrivateText(value)
+        return str(value)
 
     def _spend(self, text: str, line: int) -> str:
         self.spent += len(text)

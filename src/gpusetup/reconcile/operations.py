@@ -75,7 +75,14 @@ def reconcile_withdrawal(old: Receipt, plan: str, machine: Machine, *, force: bo
     draft.add("keep", old.target, why=Why.STILL_CLAIMED, names=tuple(plans))
     requests = {other: request for other, request in old.requests.items() if other != plan}
     new = replace(
-        old, plans=plans, requests=requests, links=links, files=files, env=env, displaced=draft.displaced
+        old,
+        plans=plans,
+        requests=requests,
+        links=links,
+        files=files,
+        env=env,
+        private_env=tuple(name for name in old.private_env if name in env),
+        displaced=draft.displaced,
     )
     return Operation(old, new, _listed(draft, whole=False), draft.findings())
 

@@ -1,5 +1,6 @@
 """The receipt that a goal calls for, before its archives and the disk have had their say."""
 
+import os
 from collections.abc import Callable
 from os.path import normcase
 
@@ -11,7 +12,7 @@ from gpusetup.model.plan import File
 from gpusetup.model.receipt import LOWEST, Claim, Receipt, Share
 from gpusetup.model.tree import text_file
 from gpusetup.paths import joined, key_for
-from gpusetup.secrets import concealed
+from gpusetup.secrets import with_references
 from gpusetup.system.files import real_parent
 from gpusetup.system.mounts import mount_of
 from gpusetup.system.names import link_between
@@ -25,7 +26,10 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         path: replace(text_file(file.content, file.mode), origin="plan")
         for path, file in _files_of(goal, old).items()
     }
-    env = {name: concealed(value, plan.secrets) for name, value in component.env.items()}
+    # A secret from the environment is not stored, but read from there again whenever it is needed.
+    exported = {name: value for name, value in plan.secrets.items() if os.environ.get(name) == value}
+    env = dict(component.env)
+    env |= {name: with_references(env[name], exported) for name in component.private_env}
     mine = Receipt(
         name=component.name,
         kind=component.kind,
@@ -39,6 +43,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         host_compiler=goal.host_compiler,
         needs=goal.needs,
         env=env,
+        private_env=tuple(sorted(component.private_env)),
         links=links,
         files={key_for(target, path): entry for path, entry in files.items()},
     )
@@ -105,6 +110,7 @@ def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:
     if old.plans.keys() <= {plan}:
         return replace(mine, links=links)
     theirs = {key_for(old.target, path) for path in old.asked_by_others(plan).paths}
+    private_env = set(old.private_env) - {*dropped.variables, *mine.env} | set(mine.private_env)
     return replace(
         mine,
         name=old.name,
@@ -114,6 +120,7 @@ def _sharing(mine: Receipt, old: Receipt, plan: str) -> Receipt:
         host_compiler=mine.host_compiler or old.host_compiler,
         needs=tuple(dict.fromkeys((*old.needs, *mine.needs))),
         env={name: value for name, value in old.env.items() if name not in dropped.variables} | mine.env,
+        private_env=tuple(sorted(private_env)),
         links=links,
         files={key: old.files[key] for key in theirs & old.files.keys()} | mine.files,
     )

@@ -12,10 +12,10 @@ from gpusetup.proof import read_entry
 from gpusetup.reporter import Reporter
 from gpusetup.state.format.journals import Move
 from gpusetup.state.format.receipts import encode_receipt
-from gpusetup.state.receipts import receipt_path
+from gpusetup.state.receipts import private_path, receipt_path
 from gpusetup.state.transaction import Transaction, transaction
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import all_of, is_folder, nearest_folder
+from gpusetup.system.files import all_of, is_folder, nearest_folder, private_mode
 
 
 def commit(
@@ -32,24 +32,20 @@ def commit(
     """
     install = operation.install
     edits = {change.path: change.edit for change in operation.changes if change.edit}
-    receipt = encode_receipt(operation.new) if operation.new else b""
+    public, private = encode_receipt(operation.new) if operation.new else (b"", b"")
     in_state = receipt_path(state_folder, install.id)
     disk.make_folders(os.path.dirname(in_state))
-    texts = {**texts, install.copy_path: receipt, in_state: receipt}
 
     with transaction(state_folder, reporter) as work:
         scheduler = _Scheduler(work, install.target, _root_for(work, install.target, staged), texts)
         scheduler.back_up(edits)
         for path in sorted(edits):
             scheduler.add(path, edits[path])
-        for path in (
-            install.copy_path,
-            in_state,
-        ):  # last, since a receipt vouches for files older than itself
-            scheduler.put(disk.unfinished_name(path), b"")
-            scheduler.put(path, receipt)
+        # These come last, since a receipt vouches for the files that are older than itself.
+        scheduler.put_receipt(install.copy_path, public, private)
+        scheduler.put_receipt(in_state, public, private)
         if former:
-            scheduler.put(receipt_path(state_folder, former), b"")
+            scheduler.put_receipt(receipt_path(state_folder, former), b"", b"")
 
 
 def _root_for(work: Transaction, target: str, staged: str) -> str:
@@ -67,7 +63,7 @@ class _Scheduler:
         self.transaction = transaction
         self.target = target
         self.root = root
-        self.texts = texts
+        self.texts = dict(texts)
         self.whole: set[str] = set()  # folders that come or go in one move, with all that is in them
 
     def is_covered(self, path: str) -> bool:
@@ -114,11 +110,18 @@ class _Scheduler:
             self.transaction.add(Move(path, spare=self.beside(path)))
             self.whole.add(path)
 
-    def put(self, path: str, text: bytes) -> None:
+    def put_receipt(self, path: str, public: bytes, private: bytes) -> None:
+        self.put(disk.unfinished_name(private_path(path)), b"")
+        self.put(private_path(path), private, private_mode(os.path.dirname(path)))
+        self.put(disk.unfinished_name(path), b"")
+        self.put(path, public)
+
+    def put(self, path: str, text: bytes, mode: int = 0o644) -> None:
         """Write one of gpusetup's own files or, with no text, remove it."""
         found = Entry() if disk.exists(path) and not self.is_covered(path) else None
         if found or text:
-            self.add(path, Edit(found, text_file(text) if text else None))
+            self.texts[path] = text
+            self.add(path, Edit(found, text_file(text, mode) if text else None))
 
     def supply(self, path: str, entry: Entry) -> str:
         """Where the path's new content waits. What no archive gave is made here."""

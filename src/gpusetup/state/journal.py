@@ -11,7 +11,7 @@ from gpusetup.paths import joined
 from gpusetup.state.format.base import FORMAT
 from gpusetup.state.format.journals import Journal, decode_journal, encode_journal
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, matching, nearest_folder
+from gpusetup.system.files import is_folder, matching, nearest_folder, private_mode
 from gpusetup.system.mounts import is_unmounted, mount_of
 
 PHASES = ("open", "undone", "committed", "staging")  # `transaction` tells what each means
@@ -37,7 +37,7 @@ class WorkFolders:
         return f"{work}/{next(self._numbers)}"
 
     def save(self) -> None:
-        disk.write_durably(self._path, encode_journal(self.journal))
+        write_journal(self._path, self.journal)
 
 
 def journal_path(state_folder: str, phase: str) -> str:
@@ -60,6 +60,11 @@ def read_journal(path: str) -> Journal:
         return decode_journal(data, path)
     fix = f"Remove it and the {OWN_FOLDER}-* folders beside the last targets, then run `gpusetup verify`."
     raise StateError(f"the journal {path} is damaged", fix)
+
+
+def write_journal(path: str, journal: Journal) -> None:
+    """Write a journal. It is private, since it has the checksums of private files."""
+    disk.write_durably(path, encode_journal(journal), mode=private_mode(os.path.dirname(path)))
 
 
 def sync_work(journal: Journal) -> None:

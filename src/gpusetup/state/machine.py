@@ -21,8 +21,7 @@ from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, is_work_folder
 from gpusetup.paths import absolute, is_absolute, is_inside, is_root_folder, key_for
 from gpusetup.proof import read_entry
 from gpusetup.state.moved import as_moved, was_moved
-from gpusetup.state.receipts import differing_copy, read_copy, read_receipts, state_owner
-from gpusetup.system import disk
+from gpusetup.state.receipts import differing_copy, files_of_receipt, read_copy, read_receipts, state_owner
 from gpusetup.system.base import GONE, NO_MODE, Status
 from gpusetup.system.files import changed_at, status_of
 from gpusetup.system.home import Home
@@ -212,9 +211,9 @@ def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:
     return None
 
 
-def receipt_files(receipt: Receipt) -> tuple[str, str]:
-    """Its copy in the target, and what a kill may leave of rewriting that."""
-    return receipt.copy_path, disk.unfinished_name(receipt.copy_path)
+def receipt_files(receipt: Receipt) -> tuple[str, ...]:
+    """Return the files of a receipt's copy in its target."""
+    return files_of_receipt(receipt.copy_path)
 
 
 def written_at(receipt: Receipt) -> int:

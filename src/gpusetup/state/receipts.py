@@ -1,4 +1,8 @@
-"""Where receipts are kept: one in the state folder, and a copy in the target."""
+"""Where receipts are kept: one in the state folder, and a copy in the target.
+
+Everyone may read both. If a receipt has private parts, each is redacted, and has the whole receipt beside it
+in a file that only its owner can read. That file counts wherever it can be read.
+"""
 
 import os
 from contextlib import suppress
@@ -11,17 +15,30 @@ from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.state.format.base import NewerFormat
 from gpusetup.state.format.receipts import decode_receipt, encode_receipt
 from gpusetup.system import disk
-from gpusetup.system.files import is_folder, matching
+from gpusetup.system.files import can_read, is_folder, matching, private_mode
 from gpusetup.system.owners import is_sound, stranger_behind, user_over_root
 
 
 def read(path: str) -> Receipt:
     try:
+        path = _fullest(path)
         with open(path, "rb") as file:
             return decode_receipt(file.read(), path)
     except (OSError, ValueError) as error:
         fix = "`gpusetup apply` with its plan, or `gpusetup uninstall TARGET`, uses the copy in the target."
         raise StateError(f"the receipt {path} is damaged: {error}", fix) from None
+
+
+def private_path(path: str) -> str:
+    return f"{path.removesuffix('.json')}.private"
+
+
+def _fullest(path: str) -> str:
+    """Return the path of the whole receipt if the caller can read and trust it, or else the given one."""
+    private = private_path(path)
+    if is_sound(private) and stranger_behind(private) is None and can_read(private):
+        return private
+    return path
 
 
 def receipt_path(state_folder: str, install: InstallId) -> str:
@@ -43,12 +60,28 @@ def read_receipts(state_folder: str) -> tuple[dict[InstallId, Receipt], list[Fin
 
 
 def write_receipt(state_folder: str, receipt: Receipt) -> None:
-    """A change of the receipt alone needs no transaction, since the newer of the two counts."""
-    data, in_state = encode_receipt(receipt), receipt_path(state_folder, receipt.id)
+    """Rewrite the receipt alone. That needs no transaction, since the newer of the two copies counts."""
+    public, private = encode_receipt(receipt)
+    in_state = receipt_path(state_folder, receipt.id)
     if is_folder(os.path.dirname(receipt.copy_path)):
-        disk.write_durably(receipt.copy_path, data)
+        _write_files(receipt.copy_path, public, private)
     disk.make_folders(os.path.dirname(in_state))
-    disk.write_durably(in_state, data)
+    _write_files(in_state, public, private)
+
+
+def _write_files(path: str, public: bytes, private: bytes) -> None:
+    # The private file comes first and goes last, so that a redacted receipt is never without it.
+    if private:
+        disk.write_durably(private_path(path), private, mode=private_mode(os.path.dirname(path)))
+    disk.write_durably(path, public)
+    if not private and disk.exists(private_path(path)):
+        disk.remove(private_path(path))
+
+
+def files_of_receipt(path: str) -> tuple[str, ...]:
+    """Return a receipt's two files, and what a kill may leave of rewriting each."""
+    files = (path, private_path(path))
+    return (*files, *map(disk.unfinished_name, files))
 
 
 def read_copy(path: str) -> Receipt | None:
@@ -62,17 +95,18 @@ def read_copy(path: str) -> Receipt | None:
 
 
 def differing_copy(receipt: Receipt, state_folder: str) -> Receipt | None:
-    """The copy in its target, if that is of another install, or was written later from elsewhere."""
-    own, path = receipt_path(state_folder, receipt.id), receipt.copy_path
+    """Return the copy in its target, if that is of another install, or was written later from elsewhere."""
     with suppress(OSError):
-        if (
-            is_sound(path)
-            and stranger_behind(path) is None
-            and Path(path).read_bytes() != Path(own).read_bytes()
-        ):
-            copy = read_copy(path)
-            if copy and (copy.id != receipt.id or os.lstat(path).st_mtime > os.lstat(own).st_mtime):
-                return copy
+        if not is_sound(receipt.copy_path) or stranger_behind(receipt.copy_path) is not None:
+            return None
+        own, path = _fullest(receipt_path(state_folder, receipt.id)), _fullest(receipt.copy_path)
+        if Path(path).read_bytes() == Path(own).read_bytes():
+            return None
+        copy = read_copy(receipt.copy_path)
+        if copy and copy.id != receipt.id:
+            return copy
+        if copy and os.lstat(path).st_mtime > os.lstat(own).st_mtime:
+            return copy
     return None
 
 

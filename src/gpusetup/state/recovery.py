@@ -16,7 +16,7 @@ from gpusetup.model.tree import Entry, is_work_folder, link
 from gpusetup.paths import absolute, parents
 from gpusetup.proof import Proof, proof, read_entry
 from gpusetup.reporter import Reporter
-from gpusetup.state.format.journals import Journal, Mark, Move, encode_journal
+from gpusetup.state.format.journals import Journal, Mark, Move
 from gpusetup.state.journal import (
     drop_unfinished,
     journal_path,
@@ -24,6 +24,7 @@ from gpusetup.state.journal import (
     read_journal,
     sync_work,
     unmounted_work,
+    write_journal,
 )
 from gpusetup.state.receipts import read
 from gpusetup.state.trash import clear_away
@@ -99,9 +100,9 @@ def _park(path: str, journal: Journal, moves: list[Move]) -> bool:
     with suppress(OSError):  # the filesystem that refused may refuse this too
         sync_work(journal)
     parked = replace(journal, work=sorted(held), moves=moves)
-    disk.write_durably(f"{state_folder}/parked-{os.urandom(4).hex()}", encode_journal(parked))
+    write_journal(f"{state_folder}/parked-{os.urandom(4).hex()}", parked)
     rest = [work for work in journal.work if work not in held]
-    disk.write_durably(path, encode_journal(replace(journal, work=rest, moves=[])))
+    write_journal(path, replace(journal, work=rest, moves=[]))
     return True
 
 

@@ -89,11 +89,11 @@ def unfinished_name(path: str) -> str:
     return f"{path}.new"
 
 
-def write_durably(path: str, data: bytes, like: os.stat_result | None = None) -> None:
+def write_durably(path: str, data: bytes, like: os.stat_result | None = None, *, mode: int = 0o644) -> None:
     """Replace a file in one step, and return once that is on the disk. `like` gives its mode and owner."""
     unfinished = unfinished_name(path)
     remove(unfinished)
-    _system.write_and_sync(unfinished, data, like)
+    _system.write_and_sync(unfinished, data, like, mode)
     rename_durably(unfinished, path)
 
 

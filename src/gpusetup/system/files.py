@@ -8,6 +8,7 @@ from glob import glob
 from hashlib import sha256
 
 from gpusetup.paths import joined, parents, root_of, spelled
+from gpusetup.system.base import is_run_by_a_group
 
 if sys.platform == "win32":
     from gpusetup.system.windows import files as _system
@@ -87,6 +88,18 @@ def sha256_of(path: str) -> str:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def private_mode(folder: str) -> int:
+    """Return the mode of a private file in a folder. A group that manages the folder may read it too."""
+    return 0o640 if is_run_by_a_group(mode_of(nearest_folder(folder)) or 0) else 0o600
+
+
+def can_read(path: str) -> bool:
+    # os.access would not count the capabilities that a user has.
+    with suppress(OSError), open(path, "rb"):
+        return True
+    return False
 
 
 def can_read_and_write(path: str) -> bool:

@@ -23,6 +23,7 @@ class Steps(Backend):
         old, wanted = operation.old, operation.install
         if not old or not old.steps:
             return operation
+        old = pending.with_current_ids(old, goal)
         steps = pending.carried_over(with_stale_patches_undone(old, wanted, goal, machine), goal)
         wanted = replace(wanted, steps=steps)
         findings = [
@@ -60,6 +61,7 @@ class Steps(Backend):
         """People work in what steps made, so only its presence is checked."""
         for step in receipt.steps:
             if step.state == "started":
-                yield Finding("error", f"a step did not finish: {step.summary}", "Apply its plan again.")
+                message = f"a step did not finish: {step.summary or 'its command is private'}"
+                yield Finding("error", message, "Apply its plan again.")
             elif step.state == "done" and step.creates and not os.path.lexists(step.creates):
                 yield Finding("error", f"{step.creates}, which a step made, is missing", RESTORE)

@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from hashlib import sha256
 from itertools import chain
 
@@ -15,10 +16,11 @@ from gpusetup.backends.steps.checks import check_step
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.plan import Command, Step, fill
+from gpusetup.model.plan import Command, Plan, Step, fill
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.paths import is_inside, key_for, native, native_if_path
-from gpusetup.secrets import concealed, unsigned
+from gpusetup.plan.privacy import shown_as_references
+from gpusetup.secrets import concealed, referred_to, unsigned
 from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_parent, with_home
 from gpusetup.system.programs import VARIABLE_IN_SHELL, is_on_path, shell_command, variable_name
@@ -31,6 +33,7 @@ class Pending(Struct, frozen=True):
     step: Step
     record: StepRecord
     variables: dict[str, str]
+    older_id: str  # its id in receipts of formats 1 and 2
 
     def change(self, receipt: Receipt, *, sure: bool) -> Change:
         program = Program(self.record.summary, self.number, has_undo=bool(self.step.undo))
@@ -40,47 +43,84 @@ class Pending(Struct, frozen=True):
 
 
 def steps_of(goal: ToInstall) -> list[Pending]:
-    target, version, secrets = goal.component.target, goal.package.version, goal.plan.secrets
-    variables = {name: fill(value, target, version) for name, value in goal.plan.vars.items()}
+    plan, target, version = goal.plan, goal.component.target, goal.package.version
+    variables = {name: fill(value, target, version) for name, value in plan.vars.items()}
     variables = {name: native_if_path(with_home(value)) for name, value in variables.items()}
     variables |= {"target": native(target), "version": version}
     files = [artifact.sha256 for artifact in goal.package.artifacts]
 
-    def stored(command: Command) -> Command:
-        if isinstance(command, str):
-            return concealed(command, secrets)
-        return tuple(concealed(word, secrets) for word in command)
+    # A step has changed when its text has, or a variable that it mentions, or the downloads.
+    inputs = []
+    for step in goal.component.steps:
+        env = _mentioned(step.run, variables) | step.env
+        inputs.append([*argv_of(step.run), step.cwd, step.creates, *files, *chain(*env.items())])
+    ids = _ids(inputs, partial(unsigned, secrets=plan.secrets))
+    public_ids = _ids(inputs, partial(unsigned, secrets=plan.private_values))
+    older_ids = _ids(inputs, partial(unsigned, secrets=plan.guessed_secrets))
 
-    def mentioned(command: Command) -> dict[str, str]:
-        names = set(map(variable_name, re.findall(VARIABLE_IN_SHELL, shown(command))))
-        return {name: variables[name] for name in sorted(variables) if variable_name(name) in names}
-
-    steps: list[Pending] = []
-    seen: Counter[str] = Counter()
-    for number, step in enumerate(goal.component.steps, 1):
-        # A step has changed when its text has, or a variable that it mentions, or the downloads.
-        facts = (
-            *argv_of(step.run),
-            step.cwd,
-            step.creates,
-            *files,
-            *chain(*(mentioned(step.run) | step.env).items()),
-        )
-        identity = ascii([unsigned(fact, secrets) for fact in facts])
-        seen[identity] += 1
-        undo_env = mentioned(step.undo) | step.env if step.undo else {}
-        record = StepRecord(
-            id=sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:32],
-            summary=summary_of(stored(step.run)),
-            plan=goal.plan.name,
-            creates=step.creates and real_parent(step.creates),
-            undo=stored(step.undo),
-            env={name: concealed(value, secrets) for name, value in undo_env.items()},
-            cwd=(step.cwd or goal.plan.folder) if step.undo else "",
-            timeout=step.timeout,
-        )
-        steps.append(Pending(number, step, record, variables))
+    steps = []
+    for index, step in enumerate(goal.component.steps):
+        record = _record(step, ids[index], variables, plan)
+        if public_ids[index] != record.id:
+            record = replace(record, public_id=public_ids[index])
+        steps.append(Pending(index + 1, step, record, variables, older_ids[index]))
     return steps
+
+
+def _ids(inputs: list[list[str]], normalise: Callable[[str], str]) -> list[str]:
+    """Return an id for each step's inputs. Steps that are alike are told apart by their order."""
+    ids = []
+    seen: Counter[str] = Counter()
+    for texts in inputs:
+        identity = ascii([normalise(text) for text in texts])
+        seen[identity] += 1
+        ids.append(sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:32])
+    return ids
+
+
+def _mentioned(command: Command, variables: dict[str, str]) -> dict[str, str]:
+    names = set(map(variable_name, re.findall(VARIABLE_IN_SHELL, shown(command))))
+    return {name: variables[name] for name in sorted(variables) if variable_name(name) in names}
+
+
+def _record(step: Step, step_id: str, variables: dict[str, str], plan: Plan) -> StepRecord:
+    private = shown_as_references(plan)
+
+    def conceal(command: Command) -> Command:
+        if isinstance(command, str):
+            return concealed(command, private)
+        return tuple(concealed(word, private) for word in command)
+
+    undo = conceal(step.undo)
+    env = _mentioned(step.undo, variables) | step.env if step.undo else {}
+    env = {name: concealed(value, private) for name, value in env.items()}
+    needed = {name for text in (*argv_of(undo), *env.values()) for name in referred_to(text)}
+    storable = needed & private.keys() - plan.secrets.keys()
+    # A value that has a secret inside it is stored with a reference to that.
+    values = {name: concealed(private[name], plan.secrets) for name in sorted(storable)}
+    return StepRecord(
+        id=step_id,
+        summary=summary_of(conceal(step.run)),
+        plan=plan.name,
+        creates=step.creates and real_parent(step.creates),
+        undo=undo,
+        env=env,
+        values=values,
+        cwd=(step.cwd or plan.folder) if step.undo else "",
+        timeout=step.timeout,
+    )
+
+
+def with_current_ids(old: Receipt, goal: ToInstall) -> Receipt:
+    """Return the receipt with the ids that its steps have now, if it is redacted or of an older format."""
+    if not old.exposed and not old.redacted:
+        return old
+    current = {}
+    for pending in steps_of(goal):
+        record = pending.record
+        current[pending.older_id if old.exposed else record.public_id] = record.id
+    steps = (replace(step, id=current.get(step.id, step.id)) for step in old.steps)
+    return replace(old, steps=tuple(steps))
 
 
 def is_own(record: StepRecord, old: Receipt, goal: ToInstall) -> bool:
@@ -103,7 +143,14 @@ def carried_over(old: Receipt, goal: ToInstall) -> tuple[StepRecord, ...]:
             if not record.creates and os.path.lexists(fresh.creates):
                 continue  # it failed, and someone else has made its path since
             records.append(
-                replace(record, undo=fresh.undo, env=fresh.env, cwd=fresh.cwd, timeout=fresh.timeout)
+                replace(
+                    fresh,
+                    plan=record.plan,
+                    state=record.state,
+                    creates=record.creates,
+                    folders=record.folders,
+                    touched=record.touched,
+                )
             )
         elif record.undo or record.creates:
             records.append(record if awaited else replace(record, state="retired"))

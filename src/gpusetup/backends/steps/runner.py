@@ -17,6 +17,7 @@ from gpusetup.paths import native
 from gpusetup.reconcile.files import without_work_at
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
+from gpusetup.state.receipts import private_path
 from gpusetup.system import programs
 
 _PASSED_ON = (
@@ -118,27 +119,33 @@ def undoing(receipt: Receipt, record: StepRecord) -> Change:
 
 
 def _undo_key(record: StepRecord) -> str:
-    return ascii((record.undo, record.env, record.cwd))
+    return ascii((record.undo, record.env, record.values, record.cwd))
 
 
 def check_undo(receipt: Receipt) -> list[Finding]:
-    """A command with a hole where a secret belongs could do anything."""
-    texts = (text for record in to_undo(receipt) for text in (*argv_of(record.undo), *record.env.values()))
-    names = sorted({name for text in texts for name in unavailable(text)})
+    """Refuse to undo steps whose commands are lost, or have a hole where a secret belongs."""
+    if receipt.redacted and receipt.steps:
+        message = f"its undo commands are in {private_path(receipt.copy_path)}, which cannot be read"
+        return about(receipt.name, [Finding("error", message, "Apply its plan first, or use --skip-undo.")])
+    names = set()
+    for record in to_undo(receipt):
+        for text in (*argv_of(record.undo), *record.env.values()):
+            names.update(unavailable(text, record.values))
     if not names:
         return []
-    message = f"an undo command needs {', '.join(names)}, and secrets are never stored"
-    return about(
-        receipt.name, [Finding("error", message, "Export that in the environment, or use --skip-undo.")]
-    )
+    message = f"an undo command needs {', '.join(sorted(names))}, and secrets are never stored"
+    fix = "Export that in the environment, or use --skip-undo."
+    return about(receipt.name, [Finding("error", message, fix)])
 
 
 def undo_steps(recorder: Recorder) -> None:
     for record in to_undo(recorder.receipt):
         receipt = recorder.receipt
         variables = {"target": native(receipt.target), "version": receipt.version}
-        env = _environment(recorder, variables, {name: revealed(value) for name, value in record.env.items()})
-        argv = [revealed(word) for word in argv_of(record.undo)]
+        env = _environment(
+            recorder, variables, {name: revealed(value, record.values) for name, value in record.env.items()}
+        )
+        argv = [revealed(word, record.values) for word in argv_of(record.undo)]
         with programs.scratch_folder() as empty:  # where a relative path can mean nothing of anyone's
             cwd = record.cwd if os.path.isdir(record.cwd) else empty
             ran = recorder.run_program(undoing(receipt, record), argv, env, cwd, record.timeout)

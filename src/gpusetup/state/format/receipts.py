@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict, replace
 
-from gpusetup.model.package import ADOPTED, SYSTEM_PACKAGES
+from gpusetup.model.package import ADOPTED, OWN_DOWNLOADS, SYSTEM_PACKAGES
 from gpusetup.model.receipt import Claim, DriverRecord, Earlier, PackagesRecord, Receipt, Share, StepRecord
 from gpusetup.model.tree import Entry, Tree
 from gpusetup.paths import is_absolute, spelled
+from gpusetup.plan.privacy import is_path
 from gpusetup.proof import likely_added
 from gpusetup.state.format.base import (
     FORMAT,
@@ -21,8 +22,10 @@ from gpusetup.state.format.base import (
     package_from,
     stored_package,
 )
+from gpusetup.state.redaction import redact
 
-WITH_PACKAGES = 2  # a receipt's, since an older release would forget them at uninstall
+WITH_PACKAGES = 2  # since an older release would forget them at uninstall
+IN_TWO_FILES = 3  # a redacted receipt and the whole one; an older release would take the first for whole
 
 
 class _Claim(Stored, frozen=True):
@@ -42,8 +45,9 @@ class _Step(Stored, frozen=True):
     env: dict[str, str] = {}
     cwd: str = ""
     timeout: int = 3600
+    values: dict[str, str] = {}
+    public_id: str = ""
     touched: tuple[str, ...] = ()
-    seen_at: int = 0  # only the first receipts have it, whose steps' files were told by their times
 
 
 class _Driver(Stored, frozen=True):
@@ -85,16 +89,18 @@ class _Receipt(Stored, frozen=True):
     host_compiler: str = ""
     needs: tuple[tuple[str, str], ...] = ()
     env: dict[str, str] = {}
+    private_env: tuple[str, ...] | None = None  # None if there is no `env`, or nothing is known of it
     links: dict[str, _Claim] = {}
     displaced: dict[str, str] = {}
     steps: tuple[_Step, ...] = ()
     driver: _Driver = _Driver()
     packages: _Packages | None = None
     files: dict[str, StoredEntry] = {}
+    redacted: bool = False
 
 
 def decode_receipt(data: bytes, path: str) -> Receipt:
-    stored = decode(data, path, _Receipt, newest=WITH_PACKAGES)
+    stored = decode(data, path, _Receipt, newest=IN_TWO_FILES)
     _check_paths(stored)
     earlier = stored.previous
     return Receipt(
@@ -110,20 +116,32 @@ def decode_receipt(data: bytes, path: str) -> Receipt:
         host_compiler=stored.host_compiler,
         needs=stored.needs,
         env=stored.env,
+        private_env=_private_env(stored),
         links={at: Claim(**asdict(claim)) for at, claim in stored.links.items()},
         displaced=stored.displaced,
         steps=_steps(stored),
         driver=DriverRecord(**asdict(stored.driver)),
         packages=PackagesRecord(**asdict(stored.packages or _Packages())),
         files=_files(stored),
+        redacted=stored.redacted,
+        exposed=_is_exposed(stored),
     )
 
 
-def encode_receipt(receipt: Receipt) -> bytes:
+def encode_receipt(receipt: Receipt) -> tuple[bytes, bytes]:
+    """Return the file that everyone may read, and the private one, which is empty if nothing is private."""
+    public = redact(receipt)
+    if not public.redacted:
+        return _encode_file(receipt, in_two_files=False), b""
+    return _encode_file(public, in_two_files=True), _encode_file(receipt, in_two_files=True)
+
+
+def _encode_file(receipt: Receipt, *, in_two_files: bool) -> bytes:
     earlier = receipt.previous
     has_packages = receipt.packages != PackagesRecord() or receipt.package.installer == SYSTEM_PACKAGES
+    plain_format = WITH_PACKAGES if has_packages else FORMAT
     stored = _Receipt(
-        format=WITH_PACKAGES if has_packages else FORMAT,
+        format=IN_TWO_FILES if in_two_files else plain_format,
         name=receipt.name,
         kind=receipt.kind,
         target=receipt.target,
@@ -138,12 +156,14 @@ def encode_receipt(receipt: Receipt) -> bytes:
         host_compiler=receipt.host_compiler,
         needs=receipt.needs,
         env=receipt.env,
+        private_env=receipt.private_env if receipt.env or receipt.private_env else None,
         links={at: _Claim(**asdict(claim)) for at, claim in receipt.links.items()},
         displaced=receipt.displaced,
         steps=tuple(_Step(**asdict(step)) for step in receipt.steps),
         driver=_Driver(**asdict(receipt.driver)),
         packages=_Packages(**asdict(receipt.packages)) if has_packages else None,
         files={key: convert_entry(StoredEntry, entry) for key, entry in receipt.files.items()},
+        redacted=receipt.redacted,
     )
     return encode(stored) + b"\n"
 
@@ -164,25 +184,33 @@ def _check_paths(receipt: _Receipt) -> None:
 
 
 def _files(receipt: _Receipt) -> Tree:
-    """The first receipts mark nothing as doubtful, so that is made up for here."""
+    """Convert the files. The first receipts of adopted installs mark none as doubtful, so do that here."""
     files = {key: convert_entry(Entry, entry) for key, entry in receipt.files.items()}
-    doubtful = set()
-    if receipt.release.source == ADOPTED:
-        doubtful = likely_added({key: one.mtime / 1e9 for key, one in files.items() if one.type == "file"})
-    if any(step.seen_at for step in receipt.steps):
-        made = (key for key, one in files.items() if one.origin == "step" and one.type != "folder")
-        doubtful |= {key for key in made if files[key].patched or len(receipt.steps) > 1}
-    return files | {key: replace(files[key], doubtful=True) for key in doubtful}
+    if receipt.release.source != ADOPTED:
+        return files
+    times = {key: entry.mtime / 1e9 for key, entry in files.items() if entry.type == "file"}
+    return files | {key: replace(files[key], doubtful=True) for key in likely_added(times)}
 
 
-def _step(step: _Step) -> StepRecord:
-    fields = asdict(step)
-    del fields["seen_at"]
-    return StepRecord(**fields)
+def _private_env(receipt: _Receipt) -> tuple[str, ...]:
+    """Older receipts do not tell where a value came from, so all but paths count as private."""
+    if receipt.private_env is not None:
+        return receipt.private_env
+    return tuple(name for name, value in receipt.env.items() if not is_path(value))
+
+
+def _is_exposed(receipt: _Receipt) -> bool:
+    """Tell whether an older format shows commands, variables or a plan's own URLs to everyone."""
+    if receipt.format >= IN_TWO_FILES:
+        return False
+    has_urls = any("://" in artifact.origin for artifact in receipt.release.artifacts)
+    return bool(
+        receipt.steps or _private_env(receipt) or (has_urls and receipt.release.source == OWN_DOWNLOADS)
+    )
 
 
 def _steps(receipt: _Receipt) -> tuple[StepRecord, ...]:
-    steps = tuple(map(_step, receipt.steps))
+    steps = tuple(StepRecord(**asdict(step)) for step in receipt.steps)
     if not steps or any(step.touched for step in steps):
         return steps
     # The first receipts tell what was patched, but not by which step. One with no guard is likeliest.

@@ -129,11 +129,11 @@ def _remove_tree_at(above: int, path: str, mounted: frozenset[str]) -> None:
     os.rmdir(name, dir_fd=above)
 
 
-def write_and_sync(path: str, data: bytes, like: os.stat_result | None) -> None:
+def write_and_sync(path: str, data: bytes, like: os.stat_result | None, mode: int) -> None:
     with _reach(path) as (folder, name):
         announce("create", path)
         with closing(os.open(name, NEW_FILE, 0o600, dir_fd=folder)) as file:
-            fill(file, path, [data], stat.S_IMODE(like.st_mode) if like else 0o644)
+            fill(file, path, [data], stat.S_IMODE(like.st_mode) if like else mode)
             if like:
                 with suppress(PermissionError):  # only root can give a file away
                     announce("chown", path)

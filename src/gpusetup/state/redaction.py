@@ -1,0 +1,80 @@
+"""Work out the part of a receipt that other users may read: what `exec`, `verify` and a preview need."""
+
+import stat
+
+from msgspec.structs import replace
+
+from gpusetup.model.package import OWN_DOWNLOADS, Package
+from gpusetup.model.receipt import Receipt, Request, StepRecord
+from gpusetup.model.tree import Entry
+
+# Of a request. Any other key is private, so a new one is private until it is listed here.
+_PUBLIC_KEYS = (
+    "kind",
+    "version",
+    "source",
+    "target",
+    "into",
+    "cuda",
+    "parts",
+    "host_compiler",
+    "links",
+    "packages",
+)
+
+
+def redact(receipt: Receipt) -> Receipt:
+    """Return the receipt without all that is private. It is marked as redacted if anything was."""
+    previous = receipt.previous
+    if previous:
+        previous = replace(
+            previous, package=_redact_package(previous.package), request=_redact_request(previous.request)
+        )
+    public = replace(
+        receipt,
+        package=_redact_package(receipt.package),
+        requests={plan: _redact_request(request) for plan, request in receipt.requests.items()},
+        previous=previous,
+        env={name: value for name, value in receipt.env.items() if name not in receipt.private_env},
+        steps=tuple(map(_redact_step, receipt.steps)),
+        files={key: _redact_entry(entry) for key, entry in receipt.files.items()},
+    )
+    return receipt if public == receipt else replace(public, redacted=True)
+
+
+def _redact_package(package: Package) -> Package:
+    """Leave out a plan's own URLs, since any part of one may be a token."""
+    if package.source != OWN_DOWNLOADS:
+        return package
+    artifacts = (file if file.is_local else replace(file, origin="") for file in package.artifacts)
+    return replace(package, artifacts=tuple(artifacts))
+
+
+def _redact_request(request: Request) -> Request:
+    components = {}
+    omitted = list(request.get("x-omitted", ()))
+    for name, component in request.get("components", {}).items():
+        components[name] = {key: value for key, value in component.items() if key in _PUBLIC_KEYS}
+        omitted += [key for key in component if key not in _PUBLIC_KEYS]
+    if components == request.get("components", {}):
+        return request
+    return request | {"components": components, "x-omitted": omitted}
+
+
+def _redact_step(step: StepRecord) -> StepRecord:
+    return StepRecord(
+        id=step.public_id or step.id,
+        summary="",
+        plan=step.plan,
+        state=step.state,
+        creates=step.creates,
+        folders=step.folders,
+        touched=step.touched,
+    )
+
+
+def _redact_entry(entry: Entry) -> Entry:
+    """Leave out the checksum of a private file, which would confirm a guess at its content."""
+    if entry.type != "file" or entry.mode & stat.S_IROTH:
+        return entry
+    return replace(entry, sha256="", size=0, patched="")

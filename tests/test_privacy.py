@@ -1,0 +1,136 @@
+"""Other users can read only what `exec`, `verify` and a preview need."""
+
+import hashlib
+import stat
+
+import pytest
+from support.archives import custom
+from support.machine import readable_by_all
+
+SECRET = "S3CRET-0123"
+A_FILE = {"${target}/x": "x"}
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("written", ["${env:ANYTHING}", "${given}", "a ${derived} b"])
+def test_a_value_from_outside_is_private_whatever_its_name(machine, written):
+    step = {"run": ["true", written], "undo": 'echo "$VALUE" > undone', "env": {"VALUE": written}}
+    job = custom(env={"VALUE": written}, files={"${target}/conf": written}, steps=step)
+    variables = {"given": "", "derived": "${given}"}
+    plan = machine.plan({"job": job}, vars=variables, modulefiles=machine.root / "modules")
+    applied = machine("apply", plan, "-v", "--set", f"given={SECRET}", env={"ANYTHING": SECRET})
+    assert "its modulefile leaves out what is private: VALUE" in applied.err
+    content = (machine.prefix / "job/conf").read_bytes()
+    assert SECRET.encode() in content
+    assert readable_by_all(SECRET, machine.folder) == []
+    assert readable_by_all(hashlib.sha256(content).hexdigest(), machine.folder) == []
+
+    machine.lose_state()
+    assert machine("exec", machine.prefix / "job", "printenv", "VALUE").out == f"{content.decode()}\n"
+    removed = machine("uninstall", machine.prefix / "job", "-v")
+    assert (machine.folder / "undone").read_bytes() == content + b"\n"
+    assert SECRET not in applied.text + removed.text
+    assert not machine.prefix.exists()
+
+
+def test_no_command_and_no_url_is_public(machine, server):
+    download = server.add(f"{SECRET}/setup.sh", b"") | {"var": "FILE"}
+    step = {"run": f": curl -H 'Authorization: Bearer {SECRET}'", "undo": f": curl -u alice:{SECRET}"}
+    plan = machine.plan({"job": custom(download, steps=step)})
+    machine("apply", plan)
+    assert readable_by_all(SECRET, machine.folder) == [plan]
+    machine("apply", plan, "--exit-code")
+
+
+def test_a_secret_name_that_is_used_twice_hides_both_values(machine):
+    jobs = {name: custom(files=A_FILE, env={"API_TOKEN": f"{SECRET}-{name}"}) for name in "ab"}
+    plan = machine.plan(jobs, modulefiles=machine.root / "modules")
+    machine("apply", plan)
+    assert readable_by_all(SECRET, machine.folder) == [plan]
+    assert SECRET not in machine("list", "--json").out
+    assert [machine("exec", name, "printenv", "API_TOKEN").out for name in "ab"] == [
+        f"{SECRET}-a\n",
+        f"{SECRET}-b\n",
+    ]
+
+
+def test_paths_versions_and_public_names_reach_everyone(machine):
+    env = {
+        "TOKEN_CACHE": "/scratch",
+        "OUT": "/scratch/out",
+        "DATA": "${root}/data",
+        "RELEASE": "${release}",
+        "FLAGS": "${flags} ${env:MORE}",
+        "AUTH_MODE": "kerberos",
+        "ONE": "1",
+    }
+    job = custom(version="${release}", files={"${target}/flags": "${flags}"}, env=env)
+    variables = {"root": "/", "release": "", "flags": "", "unused": ""}
+    plan = machine.plan(
+        {"job": job}, vars=variables, public=["flags", "MORE", "AUTH_MODE"], modulefiles=machine.root
+    )
+    given = ["--set=root=/srv/new", "--set=release=12.9.1", "--set=flags=-O2", "--set=unused=1"]
+    assert "warning" not in machine("apply", plan, *given, env={"MORE": "-g"}).err
+    module = (machine.root / "job/12.9.1").read_text()
+    for value in ("/scratch", "/scratch/out", "/srv/new/data", "12.9.1", "-O2 -g", "kerberos", "1"):
+        assert f' "{value}"\n' in module
+    assert mode_of(machine.prefix / "job/flags") == 0o644
+    assert readable_by_all("kerberos", machine.prefix) == [machine.prefix / "job/.gpusetup/custom-job.json"]
+
+
+def test_a_key_that_begins_with_a_slash_is_no_path(machine):
+    plan = machine.plan({"job": custom(files=A_FILE, env={"KEY": "${env:KEY}"})})
+    machine("apply", plan, env={"KEY": f"/{SECRET}/K7MDENG+bPxRfiCY"})
+    assert readable_by_all(SECRET, machine.folder) == []
+
+
+def test_a_value_that_only_looks_like_a_secret_reaches_its_owner(machine):
+    env = {"EOS_TOKEN": "<|endoftext|>", "PAD_TOKEN": "${pad_token}", "MODE": "${env:AUTH_MODE}"}
+    plan = machine.plan({"job": custom(files=A_FILE, env=env)}, vars={"pad_token": ""})
+    machine("apply", plan, "--set", "pad_token=<padding>", env={"AUTH_MODE": "kerberos"})
+    shown = machine("exec", "job", "printenv", *env)
+    assert (shown.out.split(), shown.err) == (["<|endoftext|>", "<padding>", "kerberos"], "")
+
+
+def test_a_step_runs_again_when_a_value_that_only_looks_like_a_secret_changes(machine):
+    for folder in ("/scratch/a", "/scratch/b"):
+        step = {"run": 'echo "$TOKEN_CACHE" >> trail', "env": {"TOKEN_CACHE": folder}}
+        machine("apply", machine.plan({"job": custom(steps=step)}))
+    assert (machine.folder / "trail").read_text().split() == ["/scratch/a", "/scratch/b"]
+
+
+@pytest.mark.parametrize(("asked", "given"), [("0755", 0o700), ("0644", 0o600), ("0640", 0o640)])
+def test_a_mode_does_not_open_a_private_value_to_everyone(machine, asked, given):
+    files = {"${target}/f": {"text": "${env:KEY}", "mode": asked}}
+    said = machine("apply", machine.plan({"job": custom(files=files)}), env={"KEY": SECRET}).err
+    assert mode_of(machine.prefix / "job/f") == given
+    assert ("holds a private value" in said) == (asked != "0640")
+
+
+def test_a_secret_of_several_lines_is_masked_in_a_failed_steps_output(machine):
+    step = {"run": 'set -x; test -z "$KEY"', "env": {"KEY": "${env:KEY}"}}
+    key = f"-----BEGIN KEY-----\n{SECRET}\r\nit's {SECRET}2\n-----END KEY-----"
+    said = machine("apply", machine.plan({"job": custom(steps=step)}), env={"KEY": key}, code=1).text
+    assert "${secret:KEY}" in said
+    assert SECRET not in said + next(machine.state.glob("logs/*")).read_text()
+
+
+def test_steps_are_not_left_undone_in_silence_when_the_private_file_is_lost(machine):
+    step = {"run": "echo $word >> trail", "undo": "echo undone >> trail"}
+    plan = machine.plan({"job": custom(steps=step)}, vars={"word": ""})
+    machine("apply", plan, "--set", "word=ran")
+    for path in list(machine.folder.rglob("*.private")):
+        path.unlink()
+    assert "its undo commands are in" in machine.refuses("uninstall", "job")
+    machine("apply", plan, "--set", "word=ran")
+    machine("uninstall", "job")
+    assert (machine.folder / "trail").read_text().split() == ["ran", "undone"]
+
+
+def test_the_private_file_goes_once_nothing_is_private(machine):
+    for env in ({"KEY": "${env:KEY}"}, {}):
+        machine("apply", machine.plan({"job": custom(files=A_FILE, env=env)}), env={"KEY": SECRET})
+        assert len(list(machine.folder.rglob("*.private"))) == (2 if env else 0)
