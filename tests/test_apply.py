@@ -70,7 +70,9 @@ def test_a_preview_writes_and_fetches_nothing_and_equals_the_apply(machine, serv
 def test_modes_suit_other_users_whatever_the_umask(machine, tool):
     machine.wrapper = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
     machine("apply", tool(tar(ONE)))
-    modes = {mode for mode, _ in snapshot(machine.prefix).values()} | {oct(machine.prefix.stat().st_mode)}
+    modes = {
+        mode for path, (mode, _) in snapshot(machine.prefix).items() if not path.endswith(".private")
+    } | {oct(machine.prefix.stat().st_mode)}
     assert modes == {"drwxr-xr-x", "-rwxr-xr-x", "-rw-r--r--", "lrwxrwxrwx", "0o40755"}
 
 
@@ -114,7 +116,9 @@ def test_another_target_is_side_by_side(machine, tool):
 def test_what_is_missing_is_restored(machine, tool, target, lost):
     plan = tool(tar(ONE))
     machine("apply", plan)
-    whole = {path: facts for path, facts in machine.snapshot().items() if not path.endswith(".json")}
+    whole = {
+        path: facts for path, facts in machine.snapshot().items() if not path.endswith((".json", ".private"))
+    }
     path = os.path.normpath(target / lost)
     shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
     assert machine("apply", plan, "--json").json["changed"]
@@ -193,7 +197,6 @@ def test_uninstall_keeps_and_names_a_persons_files(machine, tool, target):
     machine("apply", tool(tar(ONE)))
     write(target / "lib/a.so.1", "edited")
     write(target / "bin/report.txt", "added")
-    write(target / "old/__pycache__/x.cpython-311.pyc")
     assert {("keep", "lib/a.so.1"), ("keep", "bin/report.txt")} < actions(
         machine("uninstall", "tool", "--json"), target
     )

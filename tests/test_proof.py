@@ -1,5 +1,6 @@
 """A file is deleted only on proof. What is in doubt is kept or goes to a backup, and is named."""
 
+import compileall
 import json
 import os
 import shutil
@@ -51,14 +52,6 @@ def test_what_a_person_writes_while_a_step_runs_goes_no_further_than_a_backup(ma
     assert not machine.prefix.exists()
 
 
-def test_what_a_step_makes_at_its_own_path_needs_no_backup(machine):
-    step = {"run": 'mkdir -p "$target/a/b"; echo > "$target/a/b/c"', "creates": "${target}/a"}
-    machine("apply", machine.plan({"tool": custom(steps=[step, {"run": "true"}])}))
-    machine("uninstall", "tool")
-    assert not machine.prefix.exists()
-    assert not (machine.state / "backups").exists()
-
-
 def test_a_step_that_is_long_gone_has_no_claim_on_a_new_file(machine):
     def apply(*flags, **step):
         machine("apply", machine.plan({"tool": custom(steps=step)}), *flags)
@@ -73,11 +66,20 @@ def test_a_step_that_is_long_gone_has_no_claim_on_a_new_file(machine):
     assert (machine.home / "data").read_text() == MINE
 
 
-def test_only_bytecode_goes_from_a_pycache(machine, target):
-    machine("apply", machine.plan({"tool": custom(local(machine, {"m.py": ""}))}))
-    lay_out(target / "__pycache__", {"m.cpython-311.pyc": "", "notes": MINE})
-    named_copy(machine, machine("uninstall", "tool").out)
-    assert files_in(target) == {"__pycache__/notes"}
+def test_only_the_bytecode_of_an_installs_own_modules_goes_from_a_pycache(machine, target):
+    def apply(*modules):
+        machine("apply", machine.plan({"tool": custom(local(machine, dict.fromkeys(modules, "")))}))
+
+    apply("kept.py", "dropped.py")
+    write(target / "lost.py")
+    compileall.compile_dir(target, quiet=1, optimize=[0, 1])
+    (target / "lost.py").unlink()
+    lay_out(target / "__pycache__", {"kept.cpython-27.pyc": MINE, "notes": MINE})
+    theirs = {path for path in files_in(target) if "lost" in path}
+    apply("kept.py")
+    machine("uninstall", "tool")
+    assert len(theirs) == 2
+    assert files_in(target) == theirs | {"__pycache__/kept.cpython-27.pyc", "__pycache__/notes"}
 
 
 @pytest.mark.parametrize("guard", [{}, {"creates": "${target}/stamp"}], ids=["no guard", "creates"])
@@ -175,7 +177,7 @@ def test_a_journal_of_the_first_kind_is_undone_on_the_word_of_its_receipt(machin
 def test_what_one_of_several_steps_made_under_the_first_receipts_is_in_doubt(machine, target):
     step = {"run": f'mkdir "$target/env"; printf "{MINE}" > "$target/env/notes"', "creates": "${target}/env"}
     machine("apply", machine.plan({"tool": custom(steps=[step, {"run": "true"}])}))
-    for path in machine.folder.rglob("custom-tool*.json"):
+    for path in machine.folder.rglob("custom-tool*.private"):
         path.write_text(path.read_text().replace('"state":', '"seen_at":1,"state":'))
     named_copy(machine, machine("uninstall", "tool").out)
 

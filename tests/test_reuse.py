@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import publishers
 from support.archives import noise, tar
-from support.machine import files_in, snapshot, write
+from support.machine import AS_USER, files_in, snapshot, write
 from support.server import sha256
 
 FILES = {"bin/tool": "#!/bin/sh\n", "data": noise(5000), "same/a": "twin", "same/b": "twin", "empty": ""}
@@ -53,6 +53,7 @@ main()
 
 def edit_unseen(path):
     before = path.stat()
+    path.chmod(0o644)
     with path.open("r+b") as file:
         file.write(b"edit")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -71,6 +72,7 @@ def test_a_second_copy_needs_no_download_and_leaves_no_trace(machine, server, pl
 
 
 def test_hard_links_are_made_when_asked_and_no_rerun_reads_them(machine, server, plan):
+    machine.without_privileges()
     second = plan("second", link_mode="hardlink")
     machine("apply", second)
     assert (server.requests, shared(machine)) == ([], set(FILES))
@@ -85,6 +87,7 @@ def test_hard_links_are_made_when_asked_and_no_rerun_reads_them(machine, server,
 
 
 def test_an_edit_through_a_hard_link_is_noticed_in_both_and_mended_in_one(machine, plan):
+    machine.without_privileges()
     machine("apply", plan("second"), "--link-mode", "hardlink")
     edit_unseen(machine.prefix / "second/data")
     for place in ("first", "second"):
@@ -96,6 +99,7 @@ def test_an_edit_through_a_hard_link_is_noticed_in_both_and_mended_in_one(machin
 
 @pytest.mark.parametrize("mode", ["copy", "hardlink"])
 def test_an_edited_file_is_not_passed_on_or_vouched_for(machine, server, plan, mode):
+    machine.without_privileges()
     edit_unseen(machine.prefix / "first/data")
     machine("apply", plan("second", link_mode=mode))
     assert (machine.prefix / "second/data").read_bytes() == FILES["data"]
@@ -104,6 +108,7 @@ def test_an_edited_file_is_not_passed_on_or_vouched_for(machine, server, plan, m
 
 
 def test_linking_some_files_does_not_hide_an_edit_to_another(machine, server):
+    machine.without_privileges()
     downloads = [server.add(f"{name}.tar", tar({name: noise(99, len(name))})) for name in ("a", "bb")]
     first = machine.plan({"first": {"kind": "custom", "downloads": downloads}}, "first.yaml")
     machine("apply", first)
@@ -117,6 +122,7 @@ def test_linking_some_files_does_not_hide_an_edit_to_another(machine, server):
 
 
 def test_a_component_with_steps_gets_copies(machine, plan):
+    machine.without_privileges()
     steps = {"steps": [{"run": 'echo more >> "$target/data"', "creates": "${target}/done"}]}
     steps["steps"][0]["run"] += ' && touch "$target/done"'
     assert "copied and not linked" in machine("apply", plan("second", steps, link_mode="hardlink")).err
@@ -124,6 +130,7 @@ def test_a_component_with_steps_gets_copies(machine, plan):
 
 
 def test_a_file_with_another_mode_is_copied(machine, plan):
+    machine.without_privileges()
     (machine.prefix / "first/data").chmod(0o666)
     assert "copied and not linked" in machine("apply", plan("second", link_mode="hardlink")).err
     assert shared(machine) == set(FILES) - {"data"}
@@ -134,7 +141,8 @@ def test_another_filesystem_gets_copies(machine, server, plan):
     (machine.prefix / "disk").mkdir()
     with machine.namespace(f"mount -t tmpfs none {machine.prefix}/disk") as outside:
         elsewhere = plan("second", {"target": machine.prefix / "disk/second"}, link_mode="hardlink")
-        assert "copied and not linked" in machine("apply", elsewhere).err
+        machine.wrapper += AS_USER
+        assert "copied and not linked, since their filesystem" in machine("apply", elsewhere).err
         assert outside(machine.prefix / "disk/second/data").read_bytes() == FILES["data"]
     assert server.requests == []
 
@@ -174,11 +182,14 @@ def test_adding_and_dropping_a_part_fetches_only_that_part(machine, server):
 @pytest.mark.sampled
 @pytest.mark.parametrize("change", ["^link ", "^utime ", "^rename .*/second$", "^unlink .*journal"])
 def test_a_kill_while_linking_harms_neither(machine, plan, change):
+    machine.without_privileges()
     before, second = content(machine, "first"), plan("second", link_mode="hardlink")
     machine.kill(change, "apply", second)
     machine("apply", second)
-    assert content(machine, "first") == content(machine, "second") == before
+    assert content(machine, "first") == content(machine, "second")
     assert not machine("apply", plan("first"), "--json").json["changed"]
+    machine("uninstall", second)
+    assert content(machine, "first") == before
 
 
 def test_a_change_in_a_later_layer_of_an_overlay_leaves_the_other_files_below(machine, server, plan):
@@ -203,6 +214,7 @@ def test_a_listing_of_format_1_is_read(machine, server):
 
 
 def test_an_install_with_steps_lends_no_links(machine, plan):
+    machine.without_privileges()
     step = {"steps": [{"run": 'touch "$target/done"', "creates": "${target}/done"}]}
     machine("apply", plan("first", step))
     assert (
@@ -214,6 +226,7 @@ def test_an_install_with_steps_lends_no_links(machine, plan):
 
 @pytest.mark.parametrize("place", ["first", "second"])
 def test_a_step_is_not_run_on_files_that_another_install_shares(machine, plan, place):
+    machine.without_privileges()
     machine("apply", plan("second", link_mode="hardlink"))
     run = 'echo more >> "$target/data"; touch "$target/done"'
     with_step = plan(place, {"steps": [{"run": run, "creates": "${target}/done"}]})
@@ -250,3 +263,39 @@ def test_what_follows_steps_does_not_count_on_an_install_that_changes_first(mach
     }
     downloads = machine("apply", machine.plan(components, "first.yaml"), "-n", "--json").json["downloads"]
     assert {one["name"] for one in downloads} == {"new.tar", "tool.tar.gz"}
+
+
+def test_a_shared_file_cannot_be_edited_until_it_has_one_name_again(machine, plan):
+    def modes(place):
+        return {(machine.prefix / place / path).stat().st_mode & 0o777 for path in FILES}
+
+    machine.without_privileges()
+    for place in ("second", "third"):
+        machine("apply", plan(place, link_mode="hardlink"))
+    assert (machine.prefix / "third/data").stat().st_nlink == 3
+    assert modes("first") == modes("second") == {0o444, 0o555}
+    assert machine("verify", "--json").json["findings"] == []
+    for place in ("second", "third"):
+        machine("uninstall", plan(place))
+    assert modes("first") == {0o644, 0o755}
+
+
+def test_what_another_components_steps_may_change_gets_copies(machine, server, plan):
+    machine.without_privileges()
+    kit = {"kind": "custom", "target": machine.prefix / "second", "env": {"KIT": "${target}"}}
+    kit["downloads"] = [server.add("tool.tar.gz", tar(FILES))]
+    fix = {"kind": "custom", "needs": "kit", "steps": {"run": 'echo patch >> "$KIT/data"'}}
+    machine("apply", machine.plan({"kit": kit}, link_mode="hardlink"))
+    patching = machine.plan({"kit": kit, "fix": fix}, link_mode="hardlink")
+    assert "share files by hard links" in machine.refuses("apply", patching)
+    machine("uninstall", patching)
+    machine("apply", patching)
+    assert (machine.prefix / "second/data").read_bytes().endswith(b"patch\n")
+    machine("verify", plan("first"))
+
+
+def test_an_archive_that_is_listed_twice_gives_the_same_tree_when_reused(machine, server):
+    base, other = server.add("a.tar", tar({"x": "a"})), server.add("b.tar", tar({"x": "b", "y": "b"}))
+    for name in ("first", "second"):
+        machine("apply", machine.plan({name: {"kind": "custom", "downloads": [base, other, base]}}))
+        assert [(machine.prefix / name / path).read_text() for path in "xy"] == ["a", "b"]

@@ -39,7 +39,7 @@ def is_running(pid_file):
 def test_what_steps_create_goes_at_uninstall_and_later_additions_stay(machine, job, target):
     plan = job(
         {"run": 'mkdir -p "$target/a/env" ~/x/y; echo 1 >> trail', "creates": "${target}/a/env"},
-        {"run": 'echo pkg > "$target/a/env/pkg"; echo 2 >> trail'},
+        {"run": 'echo pkg > "$target/a/env/pkg.py"; echo 2 >> trail'},
     )
     assert machine("apply", plan, "-n").out.count("not reversible") == 2
     assert trail(machine) == []
@@ -50,7 +50,7 @@ def test_what_steps_create_goes_at_uninstall_and_later_additions_stay(machine, j
     assert snapshot(machine.folder, times=True) == everything
 
     write(target / "a/env/mine")
-    write(target / "a/env/__pycache__/pkg.pyc")
+    write(target / "a/env/__pycache__/pkg.cpython-311.pyc")
     machine("apply", plan, "--exit-code")
     assert ("keep", "a/env/mine") in actions(machine("uninstall", "job", "--json"), target)
     assert files_in(target) == {"a/env/mine"}
@@ -159,18 +159,18 @@ def test_a_failed_step_is_not_taken_for_done(machine, job, target):
     machine("uninstall", "job")
     assert trail(machine) == ["first"]
     assert not (machine.prefix.exists())
-    assert list(machine.state.glob("backups/*")) == []
+    assert [path.read_text() for path in machine.state.glob("backups/**/f")] == ["half\n"] * 3
 
 
-@pytest.mark.parametrize("then", ["apply", "uninstall"])
-def test_a_killed_step_is_not_taken_for_done(machine, job, target, then):
+@pytest.mark.parametrize(("then", "runs"), [("apply", 2), ("uninstall", 1)])
+def test_a_killed_step_is_not_taken_for_done(machine, job, target, then, runs):
     plan = job({"run": f"{HALF} || kill -9 $PPID", "creates": "${target}/env"})
     machine("apply", plan, code=-signal.SIGKILL)
     write(machine.folder / "fixed")
     assert "left by an interrupted step" in machine(then, plan).out
     machine("uninstall", plan)
     assert not machine.prefix.exists()
-    assert [path.read_text() for path in machine.state.glob("backups/**/f")] == ["half\n"]
+    assert [path.read_text() for path in machine.state.glob("backups/**/f")] == ["half\n"] * runs
 
 
 def test_success_without_the_promised_path_is_a_failure(machine, job):

@@ -85,6 +85,7 @@ def test_a_one_line_install_goes_back_to_its_earlier_version(machine, everyday):
 
 def test_one_of_two_hard_linked_installs_is_removed_alone(machine, everyday):
     assert (everyday / "opt/trial/etc/kit.conf").stat().st_nlink == 2
+    assert "an edit here would change /mnt/opt/production too" in machine("verify", "trial").out
     machine("uninstall", "production")
     machine("verify", "trial")
     assert (everyday / "opt/trial/etc/kit.conf").read_text() == "original\n"

@@ -149,3 +149,22 @@ def test_administrators_who_share_a_group_run_each_others_undo(machine, plan):
     machine.become(BEN, ADMINS)
     machine("uninstall", machine.prefix / "tool")
     assert os.listdir(machine.prefix) == ["undone"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "group", "mode", "who"),
+    [(ANN, 0, 0o755, f"user {ANN}"), (0, ADMINS, 0o775, f"group {ADMINS}"), (0, 0, 0o777, "anyone")],
+)
+def test_root_is_told_before_it_installs_under_a_users_folder(machine, plan, owner, group, mode, who):
+    assert "can write to" not in machine("apply", plan(), "-n").err
+    os.chown(machine.root, owner, group)
+    machine.root.chmod(mode)
+    for command in (["apply", plan(), "-n"], ["apply", plan()], ["verify"]):
+        assert machine(*command).text.count(f"{who} can write to {machine.root}, and so") == 1
+
+
+def test_root_gets_copies_since_no_mode_keeps_it_from_editing_a_hard_link(machine, plan):
+    machine("apply", plan())
+    other = plan(name="other.yaml", target=machine.prefix / "other")
+    assert "copied and not linked" in machine("apply", other, "--link-mode", "hardlink").err
+    assert (machine.prefix / "other/lib/a").stat().st_nlink == 1

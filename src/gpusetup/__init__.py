@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         use,
         verify,
     )
+    from gpusetup.api.backups import clean_backups, list_backups
     from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, StateError, UsageError
     from gpusetup.model.change import Change
     from gpusetup.model.operation import Outcome, UnfinishedError
@@ -42,8 +43,10 @@ __all__ = [
     "adopt",
     "apply",
     "check",
+    "clean_backups",
     "install",
     "installs",
+    "list_backups",
     "load_plan",
     "parse_plan",
     "rollback",
@@ -52,7 +55,7 @@ __all__ = [
     "use",
     "verify",
 ]
-_HOMES = ("api", "errors", "model.change", "model.operation", "plan.load", "reporter")
+_HOMES = ("api", "api.backups", "errors", "model.change", "model.operation", "plan.load", "reporter")
 
 
 def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpusetup.download.cache import Cache
 from gpusetup.errors import Finding, UsageError, did_you_mean
+from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
 from gpusetup.model.plan import LINK_MODES
 from gpusetup.reporter import Reporter, report
@@ -23,8 +24,9 @@ class Context(Struct, frozen=True):
     machine: Machine  # the real one, which follows each commit
     options: Options
     reporter: Reporter
-    lock: int | None  # None in a dry run
-    work_area: WorkFolders | None  # likewise; where trees wait for their commits
+    locks: tuple[int, ...]  # the descriptors that programs inherit; none in a dry run
+    work_area: WorkFolders | None  # where trees wait for their commits; None in a dry run
+    done: list[Operation] = []  # what has changed the machine so far, in case the command is cut short
     _told: set[Finding] = set()
 
     @property

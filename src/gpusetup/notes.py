@@ -19,6 +19,7 @@ _PHRASES = {
     Why.PROTECTED: "holds what you may not read or delete",
     Why.BEHIND_A_LINK: "is now reached through a link, which is not followed",
     Why.LEFT_BY_STEP: "left by an interrupted step",
+    Why.FILLED_BY_STEP: "filled while a step ran, so its files go to a backup",
     Why.LEFT_BY_INSTALLER: "left by NVIDIA's installer",
     Why.FROM_BACKUP: "from its backup",
     Why.REPOINTED: "{tense} {found}",

@@ -28,7 +28,9 @@ def proof(record: Entry | None, found: Entry | None) -> Proof:
         return Proof.NONE
     if found.type == "file" and not found.sha256:
         return Proof.NONE
-    return Proof.DOUBTFUL if record.doubtful else Proof.OURS
+    # A step may have moved a person's file there, or a person may have saved one while it ran.
+    appeared_in_a_step = record.origin == "step" and record.type != "folder"
+    return Proof.DOUBTFUL if record.doubtful or appeared_in_a_step else Proof.OURS
 
 
 def likely_added(times: Mapping[str, float]) -> set[str]:

@@ -1,13 +1,14 @@
 """Modes that lock users out of an install, or let anyone change it."""
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpusetup import words
 from gpusetup.errors import Finding
 from gpusetup.model.receipt import Receipt
-from gpusetup.paths import absolute
+from gpusetup.paths import absolute, parents
 from gpusetup.system.files import mode_of
+from gpusetup.system.owners import user_in_control
 
 _OTHERS = stat.S_IROTH | stat.S_IXOTH
 
@@ -30,3 +31,19 @@ def check_permissions(receipt: Receipt) -> Iterator[Finding]:
     if open_to_all:
         fix = "Take that right away: chmod o-w"
         yield Finding("warning", f"anyone can write to {words.some(sorted(open_to_all))}", fix)
+
+
+def check_folders_above(receipts: Iterable[Receipt]) -> Iterator[Finding]:
+    """Warn of the outermost folders through which a user could replace what root installs."""
+    folders: set[str] = set()
+    for receipt in receipts:
+        written = (path for share in receipt.plans.values() for path in share.paths)
+        for path in (receipt.copy_path, *receipt.links, *written):
+            folders.update(parents(path))
+    controlled = {folder: user for folder in folders if (user := user_in_control(folder))}
+    for folder, user in sorted(controlled.items()):
+        if controlled.keys().isdisjoint(parents(folder)):
+            message = f"{user} can write to {folder}, and so replace the programs that root installs under it"
+            yield Finding(
+                "warning", message, "Install as that user, or under a directory that only root can write to."
+            )

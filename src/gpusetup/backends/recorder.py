@@ -18,15 +18,14 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.receipt import Receipt
 from gpusetup.notes import command_line
-from gpusetup.paths import as_suffix
 from gpusetup.plan.privacy import is_path
 from gpusetup.secrets import in_every_spelling, masked, secrets_among
 from gpusetup.sources import remotes
 from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine
-from gpusetup.state.receipts import write_receipt
+from gpusetup.state.receipts import receipt_path, write_receipt
 from gpusetup.system import disk, programs, workfiles
-from gpusetup.system.files import nearest_folder
+from gpusetup.system.files import nearest_folder, status_of
 from gpusetup.system.programs import Ran
 
 
@@ -59,33 +58,39 @@ class Recorder:
             self.operation, new=new, changes=tuple(self.changes), reboot_required=self.reboot_required
         )
 
+    def in_part(self) -> Operation | None:
+        """Return what was done of an operation that was cut short, if anything was."""
+        if not self.committed and not self.changes:
+            return None
+        is_recorded = self.receipt.id in self.context.machine.receipts
+        return replace(self.so_far(), new=self.receipt if is_recorded else None, failed=is_recorded)
+
     def machine(self) -> Machine:
         return self.context.machine.afresh()
 
     def commit(self, operation: Operation, staged: str = "", texts: Mapping[str, bytes] = {}) -> None:
         """Change files, links and the receipt together."""
         machine = self.context.machine
-        saved = [
-            one.edit.save_to.removesuffix(as_suffix(one.path))
-            for one in operation.changes
-            if one.edit and one.edit.save_to
-        ]
-        if saved:  # said first, in case gpusetup does not live to say it afterwards
-            self.context.reporter.status(
-                f"{self.receipt.name}: backing up {words.count(len(saved), 'path')} in {saved[0]}"
-            )
-        if operation.changed:
-            commit(
-                operation,
-                machine.home.state,
-                self.context.reporter,
-                staged,
-                texts,
-                machine.former(self.receipt.id),
-            )
+        # This is said first, in case gpusetup does not live to say it afterwards.
+        for backup, size in operation.backups.items():
+            self.context.reporter.status(f"{self.receipt.name}: backing up {words.size(size)} in {backup}")
+        in_state = receipt_path(machine.home.state, self.receipt.id)
+        before = _inodes(in_state, self.receipt.copy_path)
+        try:
+            if operation.changed:
+                former = machine.former(self.receipt.id)
+                commit(operation, machine.home.state, self.context.reporter, staged, texts, former)
+        except KeyboardInterrupt:
+            # It may have come while old files were deleted, after the commit.
+            if _inodes(in_state, self.receipt.copy_path) != before:
+                self._note_commit(operation)
+            raise
+        self._note_commit(operation)
+
+    def _note_commit(self, operation: Operation) -> None:
         self.changes += operation.changes
         self.receipt, self.committed = operation.install, True
-        machine.record(self.receipt.id, operation.new)
+        self.context.machine.record(self.receipt.id, operation.new)
 
     def save(self, receipt: Receipt) -> None:
         """Note a program's progress."""
@@ -109,7 +114,7 @@ class Recorder:
     def run_program(
         self, change: Change, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> Ran:
-        """Run a program that changes the machine. It inherits the lock, in case it outlives gpusetup."""
+        """Run a program that changes the machine. It inherits the locks, in case it outlives gpusetup."""
         assert change.program
         self.changes.append(change)
         self.context.reporter.status(f"{change.component}: running {command_line(change.program)}")
@@ -126,7 +131,6 @@ class Recorder:
                 log.write(f"{line}\n")
                 self.context.reporter.output(line)
 
-            held = [] if self.context.lock is None else [self.context.lock]
             ran = programs.run(
                 argv,
                 env={**dict.fromkeys(programs.TEMPORARY_VARIABLES, scratch), **env},
@@ -134,7 +138,7 @@ class Recorder:
                 timeout=timeout,
                 log=note,
                 mask=lambda line: masked(line, self.secrets),
-                pass_fds=held,
+                pass_fds=self.context.locks,
             )
         # What it made must be on the disk before the receipt says that it is done.
         disk.sync_filesystems([nearest_folder(self.receipt.target), nearest_folder(change.path)])
@@ -145,6 +149,10 @@ class Recorder:
 
     def failure(self, what: str, fix: str) -> ProgramError:
         return ProgramError(what, f"The whole output is in {self.log}. {fix}")
+
+
+def _inodes(*paths: str) -> list[tuple[int, int] | None]:
+    return [status.inode if status else None for status in map(status_of, paths)]
 
 
 def _secrets_of(operation: Operation) -> dict[str, str]:

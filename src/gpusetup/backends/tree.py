@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpusetup import versions, words
 from gpusetup.backends.base import RESTORE, Backend
 from gpusetup.backends.names import check_names, spelled_as_before
-from gpusetup.backends.permissions import check_permissions
+from gpusetup.backends.permissions import check_folders_above, check_permissions
 from gpusetup.backends.recorder import Recorder
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change
@@ -31,7 +31,9 @@ from gpusetup.reconcile.operations import (
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
+from gpusetup.state.hard_links import has_writable_links, sharing_installs
 from gpusetup.state.machine import Machine
+from gpusetup.system.identity import is_root
 from gpusetup.system.names import IGNORES_CASE
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
@@ -75,6 +77,8 @@ class FileTree(Backend):
         return [
             *_verify_files(receipt, machine),
             *check_permissions(receipt),
+            *(check_folders_above([receipt]) if _is_roots(receipt, machine) else ()),
+            *_verify_hard_links(receipt, machine),
             *_verify_links(receipt, machine),
         ]
 
@@ -154,7 +158,10 @@ def _writes_archive_file(change: Change) -> bool:
 
 def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Iterator[Finding]:
     """Refuse a link to something that will not be there."""
-    receipt, after = operation.install, machine.after(operation)
+    receipt = operation.install
+    if not receipt.links:
+        return
+    after = machine.after(operation)
     for path in (path for path in receipt.plans[goal.plan.name].paths if path in receipt.links):
         inside = key_for(receipt.target, receipt.links[path].to)
         real = follow(inside, receipt.files) or inside
@@ -190,6 +197,16 @@ def _verify_files(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
             yield Finding("error", f"{path} {what}", _FORCE)
     if not machine.is_folder(os.path.dirname(receipt.target).rstrip("/")):
         yield Finding("error", f"{receipt.target} is missing", RESTORE)
+
+
+def _is_roots(receipt: Receipt, machine: Machine) -> bool:
+    return is_root() and receipt.id not in machine.strangers
+
+
+def _verify_hard_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
+    for other in sharing_installs(receipt, machine) if has_writable_links(receipt) else ():
+        message = f"an edit here would change {other.target} too, since the two share files by hard links"
+        yield Finding("warning", message, "Uninstall either one, and install it again.")
 
 
 def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:

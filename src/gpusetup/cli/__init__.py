@@ -34,8 +34,8 @@ from gpusetup.cli import (
 from gpusetup.cli.endings import print_json
 from gpusetup.cli.outcome import outcome_as_json
 from gpusetup.cli.terminal import say, show_findings
-from gpusetup.errors import GpusetupError, disk_errors
-from gpusetup.model.operation import Outcome, UnfinishedError
+from gpusetup.errors import Finding, GpusetupError, disk_errors
+from gpusetup.model.operation import Interrupted, Outcome, UnfinishedError
 from gpusetup.secrets import without_secrets
 from gpusetup.system.programs import interrupt_on_termination, open_standard_streams, restart_in_utf8
 
@@ -82,10 +82,17 @@ def main() -> None:
         error.show(usage)
         say(without_secrets(usage.getvalue().rstrip()), err=True)
         _exit(GpusetupError(error.format_message(), "See --help."), error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        interrupted = GpusetupError("interrupted", "Run the same command to go on; downloads resume.")
-        show_findings(interrupted.findings, err=True)
-        _exit(interrupted, 130)
+    except (click.Abort, KeyboardInterrupt) as interrupt:
+        cause = interrupt.__cause__  # click turns a KeyboardInterrupt into Abort
+        outcome = cause.outcome if isinstance(cause, Interrupted) else Outcome()
+        finding = Finding("error", "interrupted", "Run the same command to go on; downloads resume.")
+        show_findings([finding], err=True)
+        _exit(UnfinishedError([finding], outcome), 130)
+    except MemoryError:
+        fix = "Raise the limit that `ulimit -v` shows, or run this on a machine with more memory."
+        out_of_memory = GpusetupError("gpusetup ran out of memory", fix)
+        show_findings(out_of_memory.findings, err=True)
+        _exit(out_of_memory, out_of_memory.exit_code)
     except GpusetupError as error:
         show_findings(error.findings, err=True)
         _exit(error, error.exit_code)

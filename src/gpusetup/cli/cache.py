@@ -3,6 +3,7 @@
 import click
 
 from gpusetup import api, words
+from gpusetup.api.backups import Backup, clean_backups, list_backups
 from gpusetup.cli import options
 from gpusetup.cli.endings import print_json
 from gpusetup.cli.reporting import TerminalReporter
@@ -11,13 +12,17 @@ from gpusetup.cli.terminal import say, short, show_table
 
 @click.group("cache", epilog=options.example("cache list"))
 def command() -> None:
-    """Show or empty the download cache."""
+    """Show or empty the download cache, or the backups."""
 
 
 @command.command("list", epilog=options.example("cache list --json"))
+@click.option("--backups", is_flag=True, help="Show the backups instead.")
 @options.json_option
-def list_files(as_json: bool) -> None:
+def list_files(backups: bool, as_json: bool) -> None:
     """Show the cached downloads."""
+    if backups:
+        _show_backups(list_backups(), "{amount} in all", as_json)
+        return
     folder, files = api.list_cache()
     if as_json:
         print_json({"folder": folder, "files": files})
@@ -27,15 +32,30 @@ def list_files(as_json: bool) -> None:
 
 
 @command.command("clean", epilog=options.example("cache clean --dry-run"))
+@click.option("--backups", is_flag=True, help="Delete the backups instead. They may hold your own files.")
 @options.dry_run_option
 @options.json_option
-def clean_files(dry_run: bool, as_json: bool) -> None:
+def clean_files(backups: bool, dry_run: bool, as_json: bool) -> None:
     """Remove cached downloads and indexes. Installs and backups stay."""
+    if backups:
+        deleted = clean_backups(dry_run=dry_run, reporter=TerminalReporter())
+        ending = "Would remove {amount}" if dry_run else "Removed {amount}"
+        _show_backups(deleted, ending, as_json, changed=bool(deleted), dry_run=dry_run)
+        return
     folder, files = api.clean_cache(dry_run=dry_run, reporter=TerminalReporter())
     if as_json:
         print_json({"folder": folder, "files": files, "changed": bool(files), "dry_run": dry_run})
     else:
         say(f"{'Would remove' if dry_run else 'Removed'} {_amount(files)} from {short(folder)}")
+
+
+def _show_backups(backups: list[Backup], ending: str, as_json: bool, **more: bool) -> None:
+    if as_json:
+        print_json({"backups": backups, **more})
+        return
+    show_table([(short(backup.path), words.size(backup.size)) for backup in backups])
+    size = words.size(sum(backup.size for backup in backups))
+    say(ending.format(amount=f"{words.count(len(backups), 'backup')} ({size})"))
 
 
 def _amount(files: list[api.Cached]) -> str:

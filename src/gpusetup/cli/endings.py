@@ -12,7 +12,7 @@ from gpusetup.cli.outcome import outcome_as_json, show_outcome
 from gpusetup.cli.reporting import TerminalReporter
 from gpusetup.cli.terminal import plain, say, show_findings, show_table
 from gpusetup.errors import Finding, errors_in
-from gpusetup.model.operation import Outcome, UnfinishedError
+from gpusetup.model.operation import Interrupted, Outcome, UnfinishedError
 from gpusetup.model.package import SYSTEM_PACKAGES
 
 
@@ -47,7 +47,7 @@ def end_with_outcome(
     reporter = TerminalReporter(verbose)
     try:
         outcome = work(reporter)
-    except UnfinishedError as error:
+    except (UnfinishedError, Interrupted) as error:
         if error.outcome.changed and not as_json:
             show_outcome(error.outcome, verbose)
         raise

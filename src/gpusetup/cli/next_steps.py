@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 
 from gpusetup import api
 from gpusetup.cli.terminal import own_command, pasteable, say, short
@@ -16,20 +17,30 @@ from gpusetup.system.identity import IS_WINDOWS
 _THEN = "\n            " if IS_WINDOWS else " && "  # cmd and Windows PowerShell share no separator
 
 
-def show_next_steps(receipt: Receipt) -> None:
+def show_next_steps(receipts: list[Receipt]) -> None:
+    if not receipts:
+        return
+    installs = api.installs()
+    versions_by_name: dict[str, list[str]] = defaultdict(list)
+    for install in installs:
+        versions_by_name[install.name].append(install.version)
+    libraries = [install for install in installs if KINDS.get(install.kind, CUSTOM).library]
+    for receipt in receipts:
+        guests = [library for library in libraries if library.target == receipt.target]
+        _show_one(receipt, _handle(receipt, versions_by_name[receipt.name]), guests)
+
+
+def _show_one(receipt: Receipt, handle: str, guests: list[api.Install]) -> None:
     kind = KINDS[receipt.kind]
     title = f"{kind.title} {receipt.version}" if kind.sources else receipt.label
     place = "installed" if receipt.package.installer else f"in {short(receipt.target)}"
     say(f"\n{title} is {place}")
     if licence := _licence(receipt):
         say(f"  Licence:  {licence}")
-    for line in _how_to_run(receipt):
+    for line in _how_to_run(receipt, handle):
         say(f"  {line}")
-    guests = [
-        one for one in api.installs() if one.target == receipt.target and KINDS.get(one.kind, CUSTOM).library
-    ]
     first = [f"{one.name}@{one.version}" for one in guests if receipt.kind == TOOLKIT]
-    commands = (f"{own_command()} uninstall {what}" for what in (*first, _handle(receipt)))
+    commands = (f"{own_command()} uninstall {what}" for what in (*first, handle))
     say(f"  Remove:   {_THEN.join(commands)}")
 
 
@@ -46,9 +57,8 @@ def _licence(receipt: Receipt) -> str:
     return f"{name or 'its own'} ({short(path)})"
 
 
-def _handle(receipt: Receipt) -> str:
-    """The shortest WHAT that means this install alone."""
-    namesakes = [one.version for one in api.installs() if one.name == receipt.name]
+def _handle(receipt: Receipt, namesakes: list[str]) -> str:
+    """Return the shortest WHAT that means this install alone, given the versions that have its name."""
     if len(namesakes) == 1:
         return receipt.name
     unique = receipt.version and namesakes.count(receipt.version) == 1
@@ -59,11 +69,11 @@ def _is_licence(key: str) -> bool:
     return os.path.basename(key).upper().startswith(("LICENSE", "EULA"))
 
 
-def _how_to_run(receipt: Receipt) -> list[str]:
+def _how_to_run(receipt: Receipt, handle: str) -> list[str]:
     commands = [f"{receipt.target}/{key}" for key in KINDS[receipt.kind].commands if key in receipt.files]
     programs = [path for path in receipt.links if is_program(path)]
     if not programs:
-        inside = f"{own_command()} exec {_handle(receipt)} --"
+        inside = f"{own_command()} exec {handle} --"
         if commands:
             return [f"Run:      {inside} {os.path.basename(commands[0])} --version"]
         return [f"Use:      {inside} COMMAND"] if KINDS[receipt.kind].library or receipt.env else []

@@ -53,6 +53,7 @@ def outcome_as_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
             for operation in outcome.operations
             for change in _shown(operation, verbose)
         ],
+        "backups": [{"path": path, "size": size} for path, size in outcome.backups.items()],
         "downloads": [
             {
                 "name": artifact.name,
@@ -69,12 +70,20 @@ def show_outcome(outcome: Outcome, verbose: bool = False) -> None:
     for operation in outcome.operations:
         _show_operation(operation, outcome.dry_run, verbose)
     say(click.style(_total(outcome), bold=True))
+    _show_backups(outcome)
     if not outcome.dry_run:
-        for operation in outcome.operations:
-            if operation.new and operation.brings_a_version and not operation.unfinished:
-                show_next_steps(operation.new)
+        finished = (operation for operation in outcome.operations if not operation.unfinished)
+        show_next_steps([operation.install for operation in finished if operation.brings_a_version])
     if outcome.reboot_required:
         say(f"\nA reboot {'will be' if outcome.dry_run else 'is'} needed. gpusetup never reboots.")
+
+
+def _show_backups(outcome: Outcome) -> None:
+    backups = outcome.backups
+    for path, size in backups.items():
+        say(f"{words.size(size)} {'would go' if outcome.dry_run else 'went'} to the backup {short(path)}")
+    if backups and not outcome.dry_run:
+        say("Take out what is yours; `gpusetup cache clean --backups` then frees the space.")
 
 
 def _shown(operation: Operation, verbose: bool) -> list[Change]:

@@ -22,7 +22,7 @@ from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, Tree, link
 from gpusetup.paths import parents
 from gpusetup.reporter import Reporter
 from gpusetup.state.commit import commit
-from gpusetup.state.machine import Machine, owner_of
+from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_path, with_home
 from gpusetup.system.identity import platform
 from gpusetup.system.mounts import mount_points
@@ -54,7 +54,7 @@ def _plan_adoption(target: str, machine: Machine) -> Operation:
     files: Tree = {}
     left_out = list(_take_in(target, "", kind, files, machine, others))
     links = {
-        path: Claim(os.readlink(path)) for path in by_hand.links_into(target) if not owner_of(path, others)
+        path: Claim(os.readlink(path)) for path in by_hand.links_into(target) if not machine.owner_of(path)
     }
 
     changes = [Change(name, "create", target, why=Why.ADOPTED, count=len(files))]
@@ -94,7 +94,7 @@ def _take_in(
     """Add a folder's entries to `files`, and yield those that are left out, with the reason."""
     for path in machine.children(f"{target}/{under}".rstrip("/")):
         key, entry = under + os.path.basename(path), machine.look(path, Entry())
-        if not entry or key == OWN_FOLDER or (entry.type != "folder" and owner_of(path, others)):
+        if not entry or key == OWN_FOLDER or (entry.type != "folder" and machine.owner_of(path)):
             continue
         if re.search(_REPORT, key) and not re.search("(^|/)(extras|samples)/", key):
             yield path, Why.REPORT

@@ -2,6 +2,7 @@
 
 from gpusetup.context import Context
 from gpusetup.engine.begin import begin
+from gpusetup.engine.exclusive import holding_targets
 from gpusetup.engine.execute import execute, preview, refuse_problems
 from gpusetup.engine.planning import plan_operations
 from gpusetup.engine.prepare import prepare
@@ -23,13 +24,13 @@ def apply(plan: Plan, options: Options, reporter: Reporter) -> Outcome:
 
 def carry_out(agenda: Agenda, context: Context) -> Outcome:
     machine, options = context.machine, context.options
-    forecast = plan_operations(agenda, machine, options)
-    agenda = with_reuse(forecast, context)
-    if any(goal.reused for goal in agenda.installs):
-        forecast = plan_operations(agenda, machine, options)
-    if not options.dry_run:  # which first learns all that it can
-        refuse_problems(forecast, context)
-    if forecast.reads_files:
-        agenda = prepare(forecast, context)  # download, verify and unpack everything
-        forecast = plan_operations(agenda, machine, options)
-    return preview(forecast, context) if options.dry_run else execute(forecast, context)
+    with holding_targets(plan_operations(agenda, machine, options), context) as (forecast, context):
+        agenda = with_reuse(forecast, context)
+        if any(goal.reused for goal in agenda.installs):
+            forecast = plan_operations(agenda, machine, options)
+        if not options.dry_run:  # which first learns all that it can
+            refuse_problems(forecast, context)
+        if forecast.reads_files:
+            agenda = prepare(forecast, context)  # download, verify and unpack everything
+            forecast = plan_operations(agenda, machine, options)
+        return preview(forecast, context) if options.dry_run else execute(forecast, context)

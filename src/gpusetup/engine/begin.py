@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from gpusetup.context import Context
-from gpusetup.errors import RefusedError, disk_errors
+from gpusetup.errors import GpusetupError, RefusedError, disk_errors
+from gpusetup.model.operation import Interrupted, Operation, Outcome, UnfinishedError
 from gpusetup.model.options import Options
 from gpusetup.reporter import Reporter, report
 from gpusetup.state.hard_links import renew_receipts
 from gpusetup.state.journal import is_half_done, is_pending
 from gpusetup.state.listings import forget_unused_listings
-from gpusetup.state.machine import Machine, owner_of, read_machine
+from gpusetup.state.machine import Machine, read_machine
 from gpusetup.state.receipts import read_receipts, state_owner
 from gpusetup.state.recovery import half_done, recover
 from gpusetup.state.transaction import work_area
@@ -26,20 +27,35 @@ from gpusetup.system.owners import user_name
 def begin(options: Options, reporter: Reporter) -> Iterator[Context]:
     """Take the lock and finish what earlier runs left, unless this is a dry run."""
     home = find_home()
-    with disk_errors(home.state), ExitStack() as held:
+    done: list[Operation] = []
+    with _telling_what_was_done(done), disk_errors(home.state), ExitStack() as held:
+        locks = []
         if options.dry_run:
             _warn_if_pending(home, reporter)
-            lock, area, machine = None, None, read_machine(home)
+            area, machine = None, read_machine(home)
         else:
             _refuse_anothers_state(home)
-            lock = held.enter_context(_one_at_a_time(home.state, reporter))
+            locks.append(held.enter_context(_one_at_a_time(home.state, reporter)))
             machine = _recovered(home, reporter)
             held.callback(_tidy_up, machine)  # once the work folders, and the hard links in them, are gone
             area = held.enter_context(work_area(home.state, reporter))
         machine.left_behind = left_behind(home.state)
         machine.half_done = half_done(home.state)
         report(machine.damaged, reporter)
-        yield Context(machine, options, reporter, lock, area)
+        yield Context(machine, options, reporter, tuple(locks), area, done)
+
+
+@contextmanager
+def _telling_what_was_done(done: list[Operation]) -> Iterator[None]:
+    """Make a failure or a Ctrl-C carry the changes that were made before it."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        raise Interrupted(Outcome(tuple(done))) from interrupt
+    except GpusetupError as error:
+        if not done or isinstance(error, UnfinishedError):
+            raise
+        raise UnfinishedError(list(error.findings), Outcome(tuple(done))) from error
 
 
 def visible_machine(reporter: Reporter) -> Machine:
@@ -48,7 +64,8 @@ def visible_machine(reporter: Reporter) -> Machine:
     _warn_if_pending(home, reporter)
     machine = read_machine(home)
     if home.system_state:
-        machine.receipts = read_receipts(home.system_state)[0] | machine.receipts
+        for receipt in (read_receipts(home.system_state)[0] | machine.receipts).values():
+            machine.add(receipt)
     for target in {receipt.target for receipt in machine.receipts.values()}:
         if real_path(target) != target:  # moved, with a link left in its place
             machine.rediscover(real_path(target))
@@ -68,7 +85,7 @@ def _recovered(home: Home, reporter: Reporter) -> Machine:
     trash = trash_in(home.state)  # what recovery adds has just been tried
     recover(home.state, reporter)
     machine = read_machine(home)
-    empty_trash(trash, lambda folder: owner_of(folder, list(machine.receipts.values())), reporter)
+    empty_trash(trash, machine.owner_of, reporter)
     return machine
 
 

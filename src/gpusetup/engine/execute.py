@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpusetup.backends import backends_for
 from gpusetup.backends.recorder import Recorder, migrate_receipt
 from gpusetup.context import Context
+from gpusetup.engine.exclusive import holding_targets
 from gpusetup.engine.planning import Forecast, plan_operation
 from gpusetup.engine.prepare import stage_now
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
@@ -33,8 +34,9 @@ def conclude(forecast: Forecast, context: Context) -> Outcome:
     """The rest of a command that has nothing to prepare."""
     if context.options.dry_run:
         return preview(forecast, context)
-    refuse_problems(forecast, context)
-    return execute(forecast, context)
+    with holding_targets(forecast, context) as (forecast, context):
+        refuse_problems(forecast, context)
+        return execute(forecast, context)
 
 
 def execute(forecast: Forecast, context: Context) -> Outcome:
@@ -119,11 +121,18 @@ def _planned_last(goal: Goal, agenda: Agenda, context: Context) -> Operation:
 
 def _perform(operation: Operation, context: Context) -> _Result:
     recorder = Recorder(operation, context)
+    done: Operation | None
     try:
         with disk_errors(operation.install.target):
             for backend in backends_for(operation, context.options):
                 backend.perform(operation, recorder)
+        done, errors = recorder.so_far(), []
     except GpusetupError as error:
-        in_part = replace(recorder.so_far(), failed=True) if operation.new and recorder.committed else None
-        return in_part, about(operation.install.name, error.findings)
-    return recorder.so_far(), []
+        done, errors = recorder.in_part(), about(operation.install.name, error.findings)
+    except KeyboardInterrupt:
+        if done := recorder.in_part():
+            context.done.append(done)
+        raise
+    if done:
+        context.done.append(done)
+    return done, errors

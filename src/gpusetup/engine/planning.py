@@ -4,22 +4,20 @@ A dry run prints the forecast. A real run makes it before the download, again on
 known, and for each operation a last time just before its commit.
 """
 
-from itertools import takewhile
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.backends import backends_for
 from gpusetup.context import cache_for
 from gpusetup.download.cache import locate
-from gpusetup.engine.checks import each, together, variables
+from gpusetup.engine.checks import each, places, together, variables
 from gpusetup.errors import Finding, GpusetupError, about, disk_errors, errors_in
 from gpusetup.kinds import kind_of
 from gpusetup.model.goal import Agenda, Goal, ToInstall, ToUse
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
 from gpusetup.model.plan import ONE_LINE
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.plan.request import asked_for_latest
 from gpusetup.reconcile.wanted import wanted_receipt
 from gpusetup.staging.stage import build_for
@@ -40,28 +38,35 @@ class Forecast(Struct, frozen=True):
     def reads_files(self) -> bool:
         return any(operation.reads for operation in self.operations)
 
-    def before(self, operation: Operation) -> list[Operation]:
-        return list(takewhile(lambda other: other is not operation, self.operations))
+    def replaced_paths(self) -> set[str]:
+        """Return the paths whose present content an operation replaces or removes."""
+        changes = (change for operation in self.operations for change in operation.changes)
+        return {change.path for change in changes if change.edit and change.edit.found}
 
-    def follows_programs(self, operation: Operation) -> bool:
-        return any(other.runs_steps or other.adds_packages for other in self.before(operation))
+    def after_programs(self) -> set[InstallId]:
+        """Return the installs whose commits come after steps or new packages."""
+        for position, operation in enumerate(self.operations):
+            if operation.runs_steps or operation.adds_packages:
+                return {goal.id for goal in self.agenda.goals[position + 1 :]}
+        return set()
 
 
 def plan_operations(agenda: Agenda, machine: Machine, options: Options) -> Forecast:
     """Each goal is planned against the machine as those before it would leave it."""
     operations = []
-    after = machine.afresh()
+    after = machine.for_preview()
     for goal in agenda.goals:
         operations.append(plan_operation(goal, after, options))
         if not (isinstance(goal, ToInstall) and errors_in(goal.findings)):  # or it is known not to happen
-            after = after.after(operations[-1])
+            after.assume(operations[-1])
     findings = [
         *together.distinct_targets(agenda.installs),
         *together.libraries(operations, after),
         *together.followers(operations, after),
         *together.neighbours(operations, after),
         *together.home(operations, machine.home),
-        *(stray for operation in operations for stray in each.strays(operation, machine.home)),
+        *places.check_stray_work(operations, machine.home),
+        *places.check_roots_places(operations),
     ]
     if agenda.plan and not options.skip_checks:
         findings += together.room(operations, cache_for(machine.home, options))

@@ -6,7 +6,7 @@ the others, but written out only once they have run.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
@@ -15,13 +15,14 @@ from gpusetup.context import Context
 from gpusetup.download.cache import Cache, locate
 from gpusetup.download.obtain import obtain_all
 from gpusetup.engine.checks.loads import check_loading
+from gpusetup.engine.exclusive import lasting_folder
 from gpusetup.engine.planning import Forecast
 from gpusetup.errors import CannotBeDescribed, GpusetupError, RefusedError, about, disk_errors, errors_in
+from gpusetup.kinds import KINDS
 from gpusetup.model.goal import Agenda, Prepared, ToInstall
 from gpusetup.model.operation import Operation
 from gpusetup.model.tree import Tree
-from gpusetup.paths import parents
-from gpusetup.staging.stage import Stager, build_among, host_folders, hosts_tree, probe
+from gpusetup.staging.stage import Stager, build_among, build_for, host_folders, hosts_tree, probe
 from gpusetup.system import disk
 from gpusetup.system.files import nearest_folder
 
@@ -36,12 +37,15 @@ def prepare(forecast: Forecast, context: Context) -> Agenda:
     dry_run = context.options.dry_run
     cache = replace(context.cache, offline=True) if dry_run else context.cache
     goals = {goal.name: goal for goal in forecast.agenda.installs}
+    after_programs, replaced = forecast.after_programs(), forecast.replaced_paths()
     started = []
     for goal, operation in _readers(forecast):
         if not dry_run or _is_at_hand(goal, operation, cache):
             with _failure_noted(goal.name, goals):
-                writes = operation.unpacks and not dry_run and not forecast.follows_programs(operation)
-                folder = _make_folder(_lasting_folder(goal, forecast), context) if writes else ""
+                writes = operation.unpacks and not dry_run and goal.id not in after_programs
+                folder = (
+                    _make_folder(lasting_folder(goal.component.target, replaced), context) if writes else ""
+                )
                 stager = Stager(
                     goal, operation.reads, folder, cache, context.machine.afresh(), context.reporter
                 )
@@ -50,7 +54,8 @@ def prepare(forecast: Forecast, context: Context) -> Agenda:
     obtain_all([stager.batch for _, stager in started])
 
     for operation, stager in started:
-        goal, coming = stager.goal, hosts_tree(stager.goal, goals.values())
+        goal = stager.goal
+        coming = hosts_tree(goal, goals.values()) if goal.host else None
         host_is_unknown = goal.host and coming is None and not os.path.isdir(goal.component.target)
         if dry_run and (
             host_is_unknown or not _is_at_hand(goal, operation, cache)
@@ -58,13 +63,11 @@ def prepare(forecast: Forecast, context: Context) -> Agenda:
             continue
         with _failure_noted(goal.name, goals, stager.folder), suppress(CannotBeDescribed):
             goal = _finished(stager, operation, coming)
-            goals[goal.name] = (
-                _without_paths(goal) if forecast.follows_programs(operation) and not dry_run else goal
-            )
+            goals[goal.name] = _without_paths(goal) if goal.id in after_programs and not dry_run else goal
     for _, stager in started:  # now that each can be tried with the others
         name = stager.goal.name
         with _failure_noted(name, goals, stager.folder):
-            goals[name] = _tried(goals[name], list(goals.values()), context)
+            goals[name] = _tried(goals[name], goals.values(), context)
     every = (goals[goal.name] if isinstance(goal, ToInstall) else goal for goal in forecast.agenda.goals)
     return replace(forecast.agenda, goals=tuple(every))
 
@@ -74,13 +77,14 @@ def stage_now(goal: ToInstall, operation: Operation, agenda: Agenda, context: Co
     folder = _make_folder(nearest_folder(goal.component.target), context)
     stager = Stager(goal, operation.reads, folder, context.cache, context.machine.afresh(), context.reporter)
     obtain_all([stager.batch])
-    committed = [replace(other, prepared=Prepared()) for other in agenda.installs]
+    committed = (replace(other, prepared=Prepared()) for other in agenda.installs)
     return _tried(_finished(stager, operation, None), committed, context)
 
 
-def _tried(goal: ToInstall, every: list[ToInstall], context: Context) -> ToInstall:
+def _tried(goal: ToInstall, every: Iterable[ToInstall], context: Context) -> ToInstall:
     """Refuses a written tree that cannot be loaded here, or is not the product."""
-    if not goal.prepared.root:
+    kind = KINDS[goal.component.kind]
+    if not goal.prepared.root or not (kind.identify or any(kind.binaries(build_for(goal)))):
         return goal
     others = [other for other in every if other.id != goal.id]
     findings = check_loading(goal, others, context)
@@ -110,19 +114,6 @@ def _readers(forecast: Forecast) -> list[tuple[ToInstall, Operation]]:
 
 def _is_at_hand(goal: ToInstall, operation: Operation, cache: Cache) -> bool:
     return all(goal.reuse_for(artifact) or locate(cache, artifact) for artifact in operation.reads)
-
-
-def _lasting_folder(goal: ToInstall, forecast: Forecast) -> str:
-    """The nearest folder to a target that none of the operations takes away."""
-    target = goal.component.target
-    going = {
-        change.path
-        for one in forecast.operations
-        for change in one.changes
-        if change.edit and change.edit.found
-    }
-    lost = [path for path in (target, *parents(target)) if path in going]
-    return nearest_folder(os.path.dirname(lost[-1]) if lost else target)
 
 
 def _make_folder(inside: str, context: Context) -> str:

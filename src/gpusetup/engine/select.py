@@ -1,6 +1,7 @@
 """Find installs by what a person types: NAME, NAME@VERSION, a target, a link to one, or a plan."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -11,9 +12,9 @@ from gpusetup.engine.targets import installs_named, rediscover_targets
 from gpusetup.errors import PlanError, RefusedError, UsageError
 from gpusetup.kinds import in_full
 from gpusetup.model.plan import Plan
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.ordering import needs_first
-from gpusetup.paths import is_inside
+from gpusetup.paths import parents
 from gpusetup.plan.load import load_plan
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import read_receipts
@@ -88,16 +89,18 @@ def _claimed_by(path: str, written: str, machine: Machine, vars: dict[str, str] 
 
 
 def dependants_first(receipts: list[Receipt]) -> list[Receipt]:
+    """Return the installs, each after those that need it, are in it, or lie inside its target."""
     by_id = {receipt.id: receipt for receipt in receipts}
-    ordered, in_a_circle = needs_first(
-        {receipt.id: [one.id for one in receipts if _rests_on(one, receipt)] for receipt in receipts}
-    )
+    by_target: dict[str, list[Receipt]] = defaultdict(list)
+    for receipt in receipts:
+        by_target[receipt.target].append(receipt)
+    dependants: dict[InstallId, list[InstallId]] = {install: [] for install in by_id}
+    for receipt in receipts:
+        bases = [by_id[need] for need in receipt.needs if need in by_id]
+        bases += [outer for folder in parents(receipt.target) for outer in by_target[folder]]
+        if receipt.guest:
+            bases += [host for host in by_target[receipt.target] if not host.guest]
+        for base in bases:
+            dependants[base.id].append(receipt.id)
+    ordered, in_a_circle = needs_first(dependants)
     return [by_id[install] for install in (*ordered, *in_a_circle)]
-
-
-def _rests_on(one: Receipt, other: Receipt) -> bool:
-    if other.id in one.needs:
-        return True
-    if one.target == other.target:
-        return one.guest and not other.guest
-    return is_inside(one.target, other.target)

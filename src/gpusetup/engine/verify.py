@@ -26,7 +26,10 @@ def verify(receipt: Receipt, machine: Machine) -> list[Finding]:
 
 
 def _probes(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
-    kind, fellows = kind_of(receipt), machine.of_plans(receipt.plans)
+    kind = kind_of(receipt)
+    if not kind.identify and not any(kind.binaries(build_of(receipt))):
+        return
+    fellows = machine.of_plans(receipt.plans)
     search = library_folders_of([*with_dependencies([receipt], machine.runnable())[::-1], *fellows])
     compiler = host_compiler_of(receipt, fellows, machine.runnable().values())
     build = replace(build_of(receipt), beside=tuple(search), host_compiler=compiler)

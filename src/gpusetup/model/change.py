@@ -17,6 +17,7 @@ class Edit(Struct, frozen=True):
     wanted: Entry | None
     save_to: str = ""  # the backup that what was found goes to
     restore_from: str = ""  # the backup that takes its place
+    saved_bytes: int = 0  # the size of what goes to the backup
     whole: bool = False  # a folder goes with all that is in it, not only once it is empty
 
 
@@ -40,6 +41,7 @@ class Why(Enum):
     PROTECTED = auto()
     BEHIND_A_LINK = auto()
     LEFT_BY_STEP = auto()
+    FILLED_BY_STEP = auto()  # a folder whose files go to a backup
     LEFT_BY_INSTALLER = auto()
     FROM_BACKUP = auto()
 

@@ -1,5 +1,6 @@
 """What a command does or would do."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
@@ -12,7 +13,7 @@ from gpusetup.model.goal import Goal
 from gpusetup.model.package import ADOPTED, Artifact
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER, Entry
-from gpusetup.paths import parents
+from gpusetup.paths import as_suffix, parents
 from gpusetup.versions import is_older
 
 Verb = Literal["install", "adopt", "upgrade", "downgrade", "change", "remove", "forget", "unchanged"]
@@ -105,6 +106,15 @@ class Operation(Struct, frozen=True):
         return [change for change in self.changes if change.path not in own or not change.edit]
 
     @property
+    def backups(self) -> dict[str, int]:
+        """The size of each backup that it makes, by the backup's folder."""
+        sizes: Counter[str] = Counter()
+        for change in self.changes:
+            if change.edit and change.edit.save_to:
+                sizes[change.edit.save_to.removesuffix(as_suffix(change.path))] += change.edit.saved_bytes
+        return dict(sizes)
+
+    @property
     def results(self) -> dict[str, Entry | None]:
         """What stands at each changed path afterwards."""
         paths = {change.path: change.edit.wanted for change in self.changes if change.edit}
@@ -152,6 +162,10 @@ class Outcome(Struct, frozen=True):
         return [change for operation in self.operations for change in operation.visible_changes]
 
     @property
+    def backups(self) -> dict[str, int]:
+        return {path: size for operation in self.operations for path, size in operation.backups.items()}
+
+    @property
     def downloads(self) -> list[Artifact]:
         every = (artifact for operation in self.operations for artifact in operation.downloads)
         return list({artifact.sha256 or artifact.origin: artifact for artifact in every}.values())
@@ -162,4 +176,11 @@ class UnfinishedError(GpusetupError):
 
     def __init__(self, findings: list[Finding], outcome: Outcome) -> None:
         super().__init__(findings)
+        self.outcome = outcome
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C came while the machine was being changed. `outcome` holds what was done by then."""
+
+    def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 OWN_FOLDER = ".gpusetup"  # in each target; also how the folders of unfinished work begin
 
+WORK_FOLDER_PATTERN = f"{OWN_FOLDER}-{'[0-9a-f]' * 8}"  # for glob
+
 
 class Entry(Struct, frozen=True, gc=False):
     """What stands at one path."""

@@ -27,7 +27,8 @@ def with_leaders(components: list[Component]) -> dict[str, Component]:
     """By name. One whose kind follows another needs that, without a plan having to say so."""
     named = {}
     for one in components:
-        leaders = (other.name for other in components if other.kind == KINDS[one.kind].follows)
+        follows = KINDS[one.kind].follows
+        leaders = [other.name for other in components if other.kind == follows] if follows else []
         named[one.name] = replace(one, needs=tuple(dict.fromkeys((*one.needs, *leaders))))
     return named
 

@@ -1,7 +1,6 @@
 """An operation in the making: what its files and its links both add to."""
 
 import os
-import time
 
 from msgspec.structs import replace
 
@@ -11,12 +10,12 @@ from gpusetup.model.change import Action, Change, Edit, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry
 from gpusetup.notes import reason
-from gpusetup.paths import as_suffix, is_inside
+from gpusetup.paths import as_suffix, is_inside, parents
 from gpusetup.proof import Proof, proof
+from gpusetup.state.backups import new_backup_path
 from gpusetup.state.machine import Machine
-from gpusetup.state.receipts import receipt_path
-from gpusetup.system.files import can_take_away, can_write_in, real_parent
-from gpusetup.system.mounts import mount_points
+from gpusetup.system.files import can_take_away, can_write_in, is_folder, real_parent, size_of
+from gpusetup.system.mounts import can_link_between, holds_a_filesystem, mount_points
 from gpusetup.system.names import check_length
 
 _FORCE = "Move it away, or use --force, which moves it to a backup."
@@ -29,14 +28,23 @@ class Draft:
         self.install = install
         self.machine = machine
         self.force = force
-        self.others = machine.others(install.id)
         self.changes: dict[str, Change] = {}
         self.remarks: list[Finding] = []
         self.conflicts: list[Finding] = []
         self.displaced = dict(old.displaced) if old else {}
-        self._backups = ""
+        self._backups: dict[str, str] = {}  # by the folder that each is in; empty for the state folder
+        self._backup_places: dict[str, str] = {}  # by the folder of what is saved
         self._mounts = mount_points()
         self._inner_mounts = sorted(one for one in self._mounts if one.startswith(f"{install.target}/"))
+
+    def owner_of(self, path: str) -> Receipt | None:
+        """Return another install that owns a path, if any does."""
+        return self.machine.owner_of(path, besides=self.install.id)
+
+    def rivals_for(self, link: str) -> list[Receipt]:
+        """Return the other installs that claim a link."""
+        concerned = self.machine.concerned_with(link, besides=self.install.id)
+        return [receipt for receipt in concerned if link in receipt.links]
 
     def add(
         self,
@@ -52,6 +60,8 @@ class Draft:
         if edit and obstacle:
             self._stop_at(obstacle, edit)
             return
+        if edit and edit.save_to:
+            edit = replace(edit, saved_bytes=size_of(path))
         found = edit.found if edit else found
         self.changes[path] = Change(
             self.install.name, action, path, edit=edit, why=why, found=found, names=names
@@ -81,6 +91,8 @@ class Draft:
             return replace(kept, path=mount)
         if path in self._mounts or (edit.whole and any(is_inside(mount, path) for mount in self._mounts)):
             return kept
+        if edit.whole and holds_a_filesystem(path):
+            return kept
         if edit.whole and not (can_take_away(path) and (edit.wanted or can_write_in(os.path.dirname(path)))):
             return replace(kept, why=Why.PROTECTED)
         return None
@@ -101,7 +113,7 @@ class Draft:
             refused = Change(self.install.name, action, path, why=why, found=found, names=names)
             self.conflict(f"{path} {reason(refused)}", "Move it away." if found.type == "special" else _FORCE)
             return
-        backup = self.backup_of(path)
+        backup = self._backup_in("", path)
         if why in (Why.FOREIGN, Why.OTHER_COPY):  # never ours, so it comes back at uninstall
             self.displaced.setdefault(path, backup)
         self.add(action, path, Edit(found, wanted, backup, whole=True), why, names=names)
@@ -122,15 +134,35 @@ class Draft:
         return edit is not None and edit.wanted is None and not edit.restore_from
 
     def backup_of(self, path: str) -> str:
-        if not self._backups:
-            name = os.path.basename(receipt_path("", self.install.id)).removesuffix(".json")
-            self._backups = f"{self.machine.home.state}/backups/{time.strftime('%Y%m%d-%H%M%S')}-{name}"
-            while os.path.lexists(self._backups):
-                self._backups += "+"
-        backup = self._backups + as_suffix(path)
+        """Return where a path that may be a person's is saved. That is on the same filesystem."""
+        return self._backup_in(self._backup_place(os.path.dirname(path)), path)
+
+    def _backup_in(self, place: str, path: str) -> str:
+        if place not in self._backups:
+            state = self.machine.home.state
+            self._backups[place] = new_backup_path(state, self.install.id, place, self._backups.values())
+        backup = self._backups[place] + as_suffix(path)
         if too_long := check_length(backup, staged=False):
             self.conflict(f"{path} cannot go to a backup: {too_long.message}", "Move it away yourself.")
         return backup
+
+    def _backup_place(self, folder: str) -> str:
+        """Return a folder on the same filesystem that stays, or nothing if the state folder is to serve."""
+        target = self.install.target
+        if is_inside(folder, target):
+            folder = target
+        if folder not in self._backup_places:
+            self._backup_places[folder] = ""
+            if not can_link_between(folder, self.machine.home.state):
+                places = [*parents(folder), folder] if folder == target else [folder, *parents(folder)]
+                usable = (place for place in places if self._can_hold_backup(place, folder))
+                self._backup_places[folder] = next(usable, "")
+        return self._backup_places[folder]
+
+    def _can_hold_backup(self, place: str, saved_from: str) -> bool:
+        if self.machine.owner_of(place) or not is_folder(place):
+            return False
+        return can_write_in(place) and can_link_between(place, saved_from)
 
     def findings(self) -> tuple[Finding, ...]:
         shown, more = self.conflicts[:_MOST_CONFLICTS], len(self.conflicts) - _MOST_CONFLICTS

@@ -1,7 +1,6 @@
 """Reconcile an install's files and folders, path by path."""
 
 import os
-import re
 from collections.abc import Collection, Container, Iterable
 
 from msgspec.structs import replace
@@ -10,9 +9,10 @@ from gpusetup.model.change import Edit, Why
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.model.tree import Entry, Tree, same_content
 from gpusetup.paths import absolute, is_inside, key_for
+from gpusetup.reconcile.bytecode import BYTECODE_FOLDER, drop_bytecode
 from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
-from gpusetup.state.machine import owner_of, receipt_files, written_at
+from gpusetup.state.machine import receipt_files, written_at
 from gpusetup.system.files import can_take_away
 
 
@@ -46,7 +46,9 @@ def reconcile_files(
 def drop_files(draft: Draft, keys: Iterable[str]) -> None:
     """Deepest first, so that a folder is decided after all that is in it."""
     target, recorded = draft.install.target, draft.old.files if draft.old else {}
-    for path, key in sorted(((absolute(target, key), key) for key in keys), reverse=True):
+    paths = {absolute(target, key): key for key in keys}
+    drop_bytecode(draft, [path for path, key in paths.items() if not recorded[key].borrowed])
+    for path, key in sorted(paths.items(), reverse=True):
         _drop(draft, path, recorded[key], draft.machine.look(path, recorded[key]))
 
 
@@ -63,7 +65,7 @@ def _want(
             draft.add("unknown", path, why=Why.MAY_CONFLICT)
         return wanted
 
-    owner = owner_of(path, draft.others)
+    owner = draft.owner_of(path)
     if owner and (wanted.type != "folder" or verdict not in (Verdict.BORROW, Verdict.CREATE)):
         draft.refuse_owned(path, owner)
     elif found is None and recorded and same_content(recorded, wanted):
@@ -102,7 +104,7 @@ def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None
         _leave(draft, path, found, Why.SWAPPED if swapped else Why.EDITED)
     elif found.type != "folder":
         draft.take(path, recorded, found, None)
-    elif not owner_of(path, draft.others):
+    elif not draft.owner_of(path):
         named = is_inside(path, draft.install.target) or recorded.origin == "step"
         _drop_folder(draft, path, found, named=named)
 
@@ -123,25 +125,25 @@ def _drop_folder(draft: Draft, folder: str, found: Entry, *, named: bool = True)
 def _drop_addition(draft: Draft, path: str) -> None:
     recorded = draft.old.files if draft.old else {}
     known = path in draft.changes or key_for(draft.install.target, path) in recorded
-    added = None if known or owner_of(path, draft.others) else draft.machine.look(path)
+    added = None if known or draft.owner_of(path) else draft.machine.look(path)
     if not added:
         return
-    # Python writes bytecode wherever it is run, and writes it again whenever it is missing.
-    is_cache = path.endswith("/__pycache__") and added.type == "folder"
+    is_cache = path.endswith(f"/{BYTECODE_FOLDER}") and added.type == "folder"
     if is_cache and not draft.mount_over(path) and can_take_away(path):
         _drop_folder(draft, path, added)
-    elif added.type == "file" and re.search(r"/__pycache__/[^/]+\.pyc$", path):
-        draft.add("remove", path, Edit(added, None, whole=True))
     else:
         _leave(draft, path, added, Why.ADDED)
 
 
 def _leave(draft: Draft, path: str, found: Entry, why: Why) -> None:
-    holds_an_install = any(is_inside(other.target, path) for other in draft.others)
-    if draft.force and found.type != "special" and not holds_an_install:
+    if draft.force and found.type != "special" and not _holds_an_install(draft, path):
         draft.overrule(path, found, None, why)
     else:
         draft.add("keep", path, why=why, found=found)
+
+
+def _holds_an_install(draft: Draft, path: str) -> bool:
+    return any(is_inside(other.target, path) for other in draft.machine.others(draft.install.id))
 
 
 def without_work_at(receipt: Receipt, roots: Collection[str]) -> Tree:

@@ -11,7 +11,7 @@ from gpusetup.model.receipt import TOOLKIT, InstallId, Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.paths import key_for
 from gpusetup.reconcile.draft import Draft
-from gpusetup.state.machine import Machine, owner_of
+from gpusetup.state.machine import Machine
 from gpusetup.system.files import real_parent
 
 
@@ -20,7 +20,7 @@ def clear_other_copy(draft: Draft, wanted: Tree) -> None:
     install = draft.install
     for path in sorted(set(map(real_parent, find(install.target, *KINDS[install.kind].marks)))):
         found = draft.machine.look(path)
-        if found and not owner_of(path, draft.others) and key_for(install.target, path) not in wanted:
+        if found and not draft.owner_of(path) and key_for(install.target, path) not in wanted:
             draft.overrule(path, found, None, Why.OTHER_COPY, (KINDS[install.kind].title,))
 
 

@@ -11,7 +11,6 @@ from gpusetup.model.tree import Entry, link
 from gpusetup.paths import is_inside
 from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.verdict import Verdict, reconcile
-from gpusetup.state.machine import owner_of
 
 
 def top_claimant(path: str, receipts: Iterable[Receipt]) -> Receipt | None:
@@ -36,7 +35,7 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
     found = draft.machine.look(path)
     if held and not _is_believed(draft, path, held, found):
         held = None
-    rival = top_claimant(path, draft.others)
+    rival = top_claimant(path, draft.rivals_for(path))
     theirs = rival.links[path] if rival else None
     top = max(filter(None, (theirs, held)), key=lambda claim: claim.rank, default=None)
 
@@ -50,7 +49,7 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
             draft.displaced[path] = rival.displaced[path]
     else:
         claim = replace(wanted, rank=0, before=found.to if found else "")
-        if owner := owner_of(path, draft.others):
+        if owner := draft.owner_of(path):
             draft.refuse_owned(path, owner)
             return claim
 
@@ -65,7 +64,7 @@ def _is_believed(draft: Draft, path: str, held: Claim, found: Entry | None) -> b
     """What lost the state may have reset the link too, so a receipt's copy must agree with the link."""
     if draft.install.id not in draft.machine.rediscovered:
         return True
-    fellows = [other.links[path].to for other in draft.others if path in other.links]
+    fellows = [other.links[path].to for other in draft.rivals_for(path)]
     return found is not None and found.to in (held.to, *fellows)
 
 
@@ -91,7 +90,7 @@ def _point(draft: Draft, path: str, to: str, top: Claim | None, found: Entry | N
 
 
 def _withdraw(draft: Draft, path: str, held: Claim) -> None:
-    heir = top_claimant(path, draft.others)
+    heir = top_claimant(path, draft.rivals_for(path))
     if heir:
         draft.displaced.pop(path, None)  # the heir has the same record
         if heir.links[path].rank > held.rank:

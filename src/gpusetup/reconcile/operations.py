@@ -1,7 +1,9 @@
 """From what is recorded, wanted and found to one install's changes of files and links."""
 
 import os
+from collections import defaultdict
 from collections.abc import Container
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -15,9 +17,10 @@ from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded
 from gpusetup.reconcile.guests import clear_other_copy
 from gpusetup.reconcile.links import reconcile_links, withdraw_links
-from gpusetup.state.machine import Machine, owner_of
+from gpusetup.state.machine import Machine, owns
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
+_MOST_NAMED = 10  # of the files in one folder that a step made
 
 
 def reconcile_install(
@@ -111,14 +114,19 @@ def _folders(draft: Draft) -> Tree:
     install = draft.install
     target = install.target
     written = (absolute(target, key) for key, entry in install.files.items() if entry.origin == "plan")
-    ours = [draft.old, *draft.others] if draft.old else draft.others
     folders = {".": _PLANNED_FOLDER, OWN_FOLDER: _PLANNED_FOLDER}
     for path in (target, *install.links, *written):
         for folder in parents(path):
-            made_by_us = owner_of(folder, ours) or folder in draft.machine.left_behind
-            if is_inside(folder, target) or not draft.machine.is_folder(folder) or made_by_us:
+            if is_inside(folder, target) or not draft.machine.is_folder(folder) or _was_made(draft, folder):
                 folders[key_for(target, folder)] = _PLANNED_FOLDER
     return folders
+
+
+def _was_made(draft: Draft, folder: str) -> bool:
+    """Tell whether gpusetup made a folder, for this install or for another."""
+    if draft.old and owns(draft.old, folder):
+        return True
+    return bool(draft.owner_of(folder)) or folder in draft.machine.left_behind
 
 
 def _freed(draft: Draft) -> list[str]:
@@ -174,4 +182,25 @@ def _listed(draft: Draft, *, whole: bool) -> tuple[Change, ...]:
     changes = (
         draft.changes[path] for path in sorted(draft.changes, key=lambda p: (not is_inside(target, p), p))
     )
-    return tuple(replace(change, minor=True) if is_minor(change) else change for change in changes)
+    listed = {change.path: replace(change, minor=True) if is_minor(change) else change for change in changes}
+    return tuple((listed | _grouped_by_step_folder(draft)).values())
+
+
+def _grouped_by_step_folder(draft: Draft) -> dict[str, Change]:
+    """Let a folder that a step made stand for the files in it, which may be many thousands."""
+    recorded = draft.old.files if draft.old else {}
+
+    def is_a_steps(folder: str) -> bool:
+        entry = recorded.get(key_for(draft.install.target, folder))
+        return entry is not None and entry.origin == "step" and draft.goes(folder)
+
+    by_outermost_folder = defaultdict(list)
+    for path, change in draft.changes.items():
+        if change.why is Why.IN_DOUBT and (folders := list(takewhile(is_a_steps, parents(path)))):
+            by_outermost_folder[folders[-1]].append(change)
+    grouped = {}
+    for folder, changes in by_outermost_folder.items():
+        if len(changes) > _MOST_NAMED:
+            grouped[folder] = replace(draft.changes[folder], why=Why.FILLED_BY_STEP)
+            grouped |= {change.path: replace(change, minor=True) for change in changes}
+    return grouped

@@ -1,12 +1,14 @@
 """Take an archive's files from installs that have them, in place of downloading and unpacking it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
 from msgspec.structs import replace
 
+from gpusetup.environment import with_dependencies
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build
 from gpusetup.model.goal import Donor, Reuse, ToInstall
@@ -14,6 +16,7 @@ from gpusetup.model.package import Artifact
 from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Entry, same_content
 from gpusetup.paths import absolute
+from gpusetup.state.hard_links import READ_ONLY_MODES
 from gpusetup.state.listings import read_listing
 from gpusetup.state.machine import Machine, written_at
 from gpusetup.system import workfiles
@@ -43,26 +46,48 @@ class Finder:
         self.machine = machine
         self.link = link
         self.rehash = rehash
-        alike = (one for one in installs if one.kind == self.kind.name and one.id not in machine.strangers)
-        self.installs = [(one, written_at(one)) for one in sorted(alike, key=lambda one: one.id != goal.id)]
+        self.installs = installs
         self.by_content: dict[str, list[tuple[Receipt, int, str]]] = defaultdict(list)
         self.linked: set[str] = set()
         target = goal.component.target
         # A second name, however brief, would copy a file into an overlay's top layer, and can linger on NFS.
         self.may_link_own = not any(is_on(name, target) for name in ("overlay", "nfs"))
-        # A step that edits a file in place would edit it in the other install too.
-        with_steps = {one.target for one in installs if one.steps}
-        near = {one.target for one, _ in self.installs if link and can_link_between(one.target, target)}
-        self.lenders = near - with_steps
         self.owner = owner_of_new_files(nearest_folder(target))
 
+    @cached_property
+    def donors(self) -> list[tuple[Receipt, int]]:
+        """The installs that may have its files, its own first, each with the time of its receipt."""
+        strangers = self.machine.strangers
+        alike = [
+            receipt
+            for receipt in self.installs
+            if receipt.kind == self.kind.name and receipt.id not in strangers
+        ]
+        alike.sort(key=lambda receipt: receipt.id != self.goal.id)
+        return [(receipt, written_at(receipt)) for receipt in alike]
+
+    @cached_property
+    def lenders(self) -> set[str]:
+        """The targets that it may share files with. Steps must stay free to edit theirs."""
+        if not self.link:
+            return set()
+        with_steps = [receipt for receipt in self.machine.receipts.values() if receipt.steps]
+        editable = {receipt.target for receipt in with_dependencies(with_steps, self.machine.receipts)}
+        targets = {receipt.target for receipt, _ in self.donors} - editable
+        return {target for target in targets if can_link_between(target, self.goal.component.target)}
+
     def reuse_of(self, archives: Sequence[Artifact]) -> dict[tuple[str, str], Reuse]:
-        """By checksum and name. The last comes first, since a file that it lies over is not needed."""
+        """Return what stands in for each archive, by its checksum and name."""
+        times_listed = Counter((archive.sha256, archive.name) for archive in archives)
         covered: set[str] = set()
-        found = {
-            (one.sha256, one.name): self.reuse_for(one, covered) for one in reversed(archives) if one.sha256
-        }
-        return {archive: reuse for archive, reuse in found.items() if reuse}
+        found = {}
+        # The last comes first, since a file that it lies over is not needed.
+        for archive in reversed(archives):
+            key = (archive.sha256, archive.name)
+            # One that is listed twice gives other files each time, so it is read.
+            if archive.sha256 and times_listed[key] == 1 and (reuse := self.reuse_for(archive, covered)):
+                found[key] = reuse
+        return found
 
     def reuse_for(self, artifact: Artifact, covered: set[str]) -> Reuse | None:
         listing = read_listing(self.machine.home.state, self.kind.name, artifact)
@@ -112,15 +137,16 @@ class Finder:
         if donor.path in self.linked or donor.recorded.borrowed:
             return False
         # A link has the owner, group and mode of the old file, so those must be what a new file would get.
-        return is_like_a_new_file(donor.path, self.owner, wanted.mode)
+        modes = (wanted.mode, READ_ONLY_MODES[wanted.mode]) if wanted.mode in READ_ONLY_MODES else ()
+        return any(is_like_a_new_file(donor.path, self.owner, mode) for mode in modes)
 
     def candidates(self, key: str, wanted: Entry) -> Iterator[tuple[Receipt, int, str]]:
-        for receipt, written in self.installs:
+        for receipt, written in self.donors:
             if key in receipt.files and _has(receipt.files[key], wanted):
                 yield receipt, written, key
         # Seldom needed: a library is laid out otherwise inside a toolkit than alone.
         if not self.by_content:
-            for receipt, written in self.installs:
+            for receipt, written in self.donors:
                 for other, entry in receipt.files.items():
                     if entry.origin == "archive":
                         self.by_content[entry.sha256].append((receipt, written, other))
@@ -145,6 +171,8 @@ def _linked(donor: Donor, wanted: Entry, blob: str, machine: Machine) -> bool:
     machine.relinked[before.inode] = wanted.sha256
     if not workfiles.hard_link(donor.path, blob):
         return False
+    if donor.way == "link":  # or an edit in one install would change the other
+        workfiles.set_mode(blob, READ_ONLY_MODES[wanted.mode])
     after = status_of(blob)
     if after and (after.inode, after.size, after.mtime) == (before.inode, before.size, before.mtime):
         return True

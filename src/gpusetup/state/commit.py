@@ -1,6 +1,7 @@
 """Commit an operation's edits and its receipt, as the moves of one transaction."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 
 from gpusetup.model.change import Edit
@@ -10,6 +11,7 @@ from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import as_suffix, is_inside, key_for, normal, parents
 from gpusetup.proof import read_entry
 from gpusetup.reporter import Reporter
+from gpusetup.state.backups import record_path, record_text
 from gpusetup.state.format.journals import Move
 from gpusetup.state.format.receipts import encode_receipt
 from gpusetup.state.receipts import private_path, receipt_path
@@ -38,7 +40,7 @@ def commit(
 
     with transaction(state_folder, reporter) as work:
         scheduler = _Scheduler(work, install.target, _root_for(work, install.target, staged), texts)
-        scheduler.back_up(edits)
+        scheduler.back_up(edits, state_folder)
         for path in sorted(edits):
             scheduler.add(path, edits[path])
         # These come last, since a receipt vouches for the files that are older than itself.
@@ -69,22 +71,24 @@ class _Scheduler:
     def is_covered(self, path: str) -> bool:
         return not self.whole.isdisjoint(parents(path))
 
-    def back_up(self, edits: Mapping[str, Edit]) -> None:
-        """Copy what --force displaces into one private folder that appears with the rest."""
-        saved = {path: edit.save_to for path, edit in edits.items() if edit.save_to}
-        if not saved:
-            return
-        path, backup = next(iter(saved.items()))
-        folder = backup.removesuffix(as_suffix(path))
-        disk.make_folders(os.path.dirname(folder))
-        staged = self.transaction.fresh_path(os.path.dirname(folder))
-        disk.make_folder(staged, 0o700)
-        for path in saved:
-            if saved.keys().isdisjoint(parents(path)):
-                disk.make_folders(os.path.dirname(staged + as_suffix(path)))
-                workfiles.copy(path, staged + as_suffix(path), going=True)
-        self.vouch_for_copy(staged, folder)
-        self.transaction.add(Move(folder, staged))
+    def back_up(self, edits: Mapping[str, Edit], state_folder: str) -> None:
+        """Put what is to be saved into private folders that appear with the rest."""
+        by_backup: dict[str, set[str]] = defaultdict(set)
+        for path, edit in edits.items():
+            if edit.save_to:
+                by_backup[edit.save_to.removesuffix(as_suffix(path))].add(path)
+        for backup, saved in by_backup.items():
+            disk.make_folders(f"{state_folder}/backups")
+            staged = self.transaction.fresh_path(os.path.dirname(backup))
+            disk.make_folder(staged, 0o700)
+            for path in sorted(saved):
+                if saved.isdisjoint(parents(path)):
+                    disk.make_folders(os.path.dirname(staged + as_suffix(path)))
+                    workfiles.copy(path, staged + as_suffix(path), going=True)
+            self.vouch_for_copy(staged, backup)
+            self.transaction.add(Move(backup, staged))
+            if record := record_path(state_folder, backup):
+                self.put(record, record_text(backup))
 
     def vouch_for_copy(self, staged: str, path: str) -> None:
         for copy in all_of(staged):

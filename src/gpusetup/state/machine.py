@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -18,7 +19,7 @@ from gpusetup.model.operation import Operation
 from gpusetup.model.plan import ONE_LINE
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.model.tree import FOLDER, OWN_FOLDER, Entry, is_work_folder
-from gpusetup.paths import absolute, is_absolute, is_inside, is_root_folder, key_for
+from gpusetup.paths import absolute, is_absolute, is_inside, is_root_folder, key_for, parents
 from gpusetup.proof import read_entry
 from gpusetup.state.moved import as_moved, was_moved
 from gpusetup.state.receipts import differing_copy, files_of_receipt, read_copy, read_receipts, state_owner
@@ -46,36 +47,58 @@ class Machine(Struct):
     relinked: dict[tuple[int, int], str] = {}
     packages: dict[str, str] = {}  # the `packages` of all earlier operations
     _moved_from: dict[InstallId, InstallId] = {}
-    _foreseen: dict[str, Entry | None] = {}
+    _foreseen: MutableMapping[str, Entry | None] = {}
     _unforeseeable: tuple[str, ...] = ()  # folders in which earlier operations may make anything
     _folders: dict[str, bool] = {}
     # Shared by all twins, so that planning again reads nothing again.
     _hashed: dict[tuple[str, Status], Entry] = {}
+    # These three only ever grow, so they are shared too. Each value is an ordered set.
+    _by_target: dict[str, dict[InstallId, None]] = {}
+    _by_outside_path: dict[str, dict[InstallId, None]] = {}
+    _by_dependency: dict[InstallId, dict[InstallId, None]] = {}
 
     def afresh(self) -> "Machine":
         """A twin that looks at the disk again."""
         return replace(self, receipts=dict(self.receipts), rediscovered=set(self.rediscovered), _folders={})
 
     def after(self, operation: Operation) -> "Machine":
-        """The machine as an operation would leave it."""
-        twin = self.afresh()
-        twin.record(operation.install.id, operation.new)
-        twin._foreseen = self._foreseen | operation.results
-        twin.packages = self.packages | operation.packages
-        if operation.runs_programs:
-            twin._unforeseeable += (_ANYWHERE,)
-        if not operation.files_known:
-            twin._unforeseeable += (operation.install.target,)
+        """Return the machine as an operation would leave it."""
+        twin = replace(self.afresh(), _foreseen=ChainMap({}, self._foreseen))
+        twin.assume(operation)
         return twin
+
+    def for_preview(self) -> "Machine":
+        """Return a twin that may `assume` operations."""
+        return replace(self.afresh(), _foreseen=dict(self._foreseen))
+
+    def assume(self, operation: Operation) -> None:
+        """Become the machine that an operation would leave."""
+        self.record(operation.install.id, operation.new)
+        self._foreseen.update(operation.results)
+        self._folders = {}
+        self.packages = self.packages | operation.packages
+        if operation.runs_programs:
+            self._unforeseeable += (_ANYWHERE,)
+        if not operation.files_known:
+            self._unforeseeable += (operation.install.target,)
 
     def record(self, install: InstallId, receipt: Receipt | None) -> None:
         """Follow a receipt that has been written or removed."""
         self.rediscovered.discard(install)
         self.swapped = {other: copy for other, copy in self.swapped.items() if other != install}
         if receipt:
-            self.receipts[install] = receipt
+            self.add(receipt)
         else:
             self.receipts.pop(install, None)
+
+    def add(self, receipt: Receipt) -> None:
+        install = receipt.id
+        self.receipts[install] = receipt
+        self._by_target.setdefault(receipt.target, {})[install] = None
+        for path in (*receipt.links, *filter(is_absolute, receipt.files)):
+            self._by_outside_path.setdefault(path, {})[install] = None
+        for dependency in receipt.dependencies:
+            self._by_dependency.setdefault(dependency, {})[install] = None
 
     def rediscover(self, target: str) -> None:
         """Learn of the installs at a target that the state folder has lost, never had, or knows elsewhere."""
@@ -97,7 +120,21 @@ class Machine(Struct):
                     del self.receipts[receipt.id]
                     self._moved_from[install] = receipt.id
                 receipt = as_moved(receipt, target)
-            self.receipts[install] = receipt
+            self.add(receipt)
+
+    def reread(self, targets: Collection[str]) -> bool:
+        """Learn what a run with another state folder has done at these targets. Return whether it did any."""
+        before = dict(self.receipts)
+        for install, receipt in before.items():
+            if receipt.target not in targets or self.former(install):
+                continue
+            if install in self.rediscovered:
+                del self.receipts[install]
+            elif (copy := differing_copy(receipt, self.home.state)) and copy.id == install:
+                self.add(copy)
+        for target in targets:
+            self.rediscover(target)
+        return self.receipts != before
 
     def former(self, install: InstallId) -> InstallId | None:
         """What the state folder still knows a moved install as."""
@@ -180,13 +217,31 @@ class Machine(Struct):
         return [receipt for receipt in self.runnable().values() if names & receipt.plans.keys()]
 
     def others(self, install: InstallId) -> list[Receipt]:
+        """Return the other installs that have a say over this one."""
+        return [receipt for other, receipt in self.receipts.items() if self._has_a_say(other, install)]
+
+    def dependants_of(self, install: InstallId) -> list[Receipt]:
+        """Return the installs that need this one, or are inside it."""
+        candidates = self._known(self._by_dependency.get(install, ()), install)
+        return [receipt for receipt in candidates if install in receipt.dependencies]
+
+    def owner_of(self, path: str, besides: InstallId | None = None) -> Receipt | None:
+        """Return an install that owns a path, if any does."""
+        return next((receipt for receipt in self.concerned_with(path, besides) if owns(receipt, path)), None)
+
+    def concerned_with(self, path: str, besides: InstallId | None = None) -> Iterator[Receipt]:
+        """Return the installs that may have a path: all that do, and some that only lie around it."""
+        around = [self._by_target.get(folder, ()) for folder in (path, *parents(path))]
+        return self._known(chain(self._by_outside_path.get(path, ()), *around), besides)
+
+    def _known(self, installs: Iterable[InstallId], besides: InstallId | None) -> Iterator[Receipt]:
+        for install in installs:
+            if install in self.receipts and (not besides or self._has_a_say(install, besides)):
+                yield self.receipts[install]
+
+    def _has_a_say(self, other: InstallId, install: InstallId) -> bool:
         """A stranger's receipt has no say over the caller's own installs, unless it is root's."""
-        unheard = (
-            set() if install in self.strangers else {one for one, user in self.strangers.items() if user != 0}
-        )
-        return [
-            receipt for other, receipt in self.receipts.items() if other != install and other not in unheard
-        ]
+        return other != install and (install in self.strangers or self.strangers.get(other, 0) == 0)
 
 
 def read_machine(home: Home) -> Machine:
@@ -200,15 +255,15 @@ def read_machine(home: Home) -> Machine:
             swapped[install] = copy
     user = state_owner(home.state)
     strangers = {} if user is None else dict.fromkeys(receipts, user)
-    return Machine(home, receipts, damaged, cache(hardware.detect), strangers=strangers, swapped=swapped)
+    machine = Machine(home, {}, damaged, cache(hardware.detect), strangers=strangers, swapped=swapped)
+    for receipt in receipts.values():
+        machine.add(receipt)
+    return machine
 
 
-def owner_of(path: str, receipts: list[Receipt]) -> Receipt | None:
-    for receipt in receipts:
-        entry = receipt.files.get(key_for(receipt.target, path))
-        if (entry and not entry.borrowed) or path in receipt.links or path in receipt_files(receipt):
-            return receipt
-    return None
+def owns(receipt: Receipt, path: str) -> bool:
+    entry = receipt.files.get(key_for(receipt.target, path))
+    return bool(entry and not entry.borrowed) or path in receipt.links or path in receipt_files(receipt)
 
 
 def receipt_files(receipt: Receipt) -> tuple[str, ...]:

@@ -63,6 +63,14 @@ def all_of(path: str) -> Iterator[str]:
             yield from all_of(f"{path}/{name}")
 
 
+def size_of(path: str) -> int:
+    """Return the bytes in a file, or in all the files of a tree that the caller can see."""
+    paths = [path]
+    if is_folder(path):
+        paths = [f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names]
+    return sum(status.size for status in map(status_of, paths) if status)
+
+
 def real_parent(path: str) -> str:
     """Resolve the links above a path, but not the path itself."""
     folder, name = os.path.split(path)

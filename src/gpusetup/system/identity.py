@@ -59,5 +59,10 @@ def is_root() -> bool:
     return os.geteuid() == 0
 
 
+def obeys_modes() -> bool:
+    """Tell whether a read-only mode keeps this user from writing to a file."""
+    return not IS_WINDOWS and not is_root()
+
+
 def under_sudo() -> bool:
     return is_root() and os.environ.get("SUDO_USER", "root") != "root"

@@ -12,6 +12,8 @@ else:
     from gpusetup.system.linux import locks as _system
 
 try_lock = _system.try_lock
+wait_for_lock = _system.wait_for_lock
+unlock = _system.unlock
 is_held_by_another = _system.is_held_by_another
 is_an_ancestor = _system.is_an_ancestor
 
@@ -26,7 +28,7 @@ def hold_lock(path: str, waiting: Callable[[int | None], None]) -> Iterator[int]
         try:
             if not try_lock(file):
                 waiting(_system.holder(file))
-                _system.wait_for_lock(file)
+                wait_for_lock(file)
             yield file.fileno()
         finally:
-            _system.unlock(file)  # also for a daemon that a step left running
+            unlock(file)  # also for a daemon that a step left running

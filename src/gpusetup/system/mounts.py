@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from gpusetup.paths import parents
-from gpusetup.system.files import filesystem_of, nearest_folder
+from gpusetup.system.files import filesystem_of, is_folder, nearest_folder
 from gpusetup.system.identity import IS_WINDOWS
 
 
@@ -26,6 +26,11 @@ def is_on(filesystem: str, path: str) -> bool:
     """By the start of the filesystem's name, so that `nfs` also means nfs4."""
     point, mark = mount_of(path) or "/", f" - {filesystem}".encode()
     return any(_unescaped(line.split()[4]) == point and mark in line for line in _table())
+
+
+def holds_a_filesystem(path: str) -> bool:
+    """Tell whether a tree has a folder on a device of its own. A Btrfs subvolume is one, and is no mount."""
+    return is_folder(path) and any(os.path.ismount(folder) for folder, _, _ in os.walk(path))
 
 
 def can_link_between(one: str, other: str) -> bool:

@@ -40,5 +40,36 @@ def user_over_root(paths: Iterable[str]) -> int | None:
     return None
 
 
+def user_in_control(folder: str) -> str:
+    """Return who besides root could rename what is in a folder, in words. Empty if nobody could."""
+    try:
+        status = os.lstat(folder)
+    except OSError:  # it is yet to be made
+        return ""
+    if not _is_roots(status.st_uid, folder):
+        return user_name(status.st_uid)
+    if status.st_mode & stat.S_ISVTX or not stat.S_ISDIR(status.st_mode):
+        return ""
+    if status.st_mode & stat.S_IWOTH:
+        return "anyone"
+    if status.st_mode & stat.S_IWGRP and not _is_roots(status.st_gid, folder):
+        return f"group {status.st_gid}"
+    return ""
+
+
+def _is_roots(owner: int, path: str) -> bool:
+    """Tell whether an owner stands for root, which NFS and a user namespace both show as nobody."""
+    if owner != _NOBODY:
+        return owner == 0
+    return is_on("nfs", path) or not _is_mapped(owner)
+
+
+def _is_mapped(user: int) -> bool:
+    with suppress(FileNotFoundError), open("/proc/self/uid_map") as table:
+        ranges = [tuple(map(int, line.split())) for line in table]
+        return any(first <= user < first + count for first, _, count in ranges)
+    return True
+
+
 def user_name(user: int) -> str:
     return {0: "root", A_GROUP: "a member of its group", A_STRANGER: "another user"}.get(user, f"user {user}")

@@ -46,8 +46,12 @@ def ensure_folder(path: str) -> None:
 
 def ensure_private_folder(path: str) -> None:
     ensure_folder(path)
+    set_mode(path, 0o700)
+
+
+def set_mode(path: str, mode: int) -> None:
     announce("chmod", path)
-    os.chmod(path, 0o700)
+    os.chmod(path, mode)
 
 
 def discard(path: str) -> None:

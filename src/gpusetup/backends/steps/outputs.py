@@ -1,7 +1,6 @@
 """Which files are a step's work: what differs between a look before it and a look after it.
 
-A person may be at work in the same minutes. So only what appears under the step's own `creates` is taken for
-proven. Any other change is recorded as doubtful, and never goes further than a backup.
+That proves nothing of where a file came from, so none of them ever goes further than a backup.
 """
 
 import os
@@ -12,9 +11,8 @@ from msgspec.structs import replace
 
 from gpusetup.model.receipt import Receipt, StepRecord
 from gpusetup.model.tree import Entry, Tree, same_content
-from gpusetup.paths import absolute, is_inside, key_for, parents
-from gpusetup.proof import Proof, proof
-from gpusetup.state.machine import Machine, owner_of
+from gpusetup.paths import absolute, key_for, parents
+from gpusetup.state.machine import Machine
 from gpusetup.system.base import Status
 from gpusetup.system.files import status_of
 from gpusetup.system.mounts import mount_points
@@ -37,7 +35,7 @@ def with_work_of(
     step: StepRecord, receipt: Receipt, before: Snapshot, machine: Machine
 ) -> tuple[Tree, StepRecord]:
     """The receipt's files as a step has just left them, and its record with those that it patched."""
-    after, others, patched = snapshot(receipt, step, machine), machine.others(receipt.id), receipt.patched
+    after, patched = snapshot(receipt, step, machine), receipt.patched
     files, touched = dict(receipt.files), set(step.touched)
     for path in before.keys() | after.keys():
         key = key_for(receipt.target, path)
@@ -45,14 +43,12 @@ def with_work_of(
         if before.get(path) == after.get(path) or (recorded and recorded.borrowed):
             continue
         found = machine.look(path, recorded or Entry())
-        if _is_as_recorded(found, recorded) or path in receipt.links or owner_of(path, others):
+        if _is_as_recorded(found, recorded) or path in receipt.links or machine.owner_of(path, receipt.id):
             continue
         if key in patched or (recorded and recorded.origin != "step"):
             touched.add(key)
         if found and _can_be_recorded(path, found):
-            is_new = not before.get(path) and bool(step.creates) and is_inside(path, step.creates)
-            doubtful = not is_new and found.type != "folder" and proof(recorded, found) is not Proof.OURS
-            files[key] = replace(found, origin="step", patched=_first_content(recorded), doubtful=doubtful)
+            files[key] = replace(found, origin="step", patched=_first_content(recorded))
         else:
             files.pop(key, None)
     return dict(sorted(files.items())), replace(step, touched=tuple(sorted(touched)))
@@ -66,7 +62,7 @@ def _walk(path: str, machine: Machine, mounted: frozenset[str]) -> Iterator[str]
     if path.endswith("/__pycache__") or not machine.look(path):
         return
     yield path
-    if machine.is_folder(path) and path not in mounted:
+    if machine.is_folder(path) and path not in mounted and not os.path.ismount(path):
         with suppress(PermissionError):
             for child in machine.children(path):
                 yield from _walk(child, machine, mounted)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpusetup.download.cache import Cache
 from gpusetup.download.remote import unavailable
+from gpusetup.environment import with_dependencies
 from gpusetup.errors import Finding, about, errors_in
 from gpusetup.kinds import kind_of
 from gpusetup.kinds.content import find
@@ -19,11 +20,9 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import OWN_FOLDER
 from gpusetup.paths import absolute, is_inside, parents
 from gpusetup.sources import remotes
-from gpusetup.state.hard_links import linked_inodes
-from gpusetup.state.journal import known_work
-from gpusetup.state.machine import Machine, owner_of
+from gpusetup.state.hard_links import sharing_installs
+from gpusetup.state.machine import Machine
 from gpusetup.system.files import can_write_in, is_read_only, mode_of, nearest_folder, owns, real_path
-from gpusetup.system.home import Home
 from gpusetup.system.identity import ADMINISTRATOR
 from gpusetup.system.mounts import is_unmounted
 from gpusetup.system.owners import user_name
@@ -45,7 +44,7 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
     receipt = operation.install
     if operation.old or receipt.guest:
         return
-    kind, others = kind_of(receipt), machine.others(receipt.id)
+    kind = kind_of(receipt)
     marks = filter(machine.has, find(receipt.target, *kind.marks))
     if machine.has(receipt.copy_path):
         message = f"{receipt.target} has a receipt that is not yours: a copy, damaged, or open to all"
@@ -53,7 +52,7 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
         way = "Close it with `chmod -R o-w`" if modes & stat.S_IWOTH else "Delete it if it is a copy"
         fix = f"{way}, or choose another `target`."
         yield Finding("error", message, fix)
-    elif any(not owner_of(path, others) for path in marks):
+    elif any(not machine.owner_of(path, receipt.id) for path in marks):
         fix = f"Take it over with `gpusetup adopt {receipt.target}`, or choose another `target`."
         yield Finding("error", f"{receipt.target} holds a {kind.title} that gpusetup did not install", fix)
 
@@ -67,15 +66,17 @@ def obtainable(goal: ToInstall, missing: list[Artifact], cache: Cache) -> Iterat
 
 
 def shared_files(operation: Operation, machine: Machine) -> Iterator[Finding]:
-    """A step that edits a hard-linked file in place would edit it in the other install too."""
+    """Refuse steps whose own install, or one that it needs, shares files with another."""
     if not operation.runs_steps:
         return
-    target, receipts = operation.install.target, machine.receipts.values()
-    here = {inode for one in receipts if one.target == target for inode in linked_inodes(one)}
-    for other in (one for one in receipts if here and one.target != target):
-        if not here.isdisjoint(linked_inodes(other)):
+    targets = {receipt.target for receipt in with_dependencies([operation.install], machine.receipts)}
+    at_targets = (other for target in sorted(targets) for other in machine.concerned_with(target))
+    for receipt in (receipt for receipt in at_targets if receipt.target in targets):
+        for other in sharing_installs(receipt, machine):
             message = f"its steps could change {other.target} too, since the two share files by hard links"
-            yield Finding("error", message, f"Uninstall {target} and apply again, which gives it copies.")
+            yield Finding(
+                "error", message, f"Uninstall {receipt.target} and apply again, which gives it copies."
+            )
 
 
 def first_use(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
@@ -116,25 +117,12 @@ def _can_go_elsewhere(operation: Operation) -> bool:
     return bool(operation.new and not operation.new.package.installer)
 
 
-def strays(operation: Operation, home: Home) -> Iterator[Finding]:
-    """Work folders that no journal here tells of. Nothing proves that they may go, so they are only named."""
-    if not operation.changed:
-        return
-    target, known = operation.install.target, known_work(home.state)
-    for folder in (target, *parents(target)):
-        for stray in find(folder, f"{OWN_FOLDER}-{'[0-9a-f]' * 8}"):
-            if stray not in known:
-                message = f"{stray} is from a run that this state folder has no journal of"
-                fix = "If no gpusetup is at work there, remove it. It may hold files that the run replaced."
-                yield Finding("warning", message, fix)
-
-
 def dependants(operation: Operation, machine: Machine) -> Iterator[Finding]:
     """Those of an install that goes."""
     receipt = operation.install
     if operation.new:
         return
-    for other in machine.others(receipt.id):
+    for other in machine.dependants_of(receipt.id):
         if other.host == receipt.id:
             fix = f"Remove it first: `gpusetup uninstall {other.name}@{other.version}`."
             yield from about(

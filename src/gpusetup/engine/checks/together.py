@@ -1,9 +1,8 @@
 """The checks of all operations together. `after` is the machine as they would leave it."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -16,6 +15,7 @@ from gpusetup.kinds import kind_of
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.operation import Operation, Outcome
 from gpusetup.model.plan import ONE_LINE, Plan
+from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.reconcile.guests import check_guests
 from gpusetup.staging.stage import build_for
 from gpusetup.state.machine import Machine
@@ -24,13 +24,18 @@ from gpusetup.system.home import Home
 
 
 def distinct_targets(goals: Sequence[ToInstall]) -> Iterator[Finding]:
-    for one, other in combinations(goals, 2):
-        if one.id == other.id:
-            message = f"{one.name} and {other.name} have the same target, {one.component.target}"
-            yield Finding("error", message, "Give one of them another `target`.")
-        elif one.id[0] != other.id[0] and os.path.normcase(one.id[0]) == os.path.normcase(other.id[0]):
-            message = f"the targets of {one.name} and {other.name} differ only in case, and so are one"
-            yield Finding("error", message, "Give one of them another `target`.")
+    fix = "Give one of them another `target`."
+    by_id: dict[InstallId, ToInstall] = {}
+    by_folder: dict[str, ToInstall] = {}
+    for goal in goals:
+        target = goal.component.target
+        first = by_id.setdefault(goal.id, goal)
+        if first is not goal:
+            yield Finding("error", f"{first.name} and {goal.name} have the same target, {target}", fix)
+        first = by_folder.setdefault(os.path.normcase(target), goal)
+        if first.component.target != target:
+            message = f"the targets of {first.name} and {goal.name} differ only in case, and so are one"
+            yield Finding("error", message, fix)
 
 
 def libraries(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
@@ -40,10 +45,10 @@ def libraries(operations: Sequence[Operation], after: Machine) -> Iterator[Findi
 
 def followers(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
     """What must have another's version may not be left behind by it."""
+    following = [receipt for receipt in after.receipts.values() if kind_of(receipt).shares_version]
     for leader in (one.install for _, one in _installs(operations) if one.brings_a_version):
-        for other in after.receipts.values():
-            kind = kind_of(other)
-            if kind.shares_version and kind.follows == leader.kind and other.version != leader.version:
+        for other in following:
+            if kind_of(other).follows == leader.kind and other.version != leader.version:
                 message = f"{other.label} is installed, and does not run under {leader.label}"
                 fix = f"Apply a plan that has both, or first run `gpusetup uninstall {other.name}`."
                 yield Finding("error", message, fix, leader.name)
@@ -52,13 +57,16 @@ def followers(operations: Sequence[Operation], after: Machine) -> Iterator[Findi
 def neighbours(operations: Sequence[Operation], after: Machine) -> Iterator[Finding]:
     """The plan's other versions that stay, and other plans that a change affects."""
     wanted = {goal.id for goal, _ in _installs(operations)}
+    unwanted: dict[str, list[Receipt]] = defaultdict(list)  # by slot
+    for install, receipt in after.receipts.items():
+        if install not in wanted:
+            unwanted[install[1]].append(receipt)
     for goal, operation in _installs(operations):
         old, plan = operation.old, goal.plan.name
-        for other in after.receipts.values():
-            is_namesake = (
-                other.id[1] == goal.id[1] and other.id not in wanted and other.plans.keys() == {plan}
-            )
-            if is_namesake and plan != ONE_LINE:  # whose installs may each serve another project
+        for other in unwanted[goal.id[1]]:
+            if (
+                other.plans.keys() == {plan} and plan != ONE_LINE
+            ):  # whose installs may each serve another project
                 message = f"{other.label} is also installed, at {other.target}"
                 what = f"{other.name}@{other.version}" if other.guest else other.target
                 yield Finding("note", message, f"`gpusetup uninstall {what}` removes it, as does --prune.")

@@ -1,0 +1,37 @@
+"""List and delete backups."""
+
+from gpusetup.engine.begin import begin
+from gpusetup.errors import disk_errors
+from gpusetup.model.options import Options
+from gpusetup.reporter import SILENT, Reporter
+from gpusetup.state import backups
+from gpusetup.state.backups import Backup
+from gpusetup.state.machine import read_machine
+from gpusetup.system.home import find_home
+
+__all__ = ["Backup", "clean_backups", "list_backups"]
+
+
+def list_backups() -> list[Backup]:
+    """Return the caller's backups, on every filesystem."""
+    home = find_home()
+    with disk_errors(home.state):
+        return backups.list_backups(home.state, read_machine(home).receipts.values())
+
+
+def clean_backups(*, dry_run: bool = False, reporter: Reporter = SILENT) -> list[Backup]:
+    """Delete the backups, except those that an uninstall is to put back. Return those that go."""
+    with begin(Options(dry_run=dry_run), reporter) as context:
+        state = context.machine.home.state
+        unneeded = []
+        for backup in backups.list_backups(state, context.machine.receipts.values()):
+            if backup.needed_by:
+                message = (
+                    f"{backup.path} is kept, since uninstalling {backup.needed_by} puts files back from it"
+                )
+                reporter.warn(message, "Delete it yourself if they are not to come back.")
+            else:
+                unneeded.append(backup)
+        if not dry_run:
+            backups.delete_backups(state, unneeded)
+        return unneeded

@@ -1,0 +1,58 @@
+"""Hold the targets that a command changes, against runs with other state folders."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from gpusetup.context import Context
+from gpusetup.engine.planning import Forecast, plan_operations
+from gpusetup.errors import errors_in
+from gpusetup.model.goal import ToInstall
+from gpusetup.paths import parents
+from gpusetup.state.target_locks import lock_targets
+from gpusetup.system.files import can_write_in, nearest_folder
+
+
+@contextmanager
+def holding_targets(forecast: Forecast, context: Context) -> Iterator[tuple[Forecast, Context]]:
+    """Yield the forecast as it stands once the targets are held, and a context that has their locks."""
+    machine = context.machine
+    targets_by_place = _places_for_locks(forecast) if context.work_area else {}
+    if not context.work_area or not targets_by_place:
+        yield forecast, context
+        return
+    with lock_targets(targets_by_place, context.work_area, machine.home.state, context.reporter) as locks:
+        if machine.reread({target for targets in targets_by_place.values() for target in targets}):
+            goals = (
+                goal
+                for goal in forecast.agenda.goals
+                if isinstance(goal, ToInstall) or goal.id in machine.receipts
+            )
+            forecast = plan_operations(replace(forecast.agenda, goals=tuple(goals)), machine, context.options)
+        yield forecast, replace(context, locks=(*context.locks, *locks))
+
+
+def _places_for_locks(forecast: Forecast) -> dict[str, list[str]]:
+    """Return the targets that have work, by the folder that is to hold their lock."""
+    replaced = forecast.replaced_paths()
+    targets_by_place = defaultdict(list)
+    for operation in forecast.operations:
+        if not operation.changed and not errors_in(operation.findings):
+            continue
+        target = operation.install.target
+        # Above the target if possible, where steps do not come across it.
+        for start in (os.path.dirname(target), target):
+            place = lasting_folder(start, replaced)
+            if can_write_in(place):
+                targets_by_place[place].append(target)
+                break
+    return targets_by_place
+
+
+def lasting_folder(path: str, replaced: set[str]) -> str:
+    """Return the nearest folder at or above a path that is not among those that are replaced or removed."""
+    lost = [folder for folder in (path, *parents(path)) if folder in replaced]
+    return nearest_folder(os.path.dirname(lost[-1]) if lost else path)
