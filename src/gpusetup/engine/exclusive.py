@@ -37,15 +37,18 @@ def holding_targets(forecast: Forecast, context: Context) -> Iterator[tuple[Fore
 
 def _places_for_locks(forecast: Forecast) -> dict[str, list[str]]:
     """Return the targets that have work, by the folder that is to hold their lock."""
-    replaced = forecast.replaced_paths()
+    replaced, after_programs = forecast.replaced_paths(), forecast.after_programs()
     targets_by_place = defaultdict(list)
     for operation in forecast.operations:
         if not operation.changed and not errors_in(operation.findings):
             continue
         target = operation.install.target
-        # Above the target if possible, where steps do not come across it.
-        for start in (os.path.dirname(target), target):
-            place = lasting_folder(start, replaced)
+        # Above the target is best, where its steps do not come across it.
+        above = lasting_folder(os.path.dirname(target), replaced)
+        places = [above, lasting_folder(target, replaced)]
+        if operation.install.id in after_programs:  # which may mount a disk on that folder, or empty it
+            places.insert(0, os.path.dirname(above))
+        for place in places:
             if can_write_in(place):
                 targets_by_place[place].append(target)
                 break

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from gpusetup import words
 from gpusetup.context import Context
 from gpusetup.engine.planning import Forecast
+from gpusetup.environment import with_dependencies
 from gpusetup.errors import Finding, about
 from gpusetup.model.goal import Agenda, Goal, ToInstall
 from gpusetup.model.receipt import Receipt
 from gpusetup.staging.reuse import Finder
 from gpusetup.staging.stage import build_for, host_folders
+from gpusetup.state.machine import Machine
 from gpusetup.system.identity import obeys_modes
 
 
@@ -41,7 +43,10 @@ def _with_reuse(goal: ToInstall, installs: list[Receipt], context: Context, *, h
         why_not = "steps may change them"
     build, machine = build_for(goal, host_folders(goal, None)), context.machine.afresh()
     link = wants_links and not why_not
-    finder = Finder(goal, build, installs, machine, link=link, rehash=context.options.force)
+    editable = _targets_of_steps(machine) if link else set()
+    finder = Finder(
+        goal, build, installs, machine, link=link, editable=editable, rehash=context.options.force
+    )
     goal = replace(goal, reused=finder.reuse_of(goal.package.archives))
     copies = [
         donor for reuse in goal.reused.values() for donor in reuse.donors.values() if donor.way == "copy"
@@ -51,3 +56,9 @@ def _with_reuse(goal: ToInstall, installs: list[Receipt], context: Context, *, h
     why = why_not or "their filesystem, owner or mode differs, or steps may change their install"
     note = Finding("note", f"{words.count(len(copies), 'file')} copied and not linked, since {why}")
     return replace(goal, findings=(*goal.findings, *about(goal.name, [note])))
+
+
+def _targets_of_steps(machine: Machine) -> set[str]:
+    """Return the targets of the installs that have steps, and of all that those need."""
+    with_steps = [receipt for receipt in machine.receipts.values() if receipt.steps]
+    return {receipt.target for receipt in with_dependencies(with_steps, machine.receipts)}

@@ -8,7 +8,6 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from gpusetup.environment import with_dependencies
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build
 from gpusetup.model.goal import Donor, Reuse, ToInstall
@@ -38,6 +37,7 @@ class Finder:
         machine: Machine,
         *,
         link: bool,
+        editable: set[str],
         rehash: bool,
     ) -> None:
         self.goal = goal
@@ -45,6 +45,7 @@ class Finder:
         self.build = build
         self.machine = machine
         self.link = link
+        self.editable = editable  # the targets that steps may edit
         self.rehash = rehash
         self.installs = installs
         self.by_content: dict[str, list[tuple[Receipt, int, str]]] = defaultdict(list)
@@ -68,12 +69,10 @@ class Finder:
 
     @cached_property
     def lenders(self) -> set[str]:
-        """The targets that it may share files with. Steps must stay free to edit theirs."""
+        """The targets that it may share files with."""
         if not self.link:
             return set()
-        with_steps = [receipt for receipt in self.machine.receipts.values() if receipt.steps]
-        editable = {receipt.target for receipt in with_dependencies(with_steps, self.machine.receipts)}
-        targets = {receipt.target for receipt, _ in self.donors} - editable
+        targets = {receipt.target for receipt, _ in self.donors} - self.editable
         return {target for target in targets if can_link_between(target, self.goal.component.target)}
 
     def reuse_of(self, archives: Sequence[Artifact]) -> dict[tuple[str, str], Reuse]:

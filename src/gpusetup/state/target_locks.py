@@ -6,6 +6,7 @@ the other, and that one unlocks and waits. The claims go with the work folders, 
 """
 
 import os
+import stat
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,8 +22,9 @@ from gpusetup.paths import parents
 from gpusetup.reporter import Reporter
 from gpusetup.state.journal import WorkFolders, is_half_done
 from gpusetup.system import workfiles
-from gpusetup.system.files import private_mode
+from gpusetup.system.files import mode_of, private_mode
 from gpusetup.system.locks import is_an_ancestor, try_lock, unlock, wait_for_lock
+from gpusetup.system.owners import stranger_behind
 
 _SUFFIX = ".claim"
 
@@ -82,10 +84,18 @@ def _other_claims(targets: set[str], state_folder: str) -> dict[str, _Claim]:
         for path in find(folder, f"{WORK_FOLDER_PATTERN}/*{_SUFFIX}"):
             # One that is gone or still being written is not locked, and its run has yet to look for ours.
             with suppress(OSError, ValueError):
+                if not _may_claim(path, folder):
+                    continue
                 claim = json.decode(Path(path).read_bytes(), type=_Claim)
                 if claim.state_folder != state_folder and not targets.isdisjoint(claim.targets):
                     claims[path] = claim
     return claims
+
+
+def _may_claim(path: str, place: str) -> bool:
+    """Tell whether a claim counts. Where anyone can write, as in /tmp, only the caller's and root's do."""
+    is_open_to_all = (mode_of(place) or 0) & stat.S_IWOTH
+    return not is_open_to_all or stranger_behind(path) in (None, 0)
 
 
 def _is_held(path: str) -> bool:
