@@ -45,6 +45,7 @@ class Query(Struct, frozen=True):
     driver: Driver = Driver()  # the settings of a driver
     leader: str = ""  # the version of the kind that it follows, if that is known
     downloads: tuple[Download, ...] = ()  # the plan's own
+    folder: str = ""  # where the plan's relative paths start
     secrets: dict[str, str] = {}
     skip_checks: bool = False
     # What stands against a build on this machine. Asked only where the choice is left to gpusetup.
@@ -126,6 +127,10 @@ class Source(ABC):
     def as_locked(self, locked: Package, query: Query) -> Package | None:
         """The answer that a lock gives, or None if it no longer fits."""
         return locked if self.suits(locked, query) and has_parts(locked, query) else None
+
+    def without_doubtful_pins(self, kept: Package, query: Query, access: Access) -> Package:
+        """Unpin the files of an earlier answer that may not be the ones meant, if they can be had again."""
+        return kept
 
     def shortfall(self, package: Package, kind: str) -> Iterator[Finding]:
         """What a person would expect of one of its packages, and not get."""

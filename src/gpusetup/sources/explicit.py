@@ -1,22 +1,21 @@
 """The files that a plan names itself, under `downloads`."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from hashlib import sha256
 
 from msgspec.structs import replace
 
-from gpusetup.addresses import Address, Url, address_of, is_signed
+from gpusetup.addresses import Url
 from gpusetup.download.remote import Remote, file_name, is_private
-from gpusetup.errors import Finding, GpusetupError, RefusedError, disk_errors
+from gpusetup.errors import DownloadError, Finding, GpusetupError, RefusedError, disk_errors
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.left_out import refuse_installer
 from gpusetup.kinds.library import cuda_in_name, suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
-from gpusetup.model.plan import Component, Download
-from gpusetup.secrets import with_references
+from gpusetup.model.plan import Component, Download, fill
+from gpusetup.paths import key_for
+from gpusetup.sources import origins
 from gpusetup.sources.base import Access, Offered, Query, Source, has_parts
 from gpusetup.sources.pypi.wheels import refuse_foreign_wheel
 from gpusetup.system.files import changed_at, real_path, sha256_of
@@ -44,19 +43,26 @@ class Explicit(Source):
         return same_origin and earlier.version == query.version
 
     def as_installed(self, installed: Package, query: Query, access: Access) -> Package:
-        package = _package(query, tuple(_as_stored_now(one, query.secrets) for one in installed.artifacts))
+        package = self.without_doubtful_pins(_package(query, installed.artifacts), query, access)
         return replace(package, parts=installed.parts) if has_parts(installed, query) else package
 
     def as_locked(self, locked: Package, query: Query) -> Package | None:
         if not super().as_locked(locked, query) or len(query.downloads) != len(locked.artifacts):
             return None
-        pairs = list(
-            zip((_as_written(one, query.secrets) for one in query.downloads), locked.artifacts, strict=True)
-        )
-        if not all(_is_pinned_by(written, _as_stored_now(pin, query.secrets)) for written, pin in pairs):
+        pairs = list(zip(query.downloads, locked.artifacts, strict=True))
+        if not all(_is_locked_by(download, pin, query) for download, pin in pairs):
             return None
-        artifacts = tuple(replace(written, sha256=pin.sha256, size=pin.size) for written, pin in pairs)
+        artifacts = tuple(_pinned(download, pin, query.secrets) for download, pin in pairs)
         return replace(locked, artifacts=artifacts)
+
+    def without_doubtful_pins(self, kept: Package, query: Query, access: Access) -> Package:
+        artifacts = []
+        for download, artifact in zip(query.downloads, kept.artifacts, strict=True):
+            if _is_in_doubt(download, artifact) and _can_download(download, query.secrets, access):
+                artifacts.append(_as_written(download, query.secrets))
+            else:
+                artifacts.append(artifact)
+        return replace(kept, artifacts=tuple(artifacts))
 
     def remarks(self, kept: Package, query: Query, pinned_at: int, fix: str) -> list[Finding]:
         pairs = zip(query.downloads, kept.artifacts, strict=True)
@@ -68,7 +74,7 @@ def _package(query: Query, earlier: tuple[Artifact, ...]) -> Package:
     problems: list[Finding] = []
     for download in query.downloads:
         try:
-            artifacts.append(_artifact(download, earlier, query.secrets))
+            artifacts.append(_artifact(download, earlier, query))
         except GpusetupError as error:
             problems += error.findings
     if problems:
@@ -93,40 +99,84 @@ def _built_for(query: Query, artifacts: list[Artifact]) -> str:
 
 
 def _urls(download: Download, secrets: Mapping[str, str]) -> tuple[Url, ...]:
-    """The value of a secret variable may be in any part of an address."""
-    return tuple(Url(url, Address(with_references(address_of(url), secrets))) for url in download.urls)
-
-
-def _as_stored_now(pin: Artifact, secrets: Mapping[str, str]) -> Artifact:
-    """The first receipts and locks may have more of an address."""
-    if "://" not in pin.origin:
-        return pin
-    url, mark, choice = (
-        pin.origin.rpartition("#") if re.search("#[0-9a-f]{12}$", pin.origin) else (pin.origin, "", "")
-    )
-    return replace(pin, origin=with_references(address_of(url), secrets) + mark + choice)
+    return tuple(Url(url, origins.shown_address(url, secrets)) for url in download.urls)
 
 
 def _as_written(download: Download, secrets: Mapping[str, str]) -> Artifact:
-    origin = download.path or _urls(download, secrets)[0].address
-    name, query = file_name(origin), download.urls[0].partition("?")[2] if download.urls else ""
-    if query and "." not in name and not is_signed(download.urls[0]):
-        # As in /download?id=7, the query chooses the file. It still may not be stored.
-        origin += f"#{sha256(os.fsencode(query)).hexdigest()[:12]}"
-    return Artifact(name, origin, download.sha256, strip=download.strip, var=download.var)
+    origin = download.path or origins.origin_of(download.urls[0], secrets)
+    is_exact = bool(download.urls)
+    return Artifact(
+        file_name(origin), origin, download.sha256, strip=download.strip, var=download.var, is_exact=is_exact
+    )
 
 
-def _artifact(download: Download, earlier: tuple[Artifact, ...], secrets: Mapping[str, str]) -> Artifact:
+def _pinned(download: Download, pin: Artifact, secrets: Mapping[str, str]) -> Artifact:
+    """Return a download with its pin's checksum. What the pin did not record of the URL stays unknown."""
+    artifact = replace(_as_written(download, secrets), sha256=pin.sha256, size=pin.size)
+    if download.path or (not download.sha256 and origins.came_from(pin, download.urls[0], secrets)):
+        return artifact
+    if origins.may_have_come_from(pin, download.urls[0], secrets):
+        return replace(artifact, origin=origins.cleaned_origin(pin, secrets), is_exact=False)
+    return artifact
+
+
+def _is_in_doubt(download: Download, artifact: Artifact) -> bool:
+    return bool(download.urls) and not download.sha256 and not artifact.is_exact
+
+
+def _can_download(download: Download, secrets: Mapping[str, str], access: Access) -> bool:
+    from gpusetup.download.pages import require_file  # noqa: PLC0415
+
+    if access.cache.offline or not all(map(is_private, download.urls)):
+        return False
+    try:
+        require_file(_urls(download, secrets)[0])
+    except DownloadError:
+        return False
+    return True
+
+
+def _is_locked_by(download: Download, pin: Artifact, query: Query) -> bool:
+    if download.sha256 or download.urls:
+        return _is_pinned_by(download, pin, query.secrets)
+    if pin.origin == origins.portable_path(download.path, query.folder):
+        return True
+    if os.path.isfile(download.path):
+        with disk_errors(download.path):
+            return sha256_of(download.path) == pin.sha256
+    if not pin.origin:  # the first locks hold only the name
+        return pin.name == file_name(download.path)
+    return "://" not in pin.origin and origins.may_be_path(pin.origin, download.path, query.folder)
+
+
+def _is_pinned_by(download: Download, pin: Artifact, secrets: Mapping[str, str]) -> bool:
+    if download.sha256:
+        return download.sha256 == pin.sha256
+    if download.path:
+        return download.path == pin.origin
+    url = download.urls[0]
+    return origins.came_from(pin, url, secrets) or origins.may_have_come_from(pin, url, secrets)
+
+
+def _stands_for(pin: Artifact, download: Download, plan_folder: str) -> bool:
+    """Tell whether an installed file is the absent local one, perhaps from a link or another checkout."""
+    if download.sha256:
+        return download.sha256 == pin.sha256 and pin.name == file_name(download.path)
+    folder = pin.origin.rpartition("/")[0]
+    return f"/{folder}/{pin.name}".endswith("/" + key_for(plan_folder, download.path))
+
+
+def _artifact(download: Download, earlier: tuple[Artifact, ...], query: Query) -> Artifact:
     """The plan's checksum, else the one pinned earlier, else that of the local file, else none yet."""
-    artifact = _as_written(download, secrets)
+    artifact = _as_written(download, query.secrets)
     absent = artifact.is_local and not os.path.isfile(download.path)
-    for pin in earlier:
-        if absent and pin.name == artifact.name and artifact.sha256 in ("", pin.sha256):
-            # Installed before, perhaps from a link, and not kept.
-            return replace(pin, strip=artifact.strip, var=artifact.var)
-        is_the_same = pin.sha256 == artifact.sha256 if artifact.sha256 else pin.origin == artifact.origin
-        if is_the_same and pin.sha256:
-            return replace(artifact, sha256=pin.sha256, size=pin.size)
+    # The very same origin comes first, since a pin that is not exact agrees with several.
+    for pin in sorted(earlier, key=lambda pin: pin.origin != artifact.origin):
+        if absent and _stands_for(pin, download, query.folder):
+            origin = origins.cleaned_origin(pin, query.secrets)
+            return replace(pin, origin=origin, strip=artifact.strip, var=artifact.var)
+        if pin.sha256 and _is_pinned_by(download, pin, query.secrets):
+            return _pinned(download, pin, query.secrets)
     if os.path.isfile(download.path):
         with disk_errors(download.path):
             size = os.path.getsize(download.path)
@@ -140,7 +190,10 @@ def _artifact(download: Download, earlier: tuple[Artifact, ...], secrets: Mappin
 
 
 def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -> list[Finding]:
-    """Tell when a local file is not the one that was pinned."""
+    """Tell when a file is not, or may not be, the one that was pinned."""
+    if _is_in_doubt(download, artifact):
+        message = f"the pin of {artifact.name} does not record its URL's query, so it may be another file's"
+        return [Finding("warning", message, f"Where the URL can be reached, {fix}")]
     path = download.path
     if path and path != artifact.origin:
         return [Finding("note", f"{path} is not there; the installed {artifact.name} stands for it")]
@@ -151,19 +204,14 @@ def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -
 
 
 def check_distinct(components: Iterable[Component], secrets: Mapping[str, str]) -> Iterator[Finding]:
-    """Pins go by the address without its query, so two files must not share one."""
+    """Pins go by the URL without its signature, so two files must not share one."""
     seen: dict[str, str] = {}
-    for download in (
-        one for component in components for one in component.downloads if one.urls and not one.sha256
-    ):
-        origin = _as_written(download, secrets).origin
-        if seen.setdefault(origin, download.urls[0]) != download.urls[0]:
-            message = f"two downloads from {origin} differ only in their query, and have no checksum"
-            yield Finding("error", message, "Give each its `sha256`.")
-
-
-def _is_pinned_by(written: Artifact, pin: Artifact) -> bool:
-    if written.sha256:
-        return written.sha256 == pin.sha256
-    origin = "" if written.is_local else written.origin  # a lock holds no local path
-    return written.name == pin.name and origin == pin.origin
+    for component in components:
+        for download in component.downloads:
+            if download.path or download.sha256:
+                continue
+            url = fill(download.urls[0], "", component.version)
+            if seen.setdefault(origins.origin_of(url, secrets), url) != url:
+                address = origins.shown_address(url, secrets)
+                message = f"two downloads from {address} differ only in their signature, and have no checksum"
+                yield Finding("error", message, "Give each its `sha256`.")

@@ -85,7 +85,7 @@ def _listed(product: str, access: Access) -> list[str]:
         data = _document(url, access, brief=True)
         if not catalog.labels_in(data):
             raise DownloadError(f"{url} lists no manifests; it may be a login page")
-        remember(access.cache, url.address, data)
+        remember(access.cache, url.cache_key, data)
         return catalog.labels_in(data)
 
     return access.once(url.address, ask)
@@ -95,7 +95,7 @@ def _read(product: str, label: str, pin: str, access: Access) -> list[Offer]:
     url = mirrored(catalog.manifest_address(product, label), access.mirror)
     if not pin and not is_private(url.without_credentials()):
         raise DownloadError(f"{url} is plain http and has no checksum, so anyone on the way could replace it")
-    data = recall(access.cache, url.address) if pin else None
+    data = recall(access.cache, url.cache_key) if pin else None
     if data is None or sha256(data).hexdigest() != pin:
         data = _document(url, access)
     if pin and sha256(data).hexdigest() != pin:
@@ -105,13 +105,13 @@ def _read(product: str, label: str, pin: str, access: Access) -> list[Offer]:
     except msgspec.DecodeError as error:
         why = "it is a web page, perhaps a login" if data.lstrip().startswith(b"<") else error
         raise DownloadError(f"{url} is not a manifest: {why}") from None
-    remember(access.cache, url.address, data)
+    remember(access.cache, url.cache_key, data)
     return offers
 
 
 def _document(url: Url, access: Access, *, brief: bool = False) -> bytes:
     if access.cache.offline:
-        data = recall(access.cache, url.address)
+        data = recall(access.cache, url.cache_key)
         if data is None:
             raise DownloadError(f"{url} is not in the cache")
         return data

@@ -58,7 +58,7 @@ def _wheels(project: str, access: Access) -> list[Wheel]:
     url = _page_url(project, access.mirror)
     if access.cache.offline:
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(recall(access.cache, url.address) or b"", type=list[Wheel])
+            return msgspec.json.decode(recall(access.cache, url.cache_key) or b"", type=list[Wheel])
         message = "the index of pypi is not in the cache, and --offline forbids downloading it"
         raise DownloadError(message, "Run once without --offline.")
     final = (file for file in _files(url) if re.fullmatch(_FINAL, file.version or ""))
@@ -66,7 +66,7 @@ def _wheels(project: str, access: Access) -> list[Wheel]:
     wheels.sort(
         key=lambda wheel: (versions.fields(wheel.release), versions.fields(wheel.version), wheel.name)
     )
-    remember(access.cache, url.address, msgspec.json.encode(wheels))
+    remember(access.cache, url.cache_key, msgspec.json.encode(wheels))
     return wheels
 
 

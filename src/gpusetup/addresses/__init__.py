@@ -7,6 +7,8 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from msgspec import Struct
 
+from gpusetup.addresses.signatures import is_conda_token, unsigned_fields
+
 Address = NewType("Address", str)  # no user, password, query, fragment or token
 
 _PARTS = re.compile(r"(?s)(\w+://)([^/?#]*@|)([^?#]*)(.*)")
@@ -16,7 +18,11 @@ _UNQUOTED_PASSWORD = r"(?s)^(\w+://)(?!localhost:|\[)(?:[^/.:@]*:|[^/:@]*:(?![0-
 _LATE_HOST = (
     r"(?s)^(\w+://)([^/]*/[^?]*)@(?=[\w.-]{1,253}\.[a-zA-Z]{2,9}[:/]|(?:[0-9]{1,3}\.){3}[0-9]{1,3}[:/])"
 )
-_IN_THE_PATH = r"(?i);jsessionid=[^/]*|(?<=/)t/[\w-]{16,}/"  # a Java session; a conda channel's token
+_SESSION = r";(?i:jsessionid)=[^/]*"
+# Where a conda channel has its token. At the end of a path, most names are those of files.
+_TOKEN_PLACE = r"(?<=/)[tT]/(?:[\w-]+/|[a-z]{2}-(?=[\w-]*[0-9])[\w-]+$)"
+_IN_THE_PATH = f"{_SESSION}|{_TOKEN_PLACE}"
+_SHORTEST_TOKEN = len("t/12345678/")
 _SIGNED = r"(?i)token|hmac|sig|key|auth|secret|password|credential|expires"
 
 
@@ -28,6 +34,11 @@ class Url(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return self.address
+
+    @property
+    def cache_key(self) -> str:
+        """A text that tells it from other addresses that print alike. It must be hashed to be stored."""
+        return " ".join([self.address, *choosing_parts(self.secret)])
 
     def headers(self) -> dict[str, str]:
         """Those that carry its user and password."""
@@ -69,11 +80,23 @@ def private_parts(url: str) -> list[str]:
     _, user, place, rest = _split(url)
     fields = (field.partition("=") for field in re.split("[?&#]", rest))
     parts = [value or name for name, equals, value in fields if equals and re.search(_SIGNED, name)]
-    parts += [token.strip("/") for token in re.findall(_IN_THE_PATH, place)]
+    # A shorter one is left out of addresses too, but is no reason to take a whole value for a secret.
+    parts += [token.strip("/") for token in re.findall(_IN_THE_PATH, place) if len(token) >= _SHORTEST_TOKEN]
     parts += [found for shape in (_UNQUOTED_PASSWORD, _LATE_HOST) for _, found in re.findall(shape, url)]
     if user:
         parts.append(user[:-1].partition(":")[2] or user[:-1] or user)
     return list(dict.fromkeys((*parts, *map(unquote, parts))))
+
+
+def choosing_parts(url: str) -> list[str]:
+    """Return what `address_of` leaves out and may yet choose the file: all but passwords and signatures.
+
+    These may be private too, so only a digest of them may be stored or shown.
+    """
+    _, _, place, rest = _split(url)
+    folders = [folder for folder in re.findall(_TOKEN_PLACE, place) if not is_conda_token(folder, place)]
+    query = rest.partition("#")[0].removeprefix("?")
+    return folders + unsigned_fields(query)
 
 
 def _split(url: str) -> tuple[str, ...]:

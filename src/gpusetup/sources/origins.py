@@ -1,0 +1,86 @@
+"""How locks and receipts name a plan's own download, and whether the plan still means that file."""
+
+import os
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+
+from gpusetup.addresses import Address, address_of, choosing_parts
+from gpusetup.model.package import Artifact
+from gpusetup.paths import is_inside, key_for, relative
+from gpusetup.secrets import with_references
+from gpusetup.system.files import with_home
+
+_INSIDE, _OUTSIDE = "./", ".../"  # the plan's folder
+
+
+def shown_address(url: str, secrets: Mapping[str, str]) -> Address:
+    """Return an address that may be shown. The value of a secret variable may be in any part of a URL."""
+    return Address(with_references(address_of(url), secrets))
+
+
+def origin_of(url: str, secrets: Mapping[str, str]) -> str:
+    """Return a name for a URL's file that only a renewed signature leaves the same. It holds no secret."""
+    address, parts = shown_address(url, secrets), _hidden_choices(url, secrets)
+    return f"{address}#{_digest('&'.join(parts))}" if parts else address
+
+
+def came_from(pin: Artifact, url: str, secrets: Mapping[str, str]) -> bool:
+    """Tell whether a pinned file is known to be the one at a URL."""
+    recorded, digest = _address_and_digest(pin)
+    if not digest:
+        return origin_of(recorded, secrets) == origin_of(url, secrets)
+    return pin.origin == origin_of(url, secrets) or may_have_come_from(pin, url, secrets)
+
+
+def may_have_come_from(pin: Artifact, url: str, secrets: Mapping[str, str]) -> bool:
+    """Tell whether a pin that is not exact agrees with a URL in all that it did record."""
+    recorded, digest = _address_and_digest(pin)
+    if pin.is_exact or shown_address(recorded, secrets) != shown_address(url, secrets):
+        return False
+    if digest and digest != _digest(url.partition("?")[2]):
+        return False
+    return set(_hidden_choices(recorded, secrets)) <= set(_hidden_choices(url, secrets))
+
+
+def cleaned_origin(pin: Artifact, secrets: Mapping[str, str]) -> str:
+    """Return a pin's origin without the tokens that the first receipts and locks may have."""
+    if "://" not in pin.origin:
+        return pin.origin
+    recorded, digest = _address_and_digest(pin)
+    address = shown_address(recorded, secrets)
+    return f"{address}#{digest}" if digest else address
+
+
+def portable_path(path: str, plan_folder: str) -> str:
+    """Return the end of a local file's path that stays the same when the plan and its lock travel."""
+    if is_inside(path, plan_folder):
+        return _INSIDE + key_for(plan_folder, path)
+    from_plan = re.sub(r"^(\.\./)+", "", relative(path, plan_folder))
+    from_home = key_for(with_home("~"), path)
+    return _OUTSIDE + min(from_plan, from_home, key=len)
+
+
+def may_be_path(recorded: str, path: str, plan_folder: str) -> bool:
+    """Tell whether a path could be the one that `portable_path` recorded when the plan was elsewhere."""
+    if recorded.startswith(_INSIDE) and is_inside(path, plan_folder):
+        return recorded == portable_path(path, plan_folder)
+    return f"/{path}".endswith("/" + recorded.partition("/")[2])
+
+
+def _hidden_choices(url: str, secrets: Mapping[str, str]) -> list[str]:
+    # A secret that is a URL itself has a signature to renew, but the rest of it chooses the file.
+    credentials = {name: value for name, value in secrets.items() if "://" not in value}
+    parts = [with_references(part, credentials) for part in choosing_parts(url)]
+    if shown_address(url, secrets) != shown_address(url, credentials):
+        parts.append(shown_address(url, credentials))
+    return parts
+
+
+def _address_and_digest(pin: Artifact) -> tuple[str, str]:
+    found = re.fullmatch("(?s)(.*)#([0-9a-f]{12})", pin.origin)
+    return (found[1], found[2]) if found else (pin.origin, "")
+
+
+def _digest(text: str) -> str:
+    return sha256(os.fsencode(text)).hexdigest()[:12]
