@@ -1,29 +1,41 @@
 """Pin a plan's files, or download them, without installing."""
 
+import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup import versions
 from gpusetup.compat.stack import bare_machine
 from gpusetup.context import cache_for
-from gpusetup.download.cache import Cache, admit, locate
+from gpusetup.download.cache import locate
 from gpusetup.download.obtain import Obtained, fetch_all
 from gpusetup.download.remote import Remote
+from gpusetup.engine import fetched_folder
+from gpusetup.engine.pins import differences
 from gpusetup.engine.resolve import Purpose, resolve
-from gpusetup.errors import Finding, PlanError, RefusedError
+from gpusetup.errors import Finding, RefusedError
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.options import Options
 from gpusetup.model.package import Artifact, Lock, Locks, Pin
 from gpusetup.model.plan import Plan
 from gpusetup.reporter import Reporter, report
 from gpusetup.sources import remotes
-from gpusetup.state.lockfile import FETCHED_LOCK, lock_path, read_locks, write_locks
+from gpusetup.sources.origins import portable_path
+from gpusetup.state.format.locks import PinSet, newest_locks
+from gpusetup.state.lockfile import (
+    FETCHED_LOCK,
+    DamagedLock,
+    lock_path,
+    platforms_named_in,
+    read_pin_sets,
+    write_pin_sets,
+)
 from gpusetup.state.machine import read_machine
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import real_path, sha256_of
+from gpusetup.system.files import real_path
 from gpusetup.system.home import find_home
 from gpusetup.system.identity import platform
 
@@ -47,84 +59,125 @@ class Fetched(Struct, frozen=True):
 def lock(plan: Plan, platforms: Sequence[str], options: Options, reporter: Reporter) -> Fetched:
     """Only a file with no checksum yet has to be downloaded."""
     path, cache = lock_path(plan), cache_for(find_home(), options)
-    earlier = _earlier(path)
+    is_foreign_file = False
+    try:
+        earlier = newest_locks(read_pin_sets(path))
+        names = list(platforms or [platform(), *earlier])
+    except DamagedLock:
+        if not options.upgrade:
+            raise
+        earlier = {name: {} for name in platforms_named_in(path)}
+        names = [*(platforms or [platform()]), *earlier]  # none of them has pins left to keep
+        is_foreign_file = not earlier
     pinned = {}
-    for name, goals in _settle(plan, platforms or [platform(), *earlier], options, reporter, "lock").items():
+    for name, goals in _settle(plan, names, earlier, options, reporter, "lock").items():
         unpinned = [remote for goal in goals for remote in remotes(goal) if not remote.artifact.sha256]
         pinned[name] = _lock_of(goals, unpinned, fetch_all(unpinned, cache, reporter))
-    return Fetched(path, pinned, write_locks(path, earlier | pinned))
+    if is_foreign_file:
+        fetched_folder.set_aside(path, "could not be read as a lock file", reporter)
+    changed = write_pin_sets(path, [PinSet(name, pins) for name, pins in (earlier | pinned).items()])
+    _warn_of_divergence(earlier, pinned, reporter)
+    return Fetched(path, pinned, changed)
 
 
 def fetch(plan: Plan, to: str, platforms: Sequence[str], options: Options, reporter: Reporter) -> Fetched:
-    cache = cache_for(find_home(), options)
+    cache, folder = cache_for(find_home(), options), to and real_path(to)
+    pin_sets = fetched_folder.read_folder(folder) if folder else []
+    own_labels = (fetched_folder.plan_label(plan), "")  # the first folders name no plan
+    earlier = newest_locks([pin_set for pin_set in pin_sets if pin_set.plan in own_labels])
     pinned: Locks = {}
     files: list[Obtained[bool]] = []
     changed = False
-    for name, goals in _settle(plan, platforms or [platform()], options, reporter, "fetch").items():
+    for name, goals in _settle(plan, platforms or [platform()], earlier, options, reporter, "fetch").items():
         wanted = [remote for goal in goals for remote in remotes(goal)]
         changed |= not all(locate(cache, remote.artifact) for remote in wanted)
         obtained = fetch_all(wanted, cache, reporter)
         pinned[name] = _lock_of(goals, wanted, obtained)
         files += obtained
-    if not to:
+    _warn_of_divergence(earlier, pinned, reporter)
+    if not folder:
         return Fetched(cache.folder, pinned, changed)
-    folder = real_path(to)
     workfiles.ensure_folder(folder)
-    copied = [_copy_into(folder, one) for one in files]
+    copied = [fetched_folder.copy_into(folder, file, reporter) for file in files]
     disk.sync_filesystems([folder])  # the lock comes last, and vouches for the files
+    return Fetched(folder, pinned, _add_pins(folder, plan, pinned, options, reporter) or any(copied))
+
+
+def _add_pins(folder: str, plan: Plan, pinned: Locks, options: Options, reporter: Reporter) -> bool:
+    """Add a plan's pins to a fetched folder's lock, and return whether that changed."""
     path = f"{folder}/{FETCHED_LOCK}"
-    return Fetched(folder, pinned, write_locks(path, _earlier(path) | pinned) or any(copied))
-
-
-def _earlier(path: str) -> Locks:
-    """The pins of other platforms stay. `resolve` refuses a damaged lock, unless it is to be made afresh."""
-    with suppress(FileNotFoundError, PlanError):
-        return read_locks(path)
-    return {}
+    pin_sets = fetched_folder.read_folder(folder)  # another fetch may have ended meanwhile
+    label, request = fetched_folder.plan_label(plan), fetched_folder.request_digest(plan, options)
+    was_asked_for = options.upgrade or os.path.exists(lock_path(plan))
+    for name, pins in reversed(pinned.items()):
+        new = PinSet(name, pins, label, request)
+        before = next((old.pins for old in pin_sets if fetched_folder.is_same_request(old, new)), {})
+        if not was_asked_for and (changes := differences(pins, before)):
+            message = f"{path} now gives {label} other files than before: {'; '.join(changes)}"
+            reporter.warn(message, "To keep to the same files, run `gpusetup lock` before you fetch.")
+        pin_sets = fetched_folder.add_pin_set(pin_sets, new, replacing=options.upgrade)
+    return write_pin_sets(path, pin_sets)
 
 
 def _settle(
-    plan: Plan, platforms: Sequence[str], options: Options, reporter: Reporter, purpose: Purpose
+    plan: Plan,
+    platforms: Sequence[str],
+    earlier: Locks,
+    options: Options,
+    reporter: Reporter,
+    purpose: Purpose,
 ) -> dict[str, list[ToInstall]]:
-    """For all platforms, before anything is downloaded for one."""
-    settled, told = {}, set[Finding]()
-    for name in dict.fromkeys(platforms):
+    """Resolve a plan for all platforms, before anything is downloaded for one.
+
+    Each platform takes the versions of the others where it can. This machine's comes first, since it is
+    the only one for which installs and hardware count.
+    """
+    settled: dict[str, list[ToInstall]] = {}
+    told = set[Finding]()
+    for name in sorted(dict.fromkeys(platforms), key=lambda name: name != platform()):
         machine = read_machine(find_home())
         if name != platform():
             machine.hardware = partial(bare_machine, name)
-        agenda = resolve(plan, machine, replace(options, platform=name), reporter, purpose)
+        others = [_lock_of(goals, [], []) for goals in settled.values()]
+        if not options.upgrade:
+            others += [pins for other, pins in earlier.items() if other != name]
+        # What is written stands for the whole plan, whichever part of it the caller has applied.
+        whole = replace(options, platform=name, only=())
+        agenda = resolve(plan, machine, whole, reporter, purpose, other_platforms=others)
         if problems := report((one for one in agenda.all_findings if one not in told), reporter):
             raise RefusedError(problems)
         told.update(agenda.all_findings)
         settled[name] = agenda.installs
-    return settled
+    return {name: settled[name] for name in platforms}
+
+
+def _warn_of_divergence(earlier: Locks, pinned: Locks, reporter: Reporter) -> None:
+    """Name each component whose new pin has another version than some other platform's."""
+    renewed = [
+        name
+        for platform_name, pins in pinned.items()
+        for name, pin in pins.items()
+        if earlier.get(platform_name, {}).get(name) != pin
+    ]
+    locks = earlier | pinned
+    for name in dict.fromkeys(renewed):
+        found = {where: pins[name].package.version for where, pins in locks.items() if name in pins}
+        # Each source counts the fourth field in its own way.
+        if len({versions.first(3, version) for version in found.values() if version}) > 1:
+            listed = ", ".join(f"{version} for {where}" for where, version in found.items() if version)
+            fix = "Give the plan a version that all of them have, or renew them together with --upgrade."
+            reporter.warn(f"{name} is pinned at different versions: {listed}", fix)
 
 
 def _lock_of(goals: list[ToInstall], wanted: list[Remote], obtained: list[Obtained[bool]]) -> Lock:
     seen = {remote.artifact: one.artifact for remote, one in zip(wanted, obtained, strict=True)}
-
-    def pinned(artifact: Artifact) -> Artifact:
-        artifact = seen.get(artifact, artifact)
-        # A lock travels, and a local file's path would not.
-        return replace(artifact, origin="") if artifact.is_local else artifact
-
     lock = {}
     for goal in goals:
-        package = goal.package
-        artifacts = tuple(map(pinned, package.artifacts))
-        lock[goal.component.name] = Pin(goal.component.kind, replace(package, artifacts=artifacts))
+        artifacts = [seen.get(artifact, artifact) for artifact in goal.package.artifacts]
+        # A lock travels, and a local file's whole path would not. With a checksum, none of it matters.
+        for index, download in enumerate(goal.component.downloads):
+            if download.path:
+                origin = "" if download.sha256 else portable_path(download.path, goal.plan.folder)
+                artifacts[index] = replace(artifacts[index], origin=origin, is_exact=False)
+        lock[goal.name] = Pin(goal.component.kind, replace(goal.package, artifacts=tuple(artifacts)))
     return lock
-
-
-def _copy_into(folder: str, obtained: Obtained[bool]) -> bool:
-    there = locate(Cache(folder), replace(obtained.artifact, origin=""))
-    if there and sha256_of(there) == obtained.artifact.sha256:
-        return False
-    if there:
-        workfiles.discard(there)
-    try:
-        workfiles.copy_content(obtained.path, f"{folder}/unfinished")
-        admit(folder, f"{folder}/unfinished", obtained.artifact)
-    finally:
-        disk.remove(f"{folder}/unfinished")
-    return True

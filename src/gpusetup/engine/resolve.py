@@ -1,9 +1,13 @@
 """Settle each component's version, target and downloads: by the lock, else the receipt, else the source."""
 
 import os
-from functools import partial
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup import modulefile, sources, versions
@@ -11,24 +15,45 @@ from gpusetup.backends import INSTALLERS
 from gpusetup.context import access_for
 from gpusetup.doctor.suitability import judge_for
 from gpusetup.engine import targets
-from gpusetup.engine.pins import FoundLock, check_served, lock_for, outdated, served, served_files
-from gpusetup.errors import Finding, GpusetupError, RefusedError, UsageError, about, did_you_mean
+from gpusetup.engine.pins import (
+    FoundLock,
+    check_served,
+    locks_for,
+    outdated,
+    passed_over,
+    refuse_disagreement,
+    served_files,
+    served_locks,
+)
+from gpusetup.errors import Finding, GpusetupError, PlanError, RefusedError, UsageError, about, did_you_mean
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.left_out import refuse_kind
 from gpusetup.model.goal import Agenda, ToInstall
 from gpusetup.model.options import Options
-from gpusetup.model.package import PRESENT, Lock, Package, is_left_open
+from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Lock, Package, Pin, is_left_open
 from gpusetup.model.plan import Component, File, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import toolkit_followed
 from gpusetup.plan.request import asked_for_latest, request_for
 from gpusetup.reporter import Reporter
 from gpusetup.sources.base import Access, Query
-from gpusetup.state.lockfile import lock_path
 from gpusetup.state.machine import Machine, written_at
 from gpusetup.system.identity import platform
 
 Purpose = Literal["install", "fetch", "lock"]
+
+
+class _Run(Struct, frozen=True):
+    """What all components of one plan are resolved with."""
+
+    plan: Plan
+    machine: Machine
+    options: Options
+    access: Access
+    purpose: Purpose
+    platform: str
+    other_platforms: Sequence[Lock]
+    receipts_by_slot: dict[str, list[Receipt]]
 
 
 def resolve(
@@ -38,27 +63,52 @@ def resolve(
     reporter: Reporter,
     purpose: Purpose = "install",
     pins: Lock | None = None,
+    *,
+    other_platforms: Sequence[Lock] = (),
 ) -> Agenda:
     """The goals that could be settled, and what stood in the way of the others.
 
     A lock that no longer fits the plan is an error, unless it is about to be written again.
-    `pins` come before all else, as far as they fit.
+    `pins` come before all else, as far as they fit. What has no pin takes its version from
+    `other_platforms`, if the source has that version for this one.
     """
     access = access_for(machine.home, options, reporter)
     wanted_for = options.platform or platform()
-    lock = lock_for(plan, wanted_for, options, access)
+    locks = locks_for(plan, wanted_for, options, access)
     chosen = selected(plan, options.only)
+    for component in _with_toolkits(plan, chosen):
+        targets.rediscover_targets(plan, component, machine)
+    receipts_by_slot: dict[str, list[Receipt]] = {}
+    for receipt in machine.receipts.values():
+        receipts_by_slot.setdefault(receipt.id[1], []).append(receipt)
+    run = _Run(plan, machine, options, access, purpose, wanted_for, other_platforms, receipts_by_slot)
+    refusals = []
+    for lock in locks:
+        try:
+            return _resolve_with(run, chosen, lock, {})
+        except PlanError as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return _resolve_with(run, chosen, None, pins or {})
+
+
+def _resolve_with(run: _Run, chosen: list[Component], lock: FoundLock | None, pins: Lock) -> Agenda:
+    plan = run.plan
     goals: dict[str, ToInstall] = {}
+    used: Lock = {}
     findings = list(sources.check_together(chosen, plan))
-    misfits = list(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
+    misfits = sorted(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
     for component in _with_toolkits(plan, chosen):
         try:
-            refuse_kind(component.kind, wanted_for)
+            refuse_kind(component.kind, run.platform)
             if not all(name in goals for name in _depends_on(plan, component)):
                 continue
-            resolver = _Resolver(plan, component, goals, machine, options, access, purpose)
-            package = resolver.locked(lock) if lock else resolver.pinned(pins or {})
-            if lock and not package and purpose != "lock":
+            resolver = _Resolver(run, component, goals)
+            package = resolver.locked(lock) if lock else resolver.pinned(pins)
+            if package:
+                used[component.name] = Pin(component.kind, package)
+            if lock and not package and run.purpose != "lock":
                 misfits.append(component.name)
             elif package and not is_left_open(package):
                 goals[component.name] = resolver.goal(package)
@@ -66,17 +116,19 @@ def resolve(
                 goals[component.name] = resolver.goal(resolver.unlocked())
         except GpusetupError as error:
             findings += about(component.name, error.findings)
-    if lock and misfits and purpose != "lock":
-        raise outdated(lock, misfits, wanted_for, access)
-    if options.upgrade and purpose == "install" and os.path.exists(lock_path(plan)):
-        fix = "Run `gpusetup lock --upgrade` too, or the next apply goes back to it."
-        findings.append(Finding("warning", f"--upgrade passes over {lock_path(plan)}", fix))
+    if lock and run.purpose != "lock":
+        if misfits:
+            raise outdated(lock, misfits, run.platform, run.access)
+        refuse_disagreement(lock, used, plan, run.platform, run.access)
+        findings += lock.findings
+    if run.options.upgrade and run.purpose != "lock":
+        findings += passed_over(plan, run.options, run.access)
     return Agenda(tuple(goals[one.name] for one in chosen if one.name in goals), plan, tuple(findings))
 
 
 def selected(plan: Plan, only: tuple[str, ...]) -> list[Component]:
     """The components that `only` names, with those that they need; or all."""
-    names = [component.name for component in plan.components]
+    names = dict.fromkeys(component.name for component in plan.components)
     unknown = [name for name in only if name not in names]
     if unknown:
         message = f"--only names `{unknown[0]}`, which is not a component of {plan.path or plan.name}"
@@ -99,16 +151,9 @@ def _with_toolkits(plan: Plan, chosen: list[Component]) -> list[Component]:
 
 
 class _Resolver:
-    def __init__(
-        self,
-        plan: Plan,
-        component: Component,
-        earlier: dict[str, ToInstall],
-        machine: Machine,
-        options: Options,
-        access: Access,
-        purpose: Purpose,
-    ) -> None:
+    def __init__(self, run: _Run, component: Component, earlier: dict[str, ToInstall]) -> None:
+        plan, machine, options, access, purpose = run.plan, run.machine, run.options, run.access, run.purpose
+        self.run = run
         self.purpose = purpose
         self.is_foreign = options.platform not in ("", platform())
         # A lock or a fetched folder is for another day or machine, so what this one has does not count.
@@ -123,23 +168,27 @@ class _Resolver:
         self.waits_for = tuple(earlier[name].id for name in component.requirements)
         compiler = earlier.get(component.host_compiler)
         self.host_compiler = f"{compiler.component.target}/bin/g++" if compiler else component.host_compiler
-        targets.rediscover_targets(plan, component, machine)
         self.host, cuda = self._toolkit(earlier)
-        self.source = sources.source_for(
-            component, plan.source, options.source, options.platform or platform()
+        self.source = sources.source_for(component, plan.source, options.source, run.platform)
+        # Making a judge reads the whole plan, and most components need none.
+        judge = cache(
+            lambda: judge_for(
+                component, plan, (goal.component for goal in earlier.values()), machine.hardware
+            )
         )
         self.query = Query(
             component.kind,
             component.version,
             self.source.name,
-            options.platform or platform(),
+            run.platform,
             choice=KINDS[component.kind].choose_parts(component.parts),
             cuda=versions.first(2, cuda),
             installer=self.source.installer_for(component.kind),
             downloads=bind(component, "", component.version).downloads,
+            folder=plan.folder,
             secrets=plan.secrets,
             skip_checks=options.skip_checks,
-            judge=judge_for(component, plan, (goal.component for goal in earlier.values()), machine.hardware),
+            judge=lambda build: judge()(build),
             driver=component.driver,
         )
         self.installer = INSTALLERS.get(self.query.installer) if self.is_for_here else None
@@ -154,6 +203,8 @@ class _Resolver:
 
     def locked(self, lock: FoundLock) -> Package | None:
         package = self.pinned(lock.pins)
+        if package and self.purpose == "lock":
+            package = self.source.without_doubtful_pins(package, self.query, self.access)
         if package:
             locked_at, fix = os.stat(lock.path).st_mtime_ns, "`gpusetup lock --upgrade` takes it."
             self.findings += self.source.remarks(package, self.query, locked_at, fix)
@@ -169,6 +220,8 @@ class _Resolver:
         sources.require(self.source, query.kind, query.platform)
         if not self.source.has_files and not self.is_for_here:
             return self._as_far_as_known(installed)
+        if package := self._as_on_other_platforms(installed):
+            return package
         if not installed:
             return self._served() or sources.settle(self.source, query, self.access)
         package = self.source.as_installed(installed.package, query, self.access)
@@ -180,7 +233,7 @@ class _Resolver:
         bound = bind(self.component, self._target(package), version)
         old = self.machine.receipts.get((bound.target, slot(bound.kind, bound.name)))
         if old:
-            package = _with_sizes(package, old.package)
+            package = _as_recorded(package, old.package, self.purpose)
         if not old or old.package != package:
             self.findings += about(bound.name, sources.shortfall(package, bound.kind))
         request = request_for(self.plan, self.component, self.source.name, self.host, self.query.cuda)
@@ -203,11 +256,34 @@ class _Resolver:
         return replace(goal, component=replace(bound, files=files))
 
     def _served(self) -> Package | None:
-        package = self.pinned(served(self.access).get(self.query.platform, {}))
-        if not package or not self.source.has_files:
+        for lock in served_locks(self.plan, self.query.platform, self.options, self.access):
+            package = self.pinned(lock.pins)
+            if package and self.source.has_files:
+                self.findings += lock.findings
+                self.findings += check_served(package, self.source, self.query, self.access)
+                fix = "`gpusetup fetch --to` renews the folder that the mirror serves."
+                self.findings += self.source.remarks(package, self.query, time.time_ns(), fix)
+                return package
+        return None
+
+    def _as_on_other_platforms(self, installed: Receipt | None) -> Package | None:
+        """Return the version that another platform has, unless it is installed or cannot be had here."""
+        if self.source.name == OWN_DOWNLOADS:
             return None
-        self.findings += check_served(package, self.source, self.query, self.access)
-        return package
+        query = self.query
+        pins = [lock[self.component.name] for lock in self.run.other_platforms if self.component.name in lock]
+        wanted = [pin.package.version for pin in pins if pin.kind == query.kind and pin.package.version]
+        # Each source counts the fourth field in its own way.
+        wanted += [versions.first(3, version) for version in wanted]
+        for version in filter(query.accepts, dict.fromkeys(wanted)):
+            if installed and versions.matches(version, installed.version):
+                return None
+            served = self._served()
+            if served and versions.matches(version, served.version):
+                return served
+            with suppress(RefusedError):
+                return sources.settle(self.source, replace(query, version=version), self.access)
+        return None
 
     def _as_far_as_known(self, installed: Receipt | None) -> Package:
         """The machine that applies the plan may have other repositories than this one."""
@@ -240,7 +316,7 @@ class _Resolver:
         own_slot = slot(self.query.kind, self.component.name)
         fitting = (
             receipt
-            for receipt in self.machine.receipts.values()
+            for receipt in self.run.receipts_by_slot.get(own_slot, [])
             if self.source.suits(receipt.package, self.query)
             and (not self.component.wants_latest or asked_for_latest(receipt, self.plan))
             and receipt.id == (self._target(receipt.package), own_slot)
@@ -252,8 +328,13 @@ class _Resolver:
         )
 
 
-def _with_sizes(package: Package, installed: Package) -> Package:
-    """A lock or the catalog may not know a size that the install has learnt. That is no difference."""
+def _as_recorded(package: Package, installed: Package, purpose: Purpose) -> Package:
+    """Return a package without the differences from an install that are no change of file."""
+    recorded = {(artifact.sha256, artifact.origin): artifact for artifact in installed.artifacts}
     sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
-    artifacts = (replace(one, size=one.size or sizes.get(one.sha256)) for one in package.artifacts)
+    artifacts = []
+    for artifact in package.artifacts:
+        same = recorded.get((artifact.sha256, artifact.origin)) if purpose == "install" else None
+        size = artifact.size or sizes.get(artifact.sha256)  # which a lock or the catalog may not know
+        artifacts.append(replace(artifact, size=size, is_exact=(same or artifact).is_exact))
     return replace(package, artifacts=tuple(artifacts))
