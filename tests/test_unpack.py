@@ -1,4 +1,7 @@
+import bz2
 import gzip
+import io
+import lzma
 import re
 import subprocess
 import tarfile
@@ -54,8 +57,9 @@ def test_every_format_is_known_by_content_and_gives_the_same_tree(machine, tool,
         path: facts for path, facts in snapshot(machine.prefix / "tool").items() if ".gpusetup" not in path
     }
     assert {path: content for path, (_, content) in found.items()} == {p: c for p, (_, c) in expected.items()}
-    assert found["bin/run"][0] == "-rwxr-xr-x"
-    assert found["lib/a.so.1"][0] == "-rw-r--r--"
+    is_private = name.startswith(("run", "deb"))  # they are packed from the files of `lay_out`
+    assert found["bin/run"][0] == ("-rwx------" if is_private else "-rwxr-xr-x")
+    assert found["lib/a.so.1"][0] == ("-rw-------" if is_private else "-rw-r--r--")
 
 
 @pytest.mark.parametrize(
@@ -130,3 +134,57 @@ def test_a_sparse_file_is_filled_in(machine, tool):
 )
 def test_no_entry_leaves_the_target(machine, tool, pack, tree, said):
     assert said in machine.refuses("apply", tool(pack({"fine": "x", **tree})))
+
+
+SMALL = tar({"f": "content"}, "")
+SKIPPABLE = b"\x5e\x2a\x4d\x18\3\0\0\0abc"
+
+
+def piped(*command):
+    need(command[0])
+    return subprocess.check_output(command, input=SMALL)
+
+
+def in_two(compress, between=b""):
+    return compress(SMALL[:600]) + between + compress(SMALL[600:])
+
+
+def zip64():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive, archive.open("f", "w", force_zip64=True) as file:
+        file.write(b"content")
+    return buffer.getvalue()
+
+
+DIALECTS = {
+    "pzstd.tzst": lambda: piped("pzstd", "-c"),
+    "long.tar.zst": lambda: piped("zstd", "--long=30"),
+    "skippable.tar.zst": lambda: in_two(archives.zstd.compress, SKIPPABLE) + SKIPPABLE,
+    "padded.tar.zst": lambda: archives.zstd.compress(SMALL) + bytes(1000),
+    "padded.tgz": lambda: in_two(gzip.compress, gzip.compress(b"")) + bytes(1000),
+    "padded.tbz": lambda: in_two(bz2.compress) + bytes(1000),
+    "alone.tar.lzma": lambda: lzma.compress(SMALL, lzma.FORMAT_ALONE),
+    "zip64.zip": zip64,
+    "self-extracting.zip": lambda: b"#!/bin/sh\nexit\n" + archives.zip_of({"f": "content"}),
+}
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_what_other_encoders_write_installs(machine, tool, name):
+    machine("apply", tool(DIALECTS[name](), name))
+    assert (machine.prefix / "tool/f").read_text() == "content"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        ("t.tar.lz4", b"\x04\x22\x4d\x18data", "packed with lz4"),
+        ("download", b"LZIP\1data", "packed with lzip"),
+        ("t.tar.Z", b"\x1f\x9ddata", "packed with compress"),
+        ("t.tzst", b"data", "not an archive"),
+        ("T.TGZ", b"data", "not an archive"),
+        ("t.tar.br", b"data", "not an archive"),
+    ],
+)
+def test_an_archive_that_cannot_be_unpacked_is_not_installed_as_a_file(machine, tool, name, data, said):
+    assert said in machine.refuses("apply", tool(data, name))

@@ -3,6 +3,7 @@
 import lzma
 import subprocess
 import sys
+import zlib
 
 import pytest
 from support.archives import noise, tar
@@ -21,7 +22,38 @@ def blocks(data=TAR, *flags):
     return xz(data, "-T2", "--block-size=200k", *flags)
 
 
+def number(value):
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + number(value >> 7)
+
+
+def with_crc(data):
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def padded(data):
+    return data + bytes(-len(data) % 4)
+
+
+def mixed_blocks():
+    """One stream whose blocks state both sizes, none, or one of them. No encoder's flags give that."""
+    parts = [TAR[:999], TAR[999:2_900_000], TAR[2_900_000:-200_000], TAR[-200_000:-99], TAR[-99:]]
+    body, index = b"", b"\0" + number(len(parts))
+    for part, flags in zip(parts, (0xC0, 0, 0xC0, 0x40, 0x80), strict=True):
+        packed = lzma.compress(part, lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA2, "preset": 0}])
+        sizes = (number(len(packed)) if flags & 0x40 else b"") + (number(len(part)) if flags & 0x80 else b"")
+        fields = bytes([flags]) + sizes + b"\x21\1\x10"
+        block = with_crc(padded(bytes([len(fields) // 4 + 1]) + fields)) + packed
+        body += padded(block) + with_crc(part)[-4:]
+        index += number(len(block) + 4) + number(len(part))
+    footer = (len(padded(index)) // 4).to_bytes(4, "little") + b"\0\1"
+    data = b"\xfd7zXZ\0" + with_crc(b"\0\1") + body + with_crc(padded(index))
+    data += with_crc(footer)[-4:] + footer + b"YZ"
+    assert lzma.decompress(data) == TAR
+    return data
+
+
 SHAPES = {
+    "mixed blocks": mixed_blocks,
     "blocks with sizes": blocks,
     "padded streams": lambda: (
         blocks(TAR[:999]) + bytes(8) + lzma.compress(TAR[999:5000]) + blocks(TAR[5000:])
@@ -57,5 +89,14 @@ def test_damage_anywhere_is_refused(machine, tool, fault, position):
     data = bytearray(blocks())
     data[position] ^= 0x55
     damaged = data if fault == "changed" else data[:position]
+    said = machine.refuses("apply", tool(bytes(damaged), "tool.tar.xz"))
+    assert "damaged" in said or "ends early" in said
+
+
+@pytest.mark.parametrize("fault", ["changed", "cut"])
+def test_damage_in_a_block_without_sizes_is_refused(machine, tool, fault):
+    data = bytearray(mixed_blocks())
+    data[5000] ^= 0x55
+    damaged = data if fault == "changed" else data[:5000]
     said = machine.refuses("apply", tool(bytes(damaged), "tool.tar.xz"))
     assert "damaged" in said or "ends early" in said

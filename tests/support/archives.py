@@ -45,10 +45,10 @@ def within(folder, tree):
     return {f"{folder}/{path}": content for path, content in tree.items()}
 
 
-def _bytes_and_mode(content):
-    """Owner-only modes, as NVIDIA's runfiles can have."""
+def _bytes_and_mode(content, private=False):
     data = content if isinstance(content, bytes) else content.encode()
-    return data, 0o700 if data.startswith((b"#!", b"\x7fELF")) else 0o600
+    mode = 0o755 if data.startswith((b"#!", b"\x7fELF")) else 0o644
+    return data, mode & 0o700 if private else mode
 
 
 def member(name, **fields):
@@ -64,7 +64,7 @@ def tar(tree, compression="gz", extra=()):
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in tree.items():
             if content is FOLDER:
-                archive.addfile(member(name, type=tarfile.DIRTYPE, mode=0o700))
+                archive.addfile(member(name, type=tarfile.DIRTYPE, mode=0o755))
             elif isinstance(content, Link):
                 archive.addfile(member(name, type=tarfile.SYMTYPE, linkname=content.to))
             else:
@@ -105,6 +105,7 @@ def conda(tree, method=zipfile.ZIP_STORED, zip64=False):
 
 
 def lay_out(folder, tree):
+    """Files get owner-only modes, as those in NVIDIA's runfiles can have."""
     for name, content in tree.items():
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -113,7 +114,7 @@ def lay_out(folder, tree):
         elif isinstance(content, Link):
             path.symlink_to(content.to)
         else:
-            write(path, *_bytes_and_mode(content))
+            write(path, *_bytes_and_mode(content, private=True))
     return Path(folder)
 
 

@@ -15,4 +15,4 @@ def _environment(target: str, build: Build) -> Environment:
     return Environment(paths={"PATH": [native(programs)] if build.unseen or os.path.isdir(programs) else []})
 
 
-CUSTOM = Kind(name="custom", title="custom", layout=_layout, environment=_environment)
+CUSTOM = Kind(name="custom", title="custom", layout=_layout, environment=_environment, keeps_private=True)

@@ -121,6 +121,8 @@ class Kind(Struct, frozen=True, kw_only=True):
     # Asked while an archive streams by, before the rest of it is known.
     may_want: Callable[[str, Build], bool] = lambda path, build: True
     is_nested_archive: Callable[[str], bool] = lambda path: False
+    # A file that its archive closes to other users stays so. In a product, such a mode is a slip.
+    keeps_private: bool = False
     # Asked once each archive has been seen whole, and then once they all have.
     layout: Callable[[Archive, Build], Place] = lambda archive, build: lambda path: None
     additions: Callable[[Tree, Build], dict[str, Entry | bytes]] = lambda tree, build: {}

@@ -27,6 +27,7 @@ from gpusetup.state.listings import write_listing
 from gpusetup.state.machine import Machine
 from gpusetup.system import disk, workfiles
 from gpusetup.system.names import check_length
+from gpusetup.system.privacy import is_private_file
 
 if TYPE_CHECKING:
     from gpusetup.unpack.writer import Unpacked
@@ -94,6 +95,8 @@ class Stager:
         reuse = self.goal.reuse_for(remote.artifact)
         if not reuse:
             return None
+        if len(reuse.entries) == 1 and self._is_private_local_file(remote.artifact):
+            return None  # it may be no archive, and then its own mode counts, which no listing knows
 
         def shortcut(progress: Progress) -> Unpacked | None:
             if not self.folder:
@@ -114,11 +117,20 @@ class Stager:
 
         return shortcut
 
+    def _is_private_local_file(self, artifact: Artifact) -> bool:
+        is_there = artifact.is_local and os.path.isfile(artifact.origin)
+        return self.kind.keeps_private and is_there and is_private_file(artifact.origin)
+
     def _consumer(self, remote: Remote, index: int) -> "Consume[Unpacked]":
         from gpusetup.unpack.formats import Origin  # noqa: PLC0415
         from gpusetup.unpack.writer import Selection, Unpacked, unpack  # noqa: PLC0415
 
-        selection = Selection(lambda path: self.kind.may_want(path, self.build), self.kind.is_nested_archive)
+        selection = Selection(
+            lambda path: self.kind.may_want(path, self.build),
+            self.kind.is_nested_archive,
+            self.kind.keeps_private,
+        )
+        mode = 0o600 if self._is_private_local_file(remote.artifact) else 0o644
         tries = count()
 
         def consume(chunks: Iterator[bytes], whole: str | None) -> Unpacked | None:
@@ -129,7 +141,7 @@ class Stager:
                 disk.make_folder(scratch, 0o700)
             unpacked = None
             try:
-                unpacked = unpack(chunks, Origin(remote.artifact.name, whole, scratch), selection)
+                unpacked = unpack(chunks, Origin(remote.artifact.name, whole, scratch, mode=mode), selection)
             finally:
                 if scratch and unpacked is None:
                     disk.remove_tree(scratch)

@@ -6,7 +6,6 @@ import os
 import re
 import stat
 import struct
-import sys
 import tarfile
 import zipfile
 import zlib
@@ -22,22 +21,27 @@ from msgspec.structs import replace
 from gpusetup.errors import CannotBeDescribed
 from gpusetup.paths import relative
 from gpusetup.system import programs
-from gpusetup.unpack import makeself, xz
-from gpusetup.unpack.streams import Chunk, Damaged, Stream, decode_one, read_ahead
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from gpusetup.unpack import makeself, xz, zstd
+from gpusetup.unpack.streams import Chunk, Damaged, Stream, Unsupported, read_ahead
 
 _CHUNK = 1 << 20
 _MAX_LAYERS = 8
+_ZIPPED_ON_UNIX = 3  # other systems state no rights
 _Decompress = Callable[[Stream], Iterator[bytes]]
 _DECOMPRESSORS: dict[bytes, _Decompress] = {
-    b"\x1f\x8b": lambda stream: _opened(igzip.open, stream),
+    rb"\x1f\x8b": lambda stream: _opened(igzip.open, stream),
     xz.MAGIC: xz.decode,
-    b"BZh": lambda stream: _opened(bz2.open, stream),
-    b"\x28\xb5\x2f\xfd": lambda stream: _zstd_frames(stream),
+    rb"BZh[1-9]": lambda stream: _opened(bz2.open, stream),
+    zstd.MAGIC: zstd.decode,
+}
+_UNSUPPORTED = {
+    "lz4": rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18",
+    "lzip": rb"LZIP[\0\1]",
+    "lzop": rb"\x89LZO\0",
+    "compress": rb"\x1f\x9d",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "rar": rb"Rar!\x1a\x07",
+    "rpm": rb"\xed\xab\xee\xdb",
 }
 _DECODING: tuple[Any, ...] = (
     EOFError,
@@ -47,14 +51,18 @@ _DECODING: tuple[Any, ...] = (
     OSError,
     zipfile.BadZipFile,
 )
-_ARCHIVE_NAME = r"\.(tar|tgz|txz|tbz2|gz|xz|bz2|zst|zip|whl|conda|deb|rpm|run|7z)$"
+_COMPRESSED_NAME = r"(?i)\.(gz|gzip|xz|bz|bz2|bzip2|zst|zstd|lzma)$"
+_ARCHIVE_NAME = (
+    r"(?i)\.(tar|tgz|taz|txz|tbz|tbz2|tb2|tz2|tzst|tzs|tlz|tlz4|tzo|gz|gzip|xz|bz|bz2|bzip2|bz3|zst|zstd"
+    r"|lzma|lz|lz4|lzo|lrz|zip|zipx|whl|conda|deb|rpm|run|7z|rar|cab|cpio|tar\.(z|br|sz))$"
+)
 _CONDA_PAYLOAD = r"pkg-[^/]*\.tar\.zst"
 
 
 class Member(Struct, frozen=True):
     name: str
     type: Literal["file", "link", "hardlink", "folder", "special"]
-    executable: bool = False
+    mode: int = 0o644  # as stated, where a format states it
     size: int = 0  # as stated, where a format states it
     to: str = ""
     content: Iterable[Chunk] = ()  # readable until the next member is asked for
@@ -68,11 +76,12 @@ class Origin(Struct, frozen=True):
     whole: str | None = None  # the verified file, once there is one
     scratch: str | None = None  # where a runfile may unpack itself
     layers: int = 0
+    mode: int = 0o644  # for a file that is no archive, and so states none
 
     def inside(self, name: str) -> "Origin":
         if self.layers == _MAX_LAYERS:
             raise Damaged(f"is wrapped in more than {_MAX_LAYERS} layers")
-        return Origin(name, layers=self.layers + 1)
+        return Origin(name, layers=self.layers + 1, mode=self.mode)
 
 
 class NeedsWholeFile(Exception):
@@ -92,13 +101,29 @@ def members(stream: Stream, origin: Origin) -> Members:
     if head.startswith(b"PK\x03\x04"):
         is_conda = not origin.whole and re.search(rb"(pkg|info)-[^/]*\.tar\.zst", head[:512])
         return _conda(stream, origin) if is_conda else _zip(origin)
-    if re.search(_ARCHIVE_NAME, origin.name):
+    return _by_name(stream, origin)
+
+
+def _by_name(stream: Stream, origin: Origin) -> Members:
+    """Read a file whose first bytes are of no format that can be unpacked."""
+    head, name = stream.peek(1024), origin.name.lower()
+    if name.endswith((".lzma", ".tlz")) and head.startswith(b"\x5d\0\0"):  # the format has no true magic
+        return _compressed(_opened(lzma.open, stream), origin)
+    if name.endswith(".zip") and not origin.layers:  # a zip is read from its end, so anything may come first
+        return _zip(origin)
+    is_named_as_archive = re.search(_ARCHIVE_NAME, name)
+    if is_named_as_archive or "." not in name:
+        for packer, magic in _UNSUPPORTED.items():
+            if re.match(magic, head):
+                raise Unsupported(f"is packed with {packer}, which gpusetup cannot unpack")
+    if is_named_as_archive:
         raise Damaged("is not an archive of a known format")
     return _plain(stream, origin)
 
 
 def _plain(stream: Stream, origin: Origin) -> Members:
-    yield Member(origin.name, "file", stream.peek(4).startswith((b"#!", b"\x7fELF")), content=stream.rest())
+    is_program = stream.peek(4).startswith((b"#!", b"\x7fELF"))
+    yield Member(origin.name, "file", origin.mode | (0o111 if is_program else 0), content=stream.rest())
 
 
 @contextmanager
@@ -110,19 +135,11 @@ def open_decompressed(path: str) -> Iterator[Iterator[bytes]]:
 
 
 def _decompressor(head: bytes) -> _Decompress | None:
-    return next((one for magic, one in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+    return next((one for magic, one in _DECOMPRESSORS.items() if re.match(magic, head)), None)
 
 
 def _opened(opener: Callable[..., Any], stream: Stream) -> Iterator[bytes]:
     return _decoded(opener(stream, "rb"))
-
-
-def _zstd_frames(stream: Stream) -> Iterator[bytes]:
-    try:
-        while stream.peek(1):
-            stream.put_back((yield from decode_one(zstd.ZstdDecompressor(), stream.rest())))
-    except zstd.ZstdError as error:
-        raise Damaged(f"is damaged: {error}") from None
 
 
 def _is_tar(head: bytes) -> bool:
@@ -145,7 +162,7 @@ def _decoded(file: Any) -> Iterator[bytes]:
 def _compressed(decoded: Iterator[bytes], origin: Origin) -> Members:
     with read_ahead(decoded) as chunks:
         stream = Stream(chunks)
-        yield from members(stream, origin.inside(re.sub(r"\.(gz|xz|bz2|zst)$", "", origin.name)))
+        yield from members(stream, origin.inside(re.sub(_COMPRESSED_NAME, "", origin.name)))
         deque(stream.rest(), maxlen=0)  # the format's own checksum comes last
 
 
@@ -167,10 +184,10 @@ def _tar(stream: Stream) -> Members:
 def _tar_member(tar: Any, info: tarfile.TarInfo, stream: Stream) -> Member:
     if info.isreg():
         content = _decoded(tar.extractfile(info)) if info.issparse() else stream.take(info.size)
-        return Member(info.name, "file", bool(info.mode & 0o111), info.size, content=content)
+        return Member(info.name, "file", info.mode, info.size, content=content)
     if info.issym() or info.islnk():
         return Member(info.name, "link" if info.issym() else "hardlink", to=info.linkname)
-    return Member(info.name, "folder" if info.isdir() else "special")
+    return Member(info.name, "folder" if info.isdir() else "special", info.mode)
 
 
 def _runfile(stream: Stream, origin: Origin) -> Members:
@@ -199,11 +216,11 @@ def _self_extracted(origin: Origin) -> Members:
             name, status = relative(path, into), os.lstat(path)
             if stat.S_ISREG(status.st_mode):
                 with open(path, "rb") as file:
-                    yield Member(name, "file", bool(status.st_mode & 0o111), content=_decoded(file))
+                    yield Member(name, "file", status.st_mode, content=_decoded(file))
             elif stat.S_ISLNK(status.st_mode):
                 yield Member(name, "link", to=os.readlink(path))
             else:
-                yield Member(name, "folder" if stat.S_ISDIR(status.st_mode) else "special")
+                yield Member(name, "folder" if stat.S_ISDIR(status.st_mode) else "special", status.st_mode)
 
 
 def _deb(stream: Stream, origin: Origin) -> Members:
@@ -259,7 +276,9 @@ def _zip_member(info: zipfile.ZipInfo, content: Iterator[bytes]) -> Member:
     name = (
         info.orig_filename if "\\" in info.orig_filename else info.filename
     )  # zipfile may have changed those
-    member = Member(name, "file", bool(mode & 0o111), info.file_size, content=content)
+    if not mode & 0o777 or info.create_system != _ZIPPED_ON_UNIX:
+        mode |= 0o755 if info.is_dir() else 0o644
+    member = Member(name, "file", mode, info.file_size, content=content)
     if stat.S_ISLNK(mode):
         return Member(name, "link", to=os.fsdecode(next(content, b"")))
     return replace(member, type="folder") if info.is_dir() else member

@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from queue import Queue
-from threading import Event, Thread
+from threading import Event
 from typing import Any
+
+from gpusetup.system.threads import try_thread
 
 Chunk = bytes | memoryview
 _LARGEST_READ = 16 << 20
@@ -20,6 +22,10 @@ class Damaged(Exception):
 
 class Unfit(Damaged):
     fix = "It may be whole, but this system cannot take that name. Pack it again with other names."
+
+
+class Unsupported(Damaged):
+    fix = "Pack it again as tar or zip, or give the download a `var` and unpack it in a step."
 
 
 class Stream:
@@ -121,7 +127,9 @@ def read_ahead(chunks: Iterator[bytes]) -> Iterator[Iterator[bytes]]:
             yield item
 
     items = iter(queue.get, None)
-    Thread(target=produce, daemon=True).start()
+    if not try_thread(produce):
+        yield chunks
+        return
     try:
         yield consume()
     finally:

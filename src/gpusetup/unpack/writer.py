@@ -4,17 +4,21 @@ No name from an archive is used as a path here and no link is made, so nothing t
 can send a write anywhere. The tree is put together later, from a description that has been checked.
 """
 
+import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from hashlib import sha256
 from itertools import count
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup.errors import ArchiveError
 from gpusetup.model.tree import FOLDER, Entry, Tree, link
+from gpusetup.paths import parents
 from gpusetup.system import workfiles
 from gpusetup.system.names import fault_in
+from gpusetup.system.privacy import make_private
 from gpusetup.unpack.formats import Member, Members, NeedsWholeFile, Origin, members
 from gpusetup.unpack.streams import Chunk, Damaged, Stream, Unfit
 
@@ -33,6 +37,7 @@ class Unpacked(Struct, frozen=True):
 class Selection(Struct, frozen=True):
     wanted: Callable[[str], bool]  # spares the disk what could not be installed anyway
     nested: Callable[[str], bool]  # members that are archives to be opened in turn
+    keeps_private: bool = False  # what the archive closes to other users is for the owner alone
 
 
 class _NeedsEverything(Exception):
@@ -49,7 +54,7 @@ def unpack(chunks: Iterable[Chunk], origin: Origin, selection: Selection) -> Unp
             if not origin.whole:
                 return None
             with open(origin.whole, "rb") as file:
-                everything = Selection(lambda path: True, selection.nested)
+                everything = replace(selection, wanted=lambda path: True)
                 writer = _Writer(origin.scratch, everything, writer.numbers)
                 writer.add_all(members(Stream(iter(lambda: file.read(1 << 20), b"")), origin))
     except NeedsWholeFile:
@@ -60,6 +65,7 @@ def unpack(chunks: Iterable[Chunk], origin: Origin, selection: Selection) -> Unp
         ) from None
     except Damaged as error:
         raise ArchiveError(f"{origin.name} {error}", f"Nothing was installed from it. {error.fix}") from None
+    writer.close_private_folders()
     entries = {path: entry for path, entry in writer.entries.items() if selection.wanted(path)}
     return Unpacked(entries, writer.blobs, writer.names)
 
@@ -74,6 +80,7 @@ class _Writer:
         self.entries: Tree = {}
         self.blobs: dict[str, str] = {}
         self.names: list[str] = []
+        self.private_folders: set[str] = set()
         self.seen = 0
         self.bytes = 0
 
@@ -97,8 +104,13 @@ class _Writer:
 
     def entry(self, member: Member, path: str, under: str) -> Entry:
         if member.type == "file":
-            return self.store(path, member, 0o755 if member.executable else 0o644)
+            mode = 0o755 if member.mode & 0o111 else 0o644
+            if self.selection.keeps_private and not member.mode & stat.S_IROTH:
+                mode &= stat.S_IRWXU  # not the group either, since it is not the archive's group
+            return self.store(path, member, mode)
         if member.type == "folder":
+            if self.selection.keeps_private and not member.mode & stat.S_IXOTH:
+                self.private_folders.add(path)
             return FOLDER
         if member.type == "link":
             if not 0 < len(member.to) <= _MAX_PATH or not _is_text(member.to):
@@ -139,6 +151,16 @@ class _Writer:
             blob, self.blobs[path] = self.blobs[original], f"{self.folder}/{next(self.numbers)}"
             workfiles.copy(blob, self.blobs[path])
         return entry
+
+    def close_private_folders(self) -> None:
+        """Make the files in them private. This comes last, since a folder may be listed after its files."""
+        if not self.private_folders:
+            return
+        for path, entry in self.entries.items():
+            if entry.type == "file" and not self.private_folders.isdisjoint(parents(path)):
+                self.entries[path] = replace(entry, mode=entry.mode & stat.S_IRWXU)
+                if self.folder:
+                    make_private(self.blobs[path])
 
     def count_bytes(self, size: int) -> None:
         self.bytes += size

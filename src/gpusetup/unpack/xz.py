@@ -1,6 +1,7 @@
 """Decode xz from the front, its blocks side by side where their headers state their sizes.
 
 Threaded xz writes such blocks. Each is wrapped as a stream of its own, so liblzma checks it whole.
+A block without sizes may stand among them, and is decoded in its turn.
 The format is at https://tukaani.org/xz/xz-file-format.txt.
 """
 
@@ -8,13 +9,16 @@ import lzma
 import zlib
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
+from contextlib import closing
+from functools import partial
 from itertools import chain
 from threading import Lock
 
 from msgspec import Struct
 
-from gpusetup.system.identity import cores
+from gpusetup.system.limits import spare_memory, usable_cores
+from gpusetup.system.threads import submit
 from gpusetup.unpack.streams import Chunk, Damaged, Stream, decode_one
 
 try:  # the same interface on a newer liblzma, which is faster. It has no wheels for some machines
@@ -26,6 +30,7 @@ MAGIC = b"\xfd7zXZ\0"
 _STREAM_HEADER = 12
 _HAS_SIZES = 0xC0
 _MEMORY = 128 << 20  # for blocks that are decoded ahead, in all archives together
+_ROOM_FOR_THREADS = 768 << 20  # with less memory than this to spare, no block is decoded ahead
 
 
 class _Block(Struct, frozen=True):
@@ -63,7 +68,8 @@ _budget = _Budget(_MEMORY)
 def decode(stream: Stream) -> Iterator[bytes]:
     """Several streams in a row are one file. Anything else after them is ignored."""
     while (head := stream.peek(_STREAM_HEADER + 2)).startswith(MAGIC):
-        if len(head) > _STREAM_HEADER + 1 and head[-2] and head[-1] & _HAS_SIZES == _HAS_SIZES:
+        has_sizes = len(head) > _STREAM_HEADER + 1 and head[-2] and head[-1] & _HAS_SIZES == _HAS_SIZES
+        if has_sizes and spare_memory() >= _ROOM_FOR_THREADS:
             yield from _by_blocks(stream)
         else:
             stream.put_back((yield from _decoded(stream.rest())))
@@ -78,55 +84,100 @@ def _decoded(chunks: Iterable[Chunk]) -> Generator[bytes, None, bytes]:
         raise Damaged(f"is damaged: {error}") from None
 
 
-def _by_blocks(stream: Stream) -> Iterator[bytes]:
-    header = stream.read(_STREAM_HEADER)
-    blocks: list[_Block] = []
-    ahead: deque[tuple[_Block, Future[deque[bytes]]]] = deque()
+class _Ahead:
+    """The blocks that are being decoded on other threads, in their order."""
 
-    def oldest() -> Iterator[bytes]:
-        block, future = ahead[0]
+    def __init__(self) -> None:
+        self.blocks: deque[tuple[_Block, Future[deque[bytes]]]] = deque()
+
+    def decode(self, block: _Block, alone: Iterable[Chunk]) -> Iterator[bytes]:
+        """Start on a block, and yield what earlier ones have ready. One that is too large is decoded here."""
+        while len(self.blocks) > usable_cores() or (self.blocks and self.blocks[0][1].done()):
+            yield from self.oldest()
+        while not (fits := _budget.take(block.memory)) and self.blocks:
+            yield from self.oldest()
+        if not fits:
+            yield from _decoded(alone)
+            return
+        try:
+            self.blocks.append((block, submit(partial(deque, _decoded(list(alone))))))
+        except BaseException:
+            _budget.give_back(block.memory)
+            raise
+
+    def oldest(self) -> Iterator[bytes]:
+        block, future = self.blocks[0]
         chunks = future.result()
         while chunks:
             yield chunks.popleft()
-        ahead.popleft()
+        self.blocks.popleft()
         _budget.give_back(block.memory)
 
-    threads = cores()
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            while block := _next_block(stream, header):
+    def drain(self) -> Iterator[bytes]:
+        while self.blocks:
+            yield from self.oldest()
+
+    def close(self) -> None:
+        wait([future for _, future in self.blocks])
+        _budget.give_back(sum(block.memory for block, _ in self.blocks))
+
+
+def _by_blocks(stream: Stream) -> Iterator[bytes]:
+    header = stream.read(_STREAM_HEADER)
+    blocks: list[_Block] = []
+    with closing(_Ahead()) as ahead:
+        while stream.peek(1) not in (b"", b"\0"):  # a zero begins the index
+            if block := _stated_block(stream, header):
                 blocks.append(block)
-                while len(ahead) > threads or (ahead and ahead[0][1].done()):
-                    yield from oldest()
-                while not (fits := _budget.take(block.memory)) and ahead:
-                    yield from oldest()
                 alone = chain[Chunk]([header], stream.take(block.stored), [_ending(header, [block])])
-                if fits:
-                    ahead.append((block, Future()))  # so that its memory is given back if reading fails
-                    ahead[-1] = block, pool.submit(deque, _decoded(list(alone)))
-                else:
-                    yield from _decoded(alone)
-            while ahead:
-                yield from oldest()
-        finally:
-            _budget.give_back(sum(block.memory for block, _ in ahead))
+                yield from ahead.decode(block, alone)
+            else:
+                yield from ahead.drain()
+                yield from _decoded(_wrap_unsized_block(stream, header, blocks))
+        yield from ahead.drain()
     ending = _ending(header, blocks)
     if stream.read(len(ending)) != ending:
         raise Damaged("ends early, or has a damaged index")
 
 
-def _next_block(stream: Stream, stream_header: bytes) -> _Block | None:
-    """As its header tells, which is not yet checked. None at the index."""
+def _stated_block(stream: Stream, stream_header: bytes) -> _Block | None:
+    """Return the next block as its header tells, which is not yet checked. None if it lacks a size."""
     head = stream.peek(20)
-    if len(head) < 20 or not head[0]:
-        return None
+    if len(head) < 20:
+        raise Damaged("ends early")
     if head[1] & _HAS_SIZES != _HAS_SIZES:
-        raise Damaged("has a damaged block header")
+        return None
     numbers = iter(head[2:])
     packed, size = _read_number(numbers), _read_number(numbers)
+    return _Block((head[0] + 1) * 4 + packed + _check_length(stream_header), size)
+
+
+def _wrap_unsized_block(stream: Stream, stream_header: bytes, blocks: list[_Block]) -> Iterator[Chunk]:
+    """Yield the next block as a stream of its own, and add it to `blocks`.
+
+    Its data is a row of LZMA2 chunks, each of which states its own sizes, and then a zero.
+    """
+    start, size = stream.tell(), 0
+    yield stream_header
+    yield from stream.take((stream.peek(1)[0] + 1) * 4)
+    while (head := stream.peek(5).ljust(5, b"\0"))[0]:
+        control, unpacked = head[0], int.from_bytes(head[1:3], "big") + 1
+        if control < 0x80:  # it is stored as it is
+            length = 3 + unpacked
+        else:
+            unpacked += (control & 0x1F) << 16
+            length = (6 if control >= 0xC0 else 5) + int.from_bytes(head[3:5], "big") + 1
+        size += unpacked
+        yield from stream.take(length)
+    block = _Block(stream.tell() - start + 1 + _check_length(stream_header), size)
+    blocks.append(block)
+    yield from stream.take(start + block.stored - stream.tell())
+    yield _ending(stream_header, [block])
+
+
+def _check_length(stream_header: bytes) -> int:
     check = stream_header[7] & 0x0F
-    check_length = 4 << (check - 1) // 3 if check else 0
-    return _Block((head[0] + 1) * 4 + packed + check_length, size)
+    return 4 << (check - 1) // 3 if check else 0
 
 
 def _ending(stream_header: bytes, blocks: list[_Block]) -> bytes:
