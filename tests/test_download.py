@@ -1,6 +1,8 @@
 import base64
+import gzip
 import os
 import subprocess
+import zlib
 
 import pytest
 from support.archives import noise, tar
@@ -196,3 +198,53 @@ def test_a_second_apply_under_a_lock_changes_nothing(machine, tool):
     for command in ("lock", "apply"):
         machine(command, plan)
     machine("apply", plan, "--exit-code")
+
+
+SCRIPT = b"#!/bin/sh\n" + b"# a line\n" * 500_000
+ENCODED = {
+    "gzip": ("setup.sh", SCRIPT, gzip.compress(SCRIPT), "gzip"),
+    "only called so": ("t.tar.gz", DATA, DATA, "x-gzip"),
+    "gzip twice": ("t.tar.gz", DATA, gzip.compress(DATA), "gzip"),
+    "deflate": ("setup.sh", SCRIPT, zlib.compress(SCRIPT), "deflate"),
+    "two codings": ("setup.sh", SCRIPT, gzip.compress(zlib.compress(SCRIPT)), "deflate, GZIP"),
+    "a label on plain bytes": ("setup.sh", b"text", b"text", "gzip"),
+    "no coding": ("setup.sh", b"text", b"text", "UTF-8"),
+}
+COPY = [{"run": 'cp "$FILE" "$target"'}]
+
+
+def handing_over(machine, download):
+    return machine.plan(
+        {"tool": {"kind": "custom", "downloads": [download | {"var": "FILE"}], "steps": COPY}}
+    )
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("case", ENCODED)
+def test_a_step_gets_the_file_that_was_meant_from_one_request(machine, server, case, pinned):
+    name, meant, sent, coding = ENCODED[case]
+    download = server.add(name, meant, answer(200, sent, Content_Encoding=coding))
+    machine("apply", handing_over(machine, download if pinned else {"url": download["url"]}))
+    assert (machine.prefix / "tool" / name).read_bytes() == meant
+    assert len(server.requests) == 1
+
+
+def test_a_checksum_of_the_encoded_bytes_gets_those(machine, server):
+    sent = gzip.compress(b"text")
+    download = server.add("data", sent, *[answer(200, sent, Content_Encoding="gzip")] * 2)
+    machine("apply", handing_over(machine, download))
+    assert (machine.prefix / "tool/data").read_bytes() == sent
+
+
+def test_an_encoded_download_that_is_cut_begins_again(machine, server):
+    sent = gzip.compress(CONTENT * 2)
+    headers = {"Content_Encoding": "gzip", "Content_Length": len(sent), "ETag": '"1"'}
+    url = server.add("data", b"", answer(200, sent[:400_000], **headers), answer(200, sent, **headers))["url"]
+    machine("apply", handing_over(machine, {"url": url}))
+    assert (machine.prefix / "tool/data").read_bytes() == CONTENT * 2
+    assert server.ranges() == [None, None]
+
+
+def test_an_encoding_that_cannot_be_decoded_is_refused(machine, server):
+    url = server.add("setup.sh", b"", answer(200, b"\x1f\x9ddata", Content_Encoding="compress"))["url"]
+    assert "Content-Encoding: compress" in machine.refuses("apply", handing_over(machine, {"url": url}))

@@ -3,18 +3,19 @@
 What is made of the bytes is provisional: the caller gets it only after the checksum holds.
 """
 
+import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
-from threading import Event, Lock, Semaphore, Thread
+from threading import Event, Lock, Semaphore
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup.download.cache import Cache, admit, locate, partial_path
+from gpusetup.download.cache import Cache, admit, admit_copy, locate, partial_path
 from gpusetup.download.connections import Network
 from gpusetup.download.partial import CHUNK, Abandoned, Partial, hold_partial
 from gpusetup.download.remote import Remote, unavailable
@@ -22,10 +23,16 @@ from gpusetup.errors import ArchiveError, DownloadError, disk_errors
 from gpusetup.model.package import Artifact
 from gpusetup.reporter import QUIET_FOR, SILENT, Progress, Reporter, Stage
 from gpusetup.system import workfiles
-from gpusetup.system.identity import cores
+from gpusetup.system.limits import MORE_MEMORY, most_open_files, most_threads, spare_memory, usable_cores
+from gpusetup.system.privacy import make_private
+from gpusetup.system.threads import try_thread
 
 T = TypeVar("T")
-_MOST_THREADS = 64  # one to a file, and nearly all of them waiting
+_MOST_FILES = 64  # at once, and nearly all of them waiting
+# What to allow for each of those under a limit, with room left for the rest of the program.
+_THREADS_A_FILE = 16
+_DESCRIPTORS_A_FILE = 16
+_MEMORY_A_FILE = 128 << 20
 
 # Given a file's bytes and, on a second call, the path of the whole verified file.
 # It returns None to ask for that second call, as a format that cannot be streamed must.
@@ -54,15 +61,26 @@ class Batch(Generic[T]):
         self._obtained: dict[_Job[T], Obtained[T]] = {}
         self._failures: list[Exception] = []
 
-    def run(self, job: "_Job[T]", turn: AbstractContextManager[object], limits: "_Limits") -> None:
+    def run(self, job: "_Job[T]", limits: "_Limits", *, alone: bool) -> bool:
+        """Return False if the file ran out of memory beside others, and so is to be tried again alone."""
         try:
-            with turn:
+            with limits.turns[job.key]:
                 self._obtained[job] = job.run(limits)
         except Abandoned:
             pass
+        except MemoryError:
+            if not alone:
+                return False
+            self._fail(
+                ArchiveError(f"{job.artifact.name} needs more memory than this process may use", MORE_MEMORY)
+            )
         except Exception as error:
-            self._failures.append(error)
-            self.stop.set()
+            self._fail(error)
+        return True
+
+    def _fail(self, error: Exception) -> None:
+        self._failures.append(error)
+        self.stop.set()
 
     def result(self) -> list[Obtained[T]]:
         """Once `obtain_all` has returned. Raises what stopped it."""
@@ -71,39 +89,86 @@ class Batch(Generic[T]):
         return [self._obtained[job] for job in self.jobs]
 
 
+_Queued = tuple[Batch[T], "_Job[T]"]
+
+
 class _Limits(Struct, frozen=True):
     """A file waits for a turn on the network and, apart from that, for one on the cores."""
 
     network: Network
     cores: Semaphore
+    turns: dict[str, Lock]  # a file that two batches share is downloaded once
 
 
 def obtain_all(batches: Sequence[Batch[T]]) -> None:
     """All files at once, the largest first so that nothing is left waiting for it at the end."""
-    from concurrent.futures import ThreadPoolExecutor, wait  # noqa: PLC0415
-
     queue = [(batch, job) for batch in batches for job in batch.jobs]
     queue.sort(key=lambda queued: -(queued[1].artifact.size or 0))
     jobs = [job for _, job in queue]
     coming = {job.key for job in jobs if not job.shortcut and not locate(job.cache, job.artifact)}
     # Memory bounds this. A .conda needs a larger window than xz does, and far less time.
     most = 4 if any(job.artifact.name.endswith(".conda") for job in jobs) else 8
-    limits = _Limits(Network(len(coming)), Semaphore(min(max(cores(), 3), most)))
-    turns = {job.key: Lock() for job in jobs}  # a file that two batches share is downloaded once
+    turns = {job.key: Lock() for job in jobs}
+    limits = _Limits(Network(len(coming)), Semaphore(min(max(usable_cores(), 3), most)), turns)
     reporter = jobs[0].reporter if jobs else SILENT
     sizes = {job.artifact.name: job.artifact.size for job in jobs}
     workfiles.keep_buffers()
-    with reporter.files(sizes), ThreadPoolExecutor(_MOST_THREADS) as pool:
+    with reporter.files(sizes):
         for job in jobs:
             at_hand: Stage = "reuse" if job.shortcut else "unpack"
             reporter.stage(job.artifact.name, "download" if job.key in coming else at_hand)
+        for batch, job in _run_side_by_side(queue, limits):
+            batch.run(job, limits, alone=True)
+
+
+def _run_side_by_side(queue: "list[_Queued[T]]", limits: _Limits) -> "list[_Queued[T]]":
+    """Return the files that are left, for lack of threads or of memory."""
+    waiting = deque(queue)
+    left: list[_Queued[T]] = []
+    endings: list[Event] = []
+
+    def work(ended: Event) -> None:
         try:
-            running = [pool.submit(batch.run, job, turns[job.key], limits) for batch, job in queue]
-            while wait(running, 0.2).not_done:  # not every system lets Ctrl-C end a wait
-                pass
+            for batch, job in _taken_from(waiting):
+                if not batch.run(job, limits, alone=False):
+                    left.append((batch, job))
         finally:
-            for batch in batches:
-                batch.stop.set()
+            ended.set()
+
+    try:
+        for _ in range(min(len(queue), _files_at_once())):
+            ended = Event()
+            if not try_thread(functools.partial(work, ended)):
+                break
+            endings.append(ended)
+        _wait_for(endings)
+    except BaseException:
+        for batch, _job in queue:
+            batch.stop.set()
+        _wait_for(endings)
+        raise
+    return [*left, *waiting]
+
+
+def _wait_for(events: list[Event]) -> None:
+    for event in events:
+        while not event.wait(0.2):  # not every system lets Ctrl-C end a wait
+            pass
+
+
+def _taken_from(waiting: deque[T]) -> Iterator[T]:
+    with suppress(IndexError):
+        while True:
+            yield waiting.popleft()
+
+
+def _files_at_once() -> int:
+    return min(
+        _MOST_FILES,
+        most_threads() // _THREADS_A_FILE,
+        most_open_files() // _DESCRIPTORS_A_FILE,
+        spare_memory() // _MEMORY_A_FILE,
+    )
 
 
 def fetch_all(remotes: Sequence[Remote], cache: Cache, reporter: Reporter) -> list[Obtained[bool]]:
@@ -156,15 +221,17 @@ class _Job(Generic[T]):
             self.end_if_stopped()
             progress(done, total)
 
-        if not self.shortcut:
+        shortcut, self.shortcut = self.shortcut, None  # a second run reads the file
+        if not shortcut:
             return None
         with self.on_a_core():
-            return self.shortcut(advance)
+            return shortcut(advance)
 
     def from_disk(self, progress: Progress) -> tuple[Artifact, str, T | None] | None:
         path = locate(self.cache, self.artifact)
         if not path:
             return None
+        path = self.ready_for_use(path)
         digest = sha256()
 
         def hashed() -> Iterator[bytes]:
@@ -189,6 +256,19 @@ class _Job(Generic[T]):
         workfiles.discard(path)
         return None
 
+    def ready_for_use(self, path: str) -> str:
+        """Return a path with the file's own name if a program is to get it, and keep a private file so."""
+        if path == self.artifact.origin:
+            return path
+        with disk_errors(path):
+            if self.artifact.var and os.path.basename(path) != self.artifact.name:
+                path = admit_copy(self.cache, path, self.artifact)
+            is_in_cache = path.startswith(f"{self.cache.folder}/downloads/")
+            if self.remote.has_credentials and is_in_cache:
+                with suppress(OSError):  # the cache may be read-only, or the file another user's
+                    make_private(path)
+        return path
+
     def from_network(self, progress: Progress) -> tuple[Artifact, str, T | None]:
         name = self.artifact.name
         if self.cache.offline or not self.remote.can_be_downloaded:
@@ -196,14 +276,17 @@ class _Job(Generic[T]):
         unfinished = partial_path(self.cache, self.artifact)
         with (
             self.limits.network.turn() as end_turn,
-            hold_partial(unfinished, name, self.reporter, self.stop) as partial,
+            hold_partial(
+                unfinished, name, self.reporter, self.stop, private=self.remote.has_credentials
+            ) as partial,
         ):
             self.end_if_stopped()
             if meanwhile := self.from_disk(progress):
                 return meanwhile
             self.reporter.stage(name, "download")
             failures = self.start(partial, progress, end_turn)
-            with self.on_a_core():
+            result = None
+            with self.on_a_core(), suppress(MemoryError):  # the download goes on, and is then read again
                 result = self.provisionally(self.counted(partial, progress))
             while not partial.ended.wait(0.05):
                 self.end_if_stopped()
@@ -222,19 +305,26 @@ class _Job(Generic[T]):
 
         failures: list[Exception] = []
 
+        def advance(done: int, total: int | None) -> None:
+            self.end_if_stopped()
+            progress(done, total)
+
         def work() -> None:
             try:
-                transfer(self.remote, partial, self.limits.network, progress, self.reporter)
+                transfer(self.remote, partial, self.limits.network, advance, self.reporter)
             except Exception as error:
                 failures.append(error)
-            self.reporter.stage(self.artifact.name, "unpack")  # which may lag behind
-            end_turn()
-            partial.ended.set()
+            finally:
+                self.reporter.stage(self.artifact.name, "unpack")  # which may lag behind
+                end_turn()
+                partial.ended.set()
 
-        # A daemon, so that Ctrl-C need not wait for a silent server.
-        Thread(target=work, daemon=True).start()
-        Thread(target=partial.keep_flushing, daemon=True).start()
-        Thread(target=self.tell_of_silence, args=(partial,), daemon=True).start()
+        # With a thread, unpacking can follow, and Ctrl-C need not wait for a silent server.
+        if try_thread(work):
+            try_thread(partial.keep_flushing)
+            try_thread(lambda: self.tell_of_silence(partial))
+        else:
+            work()
         return failures
 
     def counted(self, partial: Partial, progress: Progress) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import BinaryIO
 
+from gpusetup.download.cache import record
 from gpusetup.reporter import Reporter
 from gpusetup.system import workfiles
 from gpusetup.system.base import WRITE_OUT_EVERY
@@ -63,6 +64,7 @@ class Partial:
             workfiles.discard(self._validator)
             if validator:
                 workfiles.ensure_folder(os.path.dirname(self._validator))
+                record(self._validator)
                 workfiles.write_file(self._validator, [validator.encode()], 0o644)
 
     def keep_flushing(self) -> None:
@@ -102,11 +104,13 @@ class Partial:
 
 
 @contextmanager
-def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Iterator[Partial]:
+def hold_partial(
+    path: str, name: str, reporter: Reporter, stop: Event, *, private: bool
+) -> Iterator[Partial]:
     """Open the unfinished download under a lock, since runs may share a cache."""
     while True:
         workfiles.ensure_folder(os.path.dirname(path))
-        with workfiles.open_to_append(path) as file:
+        with workfiles.open_to_append(path, 0o600 if private else 0o666) as file:
             if not try_lock(file):
                 reporter.status(f"Waiting for another download of {name}")
                 while not try_lock(file):
@@ -116,6 +120,7 @@ def hold_partial(path: str, name: str, reporter: Reporter, stop: Event) -> Itera
                 continue
             partial = Partial(path, file)
             try:
+                record(path)
                 yield partial
             finally:
                 with partial.writing:

@@ -7,7 +7,7 @@ Whatever goes wrong here, the unfinished file stays a true beginning, and one co
 import heapq
 import time
 from collections.abc import Callable, Iterator
-from threading import Condition, Thread
+from threading import Condition
 
 import requests
 import urllib3
@@ -15,6 +15,7 @@ import urllib3
 from gpusetup.download.connections import Host
 from gpusetup.download.headers import validator_of
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
+from gpusetup.system.threads import try_thread
 
 PIECE = 4 << 20
 _STALL = 3  # seconds, at the least, for which the others wait for a connection that lags
@@ -94,8 +95,16 @@ class Pieces:
             self.appended()
             left = self.total - max(self.unclaimed, self.partial.size + PIECE)
             if left >= PIECE and not self.failed and self.host.lend_helper():
-                self.helpers += 1
-                Thread(target=self.help, args=(self.next_piece(),), daemon=True).start()
+                self.start_helper()
+
+    def start_helper(self) -> None:
+        piece = self.next_piece()
+        if try_thread(lambda: self.help(piece)):
+            self.helpers += 1
+        else:
+            self.host.connected()
+            self.host.give_back()
+            self.fail(for_good=True)
 
     def help(self, piece: range | None) -> None:
         try:
@@ -141,7 +150,7 @@ class Pieces:
                 self.receive(response, piece)
         except Abandoned:
             self.close()
-        except _Refused:
+        except (_Refused, MemoryError):
             self.fail(for_good=True)
         except _BROKEN:  # if it was the disk, the next append says so
             self.fail(for_good=False)

@@ -27,6 +27,15 @@ class Remote(Struct, frozen=True):
     def can_be_downloaded(self) -> bool:
         return bool(self.urls or self.look_up)
 
+    @property
+    def has_credentials(self) -> bool:
+        return any(map(has_credentials, self.urls))
+
+
+def has_credentials(url: Url) -> bool:
+    """Whether the request has more than the address that may be shown: a password, a token or any query."""
+    return url.secret.partition("#")[0] != url.address
+
 
 def file_name(origin: str) -> str:
     path = origin if is_absolute(origin) else unquote(urlsplit(origin).path)

@@ -10,15 +10,16 @@ import requests
 import urllib3
 
 from gpusetup.addresses import Url, is_signed
-from gpusetup.download import failures
+from gpusetup.download import encoding, failures
 from gpusetup.download.connections import Network
 from gpusetup.download.failures import Passing
 from gpusetup.download.headers import size_stated, validator_of
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
 from gpusetup.download.pieces import Pieces
-from gpusetup.download.remote import Remote, is_private
+from gpusetup.download.remote import Remote, has_credentials, is_private
 from gpusetup.errors import DownloadError, Finding, UsageError
 from gpusetup.reporter import QUIET_FOR, Progress, Reporter
+from gpusetup.system.privacy import make_private
 
 TRIES = 4  # in a row that bring nothing new, for each address
 FIRST_WAIT = 0.25
@@ -68,7 +69,8 @@ class _Transfer:
         self.network = network
         self.progress = progress
         self.reporter = reporter
-        self.decode = False
+        self.decode = False  # the last answer was decoded, so its ranges do not count the file's bytes
+        self.decode_is_settled = False  # by a checksum that the other way did not give
         self.was_split = False
         # A signed link may expire on the way, which only the connection that is open outlasts.
         self.may_split = not is_signed(url.without_credentials())
@@ -114,6 +116,7 @@ class _Transfer:
                 if response.status_code in _TOO_MANY and had_company():
                     raise self.crowded_out(response)
                 resumed = self.accept(response, asked_for_range="Range" in headers)
+                self.keep_private(response)
                 is_whole = self.receive(response, resumed)
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
             raise failures.no_answer(self.url, error, self.ways_out) from None
@@ -139,14 +142,42 @@ class _Transfer:
             raise failures.bad_status(self.url, response, self.ways_out)
         continues = response.headers.get("Content-Range", "").startswith(f"bytes {self.partial.size}-")
         same_file = self.artifact.sha256 or validator_of(response) == self.partial.validator()
-        if status == 206 and continues and same_file:
+        is_as_stored = not encoding.codings_of(response) or encoding.names_own_format(
+            response, self.artifact.name
+        )
+        if status == 206 and continues and same_file and (self.artifact.sha256 or is_as_stored):
             return True
         self.partial.restart()
         raise Passing(f"{self.url} cannot resume a download", "Run this again.")
 
+    def keep_private(self, response: requests.Response) -> None:
+        """What needed a password is not for other users. Only the request shows one that came from .netrc."""
+        logged_in = any("Authorization" in hop.request.headers for hop in [*response.history, response])
+        if logged_in or has_credentials(self.url):
+            make_private(self.partial.path)
+
+    def body(self, response: requests.Response, resumed: bool) -> Iterator[bytes]:
+        """Return the file's own bytes, without any encoding that the server added."""
+        chunks: Iterator[bytes] = iter(lambda: response.raw.read1(CHUNK, decode_content=False), b"")
+        codings = encoding.codings_of(response)
+        if resumed or not codings:
+            self.decode = False
+            return chunks
+        if not encoding.can_decode(response):
+            if self.artifact.sha256:
+                return chunks
+            raise DownloadError(
+                f"{self.url} came with Content-Encoding: {', '.join(codings)}, which gpusetup cannot decode",
+                "Add its `sha256` if the label is wrong, or download the file and give its path instead.",
+            )
+        if not self.decode_is_settled:
+            head, chunks = encoding.peek(chunks)
+            self.decode = encoding.is_encoded(response, self.artifact.name, head)
+        return encoding.decoded(response, chunks) if self.decode else chunks
+
     def receive(self, response: requests.Response, resumed: bool) -> bool:
         partial, shown = self.partial, self.url.address
-        chunks: Iterator[bytes] = iter(lambda: response.raw.read1(CHUNK, decode_content=self.decode), b"")
+        chunks = self.body(response, resumed)
         if not resumed:
             head = next(chunks, b"")
             if not head:
@@ -156,9 +187,9 @@ class _Transfer:
                 (".html", ".htm", ".xhtml")
             ):
                 raise failures.web_page(self.url, response.url)
-            partial.restart("" if self.artifact.sha256 else validator_of(response))
+            partial.restart("" if self.artifact.sha256 or self.decode else validator_of(response))
             chunks = chain([head], chunks)
-        stated = size_stated(response)
+        stated = None if self.decode else size_stated(response)
         total = self.artifact.size or stated
         host = self.network.host_of(response.url)
         to_split = total if total and total == stated and self.can_split(response) else 0
@@ -173,6 +204,8 @@ class _Transfer:
                 pieces.finish(self.session)
         if not total or partial.size >= total or self.holds():
             return True
+        if self.may_decode_otherwise(response) and not resumed:  # the size may be that of the other way
+            return True
         if in_pieces and not pieces.failed:
             return False
         if in_pieces or resumed or not stated:
@@ -180,6 +213,10 @@ class _Transfer:
                 f"{shown} ended after {partial.size:,} of {total:,} bytes", "Run this again to resume."
             )
         return True
+
+    def may_decode_otherwise(self, response: requests.Response) -> bool:
+        is_labelled = bool(encoding.codings_of(response)) and encoding.can_decode(response)
+        return is_labelled and not self.decode_is_settled
 
     def is_too_long(self) -> bool:
         return bool(self.artifact.size and self.partial.size > self.artifact.size)
@@ -195,10 +232,11 @@ class _Transfer:
         found = self.partial.digest.hexdigest()
         self.partial.restart()
         self.may_split = self.was_split = False
-        # Some servers label a .tar.gz as gzip-encoded; others really do encode it, though asked not to.
-        encoded = "Content-Encoding" in response.headers and not self.decode
-        self.decode |= encoded
-        return (Passing if resumed or encoded else DownloadError)(
+        # The checksum may be of the encoded bytes, or the name may have misled.
+        other_way = self.may_decode_otherwise(response) and not resumed
+        if other_way:
+            self.decode, self.decode_is_settled = not self.decode, True
+        return (Passing if resumed or other_way else DownloadError)(
             f"checksum mismatch for {self.url}; the download was discarded\n"
             f"  expected sha256 {self.artifact.sha256}\n  received sha256 {found}",
             "The file changed on the server, or `sha256` is another file's. "

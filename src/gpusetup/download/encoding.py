@@ -1,0 +1,85 @@
+"""Content-Encoding, which some servers apply though asked not to, and others only claim of a .tar.gz."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+
+from gpusetup.download.partial import CHUNK
+
+_ENOUGH_TO_DECODE = 256 << 10
+_CODINGS = ("gzip", "deflate", "zstd", "br", "compress")
+# For those that are also file formats: how such a file begins, and how its name or its type ends.
+_FORMATS = {
+    "gzip": (b"\x1f\x8b", r"(\.(gz|tgz|taz|svgz)|gzip)$"),
+    "zstd": (b"\x28\xb5\x2f\xfd", r"(\.(zst|tzst)|zstd)$"),
+}
+
+
+def codings_of(response: requests.Response) -> list[str]:
+    """Return them in the order that they were applied. Labels such as "identity" and "UTF-8" are none."""
+    labels = response.headers.get("Content-Encoding", "").lower().split(",")
+    names = [label.strip().removeprefix("x-") for label in labels]
+    return [name for name in names if name in _CODINGS]
+
+
+def can_decode(response: requests.Response) -> bool:
+    return set(codings_of(response)) <= set(urllib3.HTTPResponse.CONTENT_DECODERS)
+
+
+def names_own_format(response: requests.Response, name: str) -> bool:
+    """Whether the file is, by its name or its type, compressed in the way that its encoding says."""
+    codings = codings_of(response)
+    if len(codings) != 1 or codings[0] not in _FORMATS:
+        return False
+    descriptions = (
+        name,
+        urlsplit(response.url).path,
+        response.headers.get("Content-Disposition", "").rstrip('"; '),
+        response.headers.get("Content-Type", "").partition(";")[0],
+    )
+    return any(re.search(_FORMATS[codings[0]][1], text.lower()) for text in descriptions)
+
+
+def is_encoded(response: requests.Response, name: str, head: bytes) -> bool:
+    """Whether the body is an encoding of the file, and not the file itself under a wrong label."""
+    magic = _FORMATS.get(codings_of(response)[-1], (b"", ""))[0]
+    if not head.startswith(magic):
+        return False
+    if not names_own_format(response, name):
+        return True
+    with suppress(urllib3.exceptions.DecodeError):
+        return next(decoded(response, iter([head])), b"").startswith(magic)  # it is compressed twice
+    return False
+
+
+def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Return enough of a body for `is_encoded`, and the whole of it."""
+    head = bytearray()
+    while len(head) < _ENOUGH_TO_DECODE and (chunk := next(chunks, b"")):
+        head += chunk
+    return bytes(head), chain([bytes(head)] if head else [], chunks)
+
+
+def decoded(response: requests.Response, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    headers = {"Content-Encoding": ", ".join(codings_of(response))}
+    body = urllib3.HTTPResponse(_Reader(chunks), headers, preload_content=False)
+    return iter(lambda: body.read1(CHUNK, decode_content=True), b"")
+
+
+class _Reader(io.BufferedIOBase):
+    """The chunks as a file, which is what urllib3 decodes."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._ready = b""
+
+    def read1(self, size: int = CHUNK) -> bytes:
+        ready = self._ready or next(self._chunks, b"")
+        piece, self._ready = ready[:size], ready[size:]
+        return piece

@@ -1,0 +1,92 @@
+"""What other users could not read before, they cannot read in a target or in the cache."""
+
+import io
+import tarfile
+import zipfile
+
+import pytest
+from support import replicas
+from support.archives import custom, lay_out, local, member, tar
+from support.machine import snapshot, write
+
+FOLDER = {"type": tarfile.DIRTYPE, "mode": 0o700}
+MEMBERS = [
+    member(".", **FOLDER),
+    member("public", mode=0o664),
+    member("key", mode=0o600),
+    member("for-a-group", mode=0o640),
+    member("program", mode=0o750),
+    member("closed", **FOLDER),
+    member("closed/deep/key", mode=0o644),
+    member("listed-late/key", mode=0o644),
+    member("listed-late", **FOLDER),
+]
+PUBLIC, PRIVATE = "-rw-r--r--", "-rw-------"
+
+
+def modes(folder):
+    found = snapshot(folder).items()
+    return {path: mode for path, (mode, _) in found if mode[0] == "-" and ".gpusetup" not in path}
+
+
+def cached_modes(machine):
+    return list(modes(machine.cache / "downloads").values())
+
+
+def test_private_members_stay_private_also_in_a_second_copy(machine, tool):
+    archive = tar({}, extra=[(info, b"" if info.isdir() else b"x") for info in MEMBERS])
+    first, second = machine.prefix / "tool", machine.prefix / "second"
+    machine("apply", tool(archive))
+    assert modes(first) == {
+        "public": PUBLIC,
+        "program": "-rwx------",
+        **dict.fromkeys(("key", "for-a-group", "closed/deep/key", "listed-late/key"), PRIVATE),
+    }
+    assert "warning" not in machine("verify").err
+    machine("apply", tool(archive), "--exit-code")
+    machine("cache", "clean")
+    machine("apply", tool(archive, plan="second.yaml", target=second), "--offline")
+    assert modes(second) == modes(first)
+
+
+def test_a_zip_member_is_private_only_if_its_mode_says_so(machine, tool):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, system, attributes in (("key", 3, 0o100600 << 16), ("of-dos", 0, 0x20), ("bare", 3, 0x20)):
+            info = zipfile.ZipInfo(name)
+            info.create_system, info.external_attr = system, attributes
+            archive.writestr(info, "x")
+    machine("apply", tool(buffer.getvalue(), "t.zip"))
+    assert modes(machine.prefix / "tool") == {"key": PRIVATE, "of-dos": PUBLIC, "bare": PUBLIC}
+
+
+def test_a_product_is_for_all_whatever_modes_its_archive_has(machine):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.add(lay_out(machine.folder / "private", replicas.cuda_tree("12.9")), "cuda")
+    download = local(machine, buffer.getvalue())
+    target = machine.prefix / "cuda"
+    machine("apply", machine.plan({"cuda": {"version": "12.9", "downloads": [download], "target": target}}))
+    assert set(modes(target).values()) == {PUBLIC, "-rwxr-xr-x"}
+
+
+def test_a_private_local_file_stays_private_where_it_is_installed_or_fetched(machine):
+    download = local(machine, b"key", "licence.key")
+    machine("apply", machine.plan({"public": custom(download)}, "public.yaml"))
+    download["path"].chmod(0o600)
+    plan = machine.plan({"tool": custom(download)})
+    machine("apply", plan)
+    machine("fetch", plan, "--to", "bundle")
+    assert modes(machine.prefix) == {"public/licence.key": PUBLIC, "tool/licence.key": PRIVATE}
+    assert list(modes(machine.folder / "bundle/downloads").values()) == [PRIVATE]
+
+
+@pytest.mark.parametrize("login", ["", "password", "query", "netrc"])
+def test_a_download_that_needed_a_login_is_private_in_the_cache(machine, server, login):
+    url = server.add("t.tgz", tar({"f": "x"}))["url"]
+    if login == "netrc":
+        write(machine.home / ".netrc", "machine 127.0.0.1 login me password word", 0o600)
+    url = {"password": url.replace("//", "//me:word@"), "query": f"{url}?s=1"}.get(login, url)
+    machine("apply", machine.plan({"tool": custom({"url": url})}))
+    assert cached_modes(machine) == [PRIVATE if login else PUBLIC]
+    assert modes(machine.prefix / "tool") == {"f": PUBLIC}
