@@ -1,7 +1,7 @@
 """How work in progress reaches a person. This base stays silent; the command line overrides it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Timer
 from typing import Literal
 
@@ -30,7 +30,8 @@ class Reporter:
         """Say so, if what happens inside takes long."""
         timer = Timer(QUIET_FOR, self.status, [f"Waiting for {what}"])
         timer.daemon = True
-        timer.start()
+        with suppress(RuntimeError):  # the system has no thread to give, so the wait is silent
+            timer.start()
         try:
             yield
         finally:

@@ -14,6 +14,7 @@ from gpusetup.host.driver import Module
 from gpusetup.host.setting import Place
 from gpusetup.host.smi import Modes, Smi
 from gpusetup.system.identity import IS_WINDOWS
+from gpusetup.system.threads import submit
 
 Owner = Literal["package", "runfile", "host", "windows", "nobody"]
 
@@ -106,18 +107,15 @@ def gather() -> Evidence:
 
 
 def _ask_the_driver(place: Place, wsl: bool) -> tuple[Smi, Modes, Start]:
-    from concurrent.futures import ThreadPoolExecutor  # noqa: PLC0415
-
     # Asking makes the driver load its module, and so changes what is being looked at.
     is_unloaded = not driver.loaded() and not wsl
     if is_unloaded and place == "chroot" and not sysroot.root():
         return Smi(), Modes(), Start()  # the image's module would go into its host's kernel
     may_start = not (is_unloaded and hardware.pci_devices()) or setting.in_container()
-    with ThreadPoolExecutor(1) as pool:  # a driver that hangs is then waited for once
-        starting = pool.submit(start_cuda) if may_start else None
-        deadline = time.monotonic() + smi.TIME_LIMIT
-        answer = smi.ask(deadline)
-        return answer, smi.ask_modes(answer, deadline), starting.result() if starting else Start()
+    starting = submit(start_cuda) if may_start else None  # a driver that hangs is then waited for once
+    deadline = time.monotonic() + smi.TIME_LIMIT
+    answer = smi.ask(deadline)
+    return answer, smi.ask_modes(answer, deadline), starting.result() if starting else Start()
 
 
 def _owner(wsl: bool, package: str, is_installed: bool) -> Owner:
