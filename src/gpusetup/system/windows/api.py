@@ -18,7 +18,7 @@ ADD_FOLDER, READ_ATTRIBUTES = 0x4, 0x80
 DENIED, IN_USE, LOCKED = 5, 32, 33  # codes of errors
 
 _SHARE_ALL = 7
-_OPEN_EXISTING, _OPEN_ALWAYS = 3, 4
+_CREATE_NEW, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 3, 4
 _ALSO_FOLDERS, _NOT_THROUGH_A_LINK = 0x02000000, 0x00200000
 _SUPPORTS_REPARSE_POINTS, _READ_ONLY_VOLUME = 0x80, 0x80000
 _UNIX_EPOCH = 116444736000000000  # in steps of 100 ns since 1601
@@ -46,12 +46,17 @@ _ask_volume = function(
 )
 
 
-def _open(path: str, access: int, share: int, how: int, flags: int) -> int:
+def _open(path: str, access: int, share: int, how: int, flags: int, security: Any = None) -> int:
     try:
-        return int(_create(path, access, share, None, how, flags, None))
+        return int(_create(path, access, share, security, how, flags, None))
     except OSError as error:
         error.filename = path
         raise
+
+
+def create_file(path: str, security: ctypes.Structure) -> int:
+    """Return a handle for writing a new file with these SECURITY_ATTRIBUTES."""
+    return _open(path, WRITE, _SHARE_ALL, _CREATE_NEW, 0, ctypes.byref(security))
 
 
 @contextmanager

@@ -101,8 +101,8 @@ def _remove_tree(path: str) -> None:
     _remove(path, in_use.BRIEFLY)
 
 
-def write_and_sync(path: str, data: bytes, like: os.stat_result | None) -> None:
-    write_file(_reach(path), [data], 0)
+def write_and_sync(path: str, data: bytes, like: os.stat_result | None, mode: int = 0o644) -> None:
+    write_file(_reach(path), [data], mode)
 
 
 def sync_folder(path: str) -> None:

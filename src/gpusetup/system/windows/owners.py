@@ -26,7 +26,7 @@ _to_text = api.function("advapi32", "ConvertSidToStringSidW", BOOL, LPVOID, LPVO
 
 def stranger_behind(path: str) -> int | None:
     owners = {_owner_of(path), _owner_of(os.path.dirname(path))}
-    return None if owners <= {"", _caller(), *_TRUSTED} else A_STRANGER
+    return None if owners <= {"", identify_caller(), *_TRUSTED} else A_STRANGER
 
 
 def _owner_of(path: str) -> str:
@@ -40,7 +40,7 @@ def _owner_of(path: str) -> str:
 
 
 @cache
-def _caller() -> str:
+def identify_caller() -> str:
     token, user = HANDLE(), ctypes.create_string_buffer(_ROOM)
     _open_token(HANDLE(-1), _QUERY, ctypes.byref(token))  # of this process
     _ask_token(token, _USER, user, _ROOM, ctypes.byref(DWORD()))

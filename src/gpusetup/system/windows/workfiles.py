@@ -1,4 +1,4 @@
-"""Writing files by their plain paths. Windows has no modes, and no way to sync a whole drive."""
+"""Writing files by their plain paths. Windows has no way to sync a whole drive."""
 
 import sys
 
@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from gpusetup.system.base import announce, closing
 from gpusetup.system.windows import api, in_use, links
+from gpusetup.system.windows.private import create_private_file
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_BINARY  # or each \n would become \r\n
 WHILE_COPYING = 0o777  # with 0o700, Python would stop a folder from inheriting its rights
@@ -25,8 +26,9 @@ _turns: dict[int, Lock] = defaultdict(Lock)
 
 
 def write_file(path: str, chunks: Iterable[bytes | memoryview], mode: int) -> int:
+    """Of the mode, only one thing counts here: whether other users may read the file."""
     announce("create", path)
-    with closing(os.open(path, _NEW_FILE)) as file:
+    with closing(os.open(path, _NEW_FILE) if mode & stat.S_IROTH else create_private_file(path)) as file:
         for chunk in chunks:
             append(file, path, chunk)
         announce("fsync", path)
@@ -77,7 +79,7 @@ def open_lock(path: str) -> BinaryIO:
 
 def make_link(path: str, to: str, bound_for: str = "") -> None:
     if bound_for.endswith(links.SHIM) and links.is_a_programs_name(to):
-        write_file(path, [links.shim_text(bound_for, to)], 0)
+        write_file(path, [links.shim_text(bound_for, to)], 0o755)
     else:
         announce("symlink", path)
         links.make_junction(path, to)
