@@ -126,17 +126,17 @@ def test_a_plan_may_change_the_case_of_its_own_files_and_links(machine):
 
     machine("apply", plan("Conf", "Run"))
     assert not machine("apply", plan("conf", "run"), "--json").json["changed"]
-    assert files_in(machine.root) == {"home/Run.cmd", "opt/tool/Conf", "opt/tool/a.cmd"}
+    assert files_in(machine.root) == {"home/Run.exe", "opt/tool/Conf", "opt/tool/a.cmd"}
 
 
-def test_files_and_shims_stay_when_their_case_changes_on_disk(machine):
+def test_files_and_launchers_stay_when_their_case_changes_on_disk(machine):
     files = {"${target}/Etc/Conf": "x", "${target}/a.cmd": ""}
     plan = machine.plan({"tool": custom(files=files, links={"~/Run": "a"})})
     machine("apply", plan)
-    for path in (machine.prefix / "tool/Etc/Conf", machine.prefix / "tool/Etc", machine.home / "Run.cmd"):
+    for path in (machine.prefix / "tool/Etc/Conf", machine.prefix / "tool/Etc", machine.home / "Run.exe"):
         path.rename(path.with_name("between")).rename(path.with_name(path.name.lower()))
     assert not machine("apply", plan, "--json").json["changed"]
-    assert files_in(machine.root) == {"home/run.cmd", "opt/tool/etc/conf", "opt/tool/a.cmd"}
+    assert files_in(machine.root) == {"home/run.exe", "opt/tool/etc/conf", "opt/tool/a.cmd"}
     machine("uninstall", plan)
     assert not files_in(machine.root)
 

@@ -1,4 +1,4 @@
-"""Shims, junctions, environments and steps."""
+"""Junctions, environments and steps."""
 
 import json
 import sys
@@ -15,36 +15,6 @@ from gpusetup.system.windows import links
 ECHO = {"bin/echo_.exe": windows.program(windows.ECHO)}
 # No percent sign goes through a batch file in these tests: Wine's cmd expands a line twice.
 TEXT = ["a b", "&whoami", "!x!", 'say "hi" & more', "^", "", "end\\", "*", "~"]
-
-
-def linked(machine, name="tool", **keys):
-    return custom(local(machine, ECHO), links={"~/bin/run": "bin/echo_"}, **keys)
-
-
-@pytest.mark.parametrize("folder", ["a (x86) & [b]!", "Jörg 日本"])
-def test_a_link_to_a_program_is_a_shim(tmp_path, folder):
-    machine = Machine(tmp_path / folder)
-    before, plan = machine.snapshot(), machine.plan({"tool": linked(machine)})
-    machine("apply", plan)
-    ran = in_cmd(machine, r'root\home\bin\run one "t w o"')
-    assert (json.loads(ran.stdout), ran.returncode) == (["one", "t w o"], 2)
-    assert not machine("apply", plan, "--json").json["changed"]
-    machine("uninstall", plan)
-    assert machine.snapshot() == before
-
-
-def test_shims_stack_and_an_edited_one_is_kept(machine):
-    shim = machine.home / "bin/run.cmd"
-    machine("apply", machine.plan({"one": linked(machine), "two": linked(machine)}))
-    assert r"two\bin" in shim.read_text()
-    machine("use", "one")
-    assert r"one\bin" in shim.read_text()
-    machine("uninstall", "one")
-    assert r"two\bin" in shim.read_text()
-    write(shim, shim.read_bytes() + b"rem mine\r\n")
-    assert "should be a link" in machine("verify", code=1).out
-    machine("uninstall", "two")
-    assert shim.read_text().endswith("rem mine\n")
 
 
 def test_a_link_to_a_folder_is_a_junction_or_is_refused_before_the_download(machine, server, tool):

@@ -92,7 +92,7 @@ def test_killed_at_any_move_an_upgrade_is_old_or_new(machine):
         return machine.plan({"tool": custom(download, links={str(at): to for at, to in links.items()})})
 
     def now():
-        return contents(machine), (machine.home / "run.cmd").read_bytes()
+        return contents(machine), (machine.home / "run.exe").read_bytes()
 
     machine("apply", plan(NEW, 2))
     new = now()

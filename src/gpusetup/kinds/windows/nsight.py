@@ -1,5 +1,6 @@
-"""The two profilers on Windows: <target>/ncu.bat, and <target>/target-windows-x64/nsys.exe."""
+"""The two profilers on Windows: target/windows-*x64/ncu.exe and target-windows-x64/nsys.exe."""
 
+import os
 import re
 
 from msgspec.structs import replace
@@ -11,7 +12,8 @@ from gpusetup.model.tree import Entry, Tree
 from gpusetup.paths import native
 from gpusetup.system import batch
 
-_NCU = "target/windows-*x64/ncu.exe"
+_NCU, _NCU_UI = "target/windows-*x64/ncu.exe", "host/windows-*x64/ncu-ui.exe"
+_USUAL_NCU = "target/windows-desktop-win7-x64/ncu.exe"
 _NSYS, _NSYS_UI = "target-windows-x64/nsys.exe", "host-windows-x64/nsys-ui.exe"
 _NCU_GUI = r"(^|/)((host|docs)(/|$)|extras/(?!python(/|$))|ncu-ui\.bat$|target/(?!windows-)[^/]+/)"
 # The rest of the host folder stays: `nsys profile` needs its importer to write a report.
@@ -43,7 +45,10 @@ def _launchers(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
 
 def _ncu_environment(target: str, build: Build) -> Environment:
     modules = among(build, target, "extras/python")  # ncu_report
-    return Environment(paths={"PATH": [native(target)], "PYTHONPATH": list(map(native, modules))})
+    # ncu.exe comes before ncu.bat, whose arguments cmd would read as commands.
+    programs = find(target, _NCU) or [f"{target}/{_USUAL_NCU}"]
+    folders = [os.path.dirname(programs[0]), target]
+    return Environment(paths={"PATH": list(map(native, folders)), "PYTHONPATH": list(map(native, modules))})
 
 
 NSIGHT_COMPUTE = replace(
@@ -55,12 +60,12 @@ NSIGHT_COMPUTE = replace(
     may_want=lambda path, build: "gui" in build.parts or not re.search(_NCU_GUI, path),
     layout=lambda archive, build: _rooted_at(r"target/windows-[^/]*x64/ncu\.exe", archive),
     additions=_launchers,
-    stand_ins={"ncu": "ncu.bat", "ncu-ui": "ncu-ui.bat"},
+    stand_ins={"ncu": _NCU, "ncu.bat": _NCU, "ncu-ui": _NCU_UI, "ncu-ui.bat": _NCU_UI},
     essentials=lambda build: {_NCU: "ncu.exe"},
     binaries=lambda build: [Binaries((_NCU,))],
     identify=lambda root, build: nsight.reported_version(next(iter(find(root, _NCU)), f"{root}/ncu.exe")),
     environment=_ncu_environment,
-    commands=("ncu.bat",),
+    commands=(_USUAL_NCU, "ncu.bat"),
 )
 NSIGHT_SYSTEMS = replace(
     nsight_systems.NSIGHT_SYSTEMS,

@@ -44,7 +44,7 @@ def changed_at(path: str) -> int:
 
 
 def is_link(path: str) -> bool:
-    """One that Windows follows, which a shim is not."""
+    """One that Windows follows, which a launcher is not."""
     with suppress(OSError):
         return links.is_followed(path, os.lstat(path))
     return False

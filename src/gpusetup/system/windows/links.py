@@ -1,7 +1,7 @@
-"""Links that need no administrator: a shim for a program, and a junction for a folder.
+"""Links that need no administrator: a launcher for a program, and a junction for a folder.
 
-A shim is a batch file that runs the program. To the rest of gpusetup it is a link like any other, for as long
-as it is exactly what was written.
+A launcher is an .exe that runs the program. To the rest of gpusetup it is a link like any other, for as long
+as it is exactly what was written. So is a shim, the batch file that release 0.1.0 made in its place.
 """
 
 import sys
@@ -19,16 +19,15 @@ from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID
 
 from gpusetup.paths import native, relative, spelled
 from gpusetup.system import batch
-from gpusetup.system.windows import api
+from gpusetup.system.windows import api, launcher
 
-SHIM = ".cmd"
+LAUNCHER, SHIM = ".exe", ".cmd"
 NO_JUNCTION = "would be a link to a folder, and no junction can be made there"
 WITHOUT_JUNCTION = (
     "Take it out of `links`: `gpusetup env` gives the folder. Junctions need local NTFS drives."
 )
 
 _PROGRAMS = (".exe", ".com", ".bat", ".cmd")
-_LARGEST_SHIM = 8192
 _SET_REPARSE_POINT = 0x900A4
 _control = api.function(
     "kernel32", "DeviceIoControl", BOOL, HANDLE, DWORD, LPVOID, DWORD, LPVOID, DWORD, LPVOID, LPVOID
@@ -53,14 +52,18 @@ def destination_of(path: str, found: os.stat_result) -> str:
     """Empty for what is no link."""
     if is_followed(path, found):
         return spelled(os.readlink(path).replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
-    name = os.path.basename(path)
-    may_be_a_shim = name.lower().endswith(SHIM) or name.isdigit()  # as all are called in a work folder
-    if may_be_a_shim and stat.S_ISREG(found.st_mode) and found.st_size < _LARGEST_SHIM:
+    name = os.path.basename(path).lower()
+    may_be_a_link = name.endswith((LAUNCHER, SHIM)) or name.isdigit()  # as all are called in a work folder
+    if may_be_a_link and stat.S_ISREG(found.st_mode) and found.st_size < launcher.LARGEST:
         with suppress(OSError, ValueError), open(path, "rb") as file:
-            text = file.read()
-            _, _, made_at, _, to, *_ = text.decode().split("\r\n")
-            return to if text == shim_text(made_at, to) else ""
+            content = file.read()
+            return launcher.read_program(content) or _read_shim(content)
     return ""
+
+
+def _read_shim(text: bytes) -> str:
+    _, _, made_at, _, to, *_ = text.decode().split("\r\n")
+    return to if text == shim_text(made_at, to) else ""
 
 
 def is_followed(path: str, found: os.stat_result) -> bool:

@@ -66,7 +66,7 @@ def check_length(path: str, *, staged: bool) -> Finding | None:
 
 
 def link_between(path: str, to: str, type_at: Callable[[str], str]) -> tuple[str, str]:
-    """A plan's `nvcc: bin/nvcc` means nvcc.cmd, which runs bin/nvcc.exe."""
+    """A plan's `nvcc: bin/nvcc` means nvcc.exe, which runs bin/nvcc.exe."""
     if type_at(to) == "folder":
         return path, to
     known = [name for name in links.program_names(to) if type_at(name) == "file"]
@@ -75,10 +75,20 @@ def link_between(path: str, to: str, type_at: Callable[[str], str]) -> tuple[str
     if not links.is_a_programs_name(to):
         return path, to
     name = os.path.splitext(path)[0] if links.is_a_programs_name(path) else path
-    return as_on_disk(name + links.SHIM), to
+    shim = as_on_disk(name + links.SHIM)  # A launcher keeps the case of the shim that it replaces.
+    return as_on_disk(launcher_for(shim, to)), to
+
+
+def launcher_for(path: str, to: str) -> str:
+    """Return the path of the launcher that replaces a shim. Any other link keeps its path."""
+    name, suffix = os.path.splitext(path)
+    return name + links.LAUNCHER if suffix.lower() == links.SHIM and links.is_a_programs_name(to) else path
 
 
 def check_link(path: str, to: str, to_type: str) -> Finding | None:
+    if links.is_a_programs_name(to) and os.path.normcase(path) == os.path.normcase(to):
+        message = f"the link {path} would take the place of the program that it leads to"
+        return Finding("error", message, "Give it another name, or take it out of `links`.")
     if to_type == "file" and not links.is_a_programs_name(to):
         message = (
             f"the link {path} would lead to a plain file, {to}, and that needs an administrator's rights"

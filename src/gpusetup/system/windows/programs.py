@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from gpusetup.paths import native
 from gpusetup.system import powershell
-from gpusetup.system.windows import scripts
+from gpusetup.system.windows import links, scripts
 from gpusetup.system.windows.files import is_program, past_a_shim, program_names
 
 _WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
@@ -110,8 +110,9 @@ def _find(name: str, search_path: str, cwd: str) -> str:
     """Windows itself would look on our own PATH, and in the current folder first."""
     folders = [cwd] if os.path.dirname(name) else [one.strip('"') for one in search_path.split(";") if one]
     paths = (os.path.join(folder, file) for folder in folders for file in program_names(name))
-    for path in filter(is_program, paths):
-        return past_a_shim(os.path.abspath(path))  # so that cmd need not read its arguments
+    for path in map(os.path.abspath, filter(is_program, paths)):
+        # A shim is passed over, so that cmd need not read its arguments.
+        return past_a_shim(path) if path.lower().endswith(links.SHIM) else path
     if os.path.dirname(name) and os.path.isfile(os.path.join(cwd, name)):
         raise OSError(errno.ENOEXEC, "Not a program; begin with what runs it, as `powershell -File`", name)
     advice = "; for a command of cmd, begin with `cmd /c`" if name.lower() in _OF_CMD.split() else ""

@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from gpusetup.system.base import announce, closing
 from gpusetup.system.windows import api, in_use, links
+from gpusetup.system.windows.launcher import build_launcher
 from gpusetup.system.windows.private import create_private_file
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_BINARY  # or each \n would become \r\n
@@ -78,8 +79,10 @@ def open_lock(path: str) -> BinaryIO:
 
 
 def make_link(path: str, to: str, bound_for: str = "") -> None:
-    if bound_for.endswith(links.SHIM) and links.is_a_programs_name(to):
-        write_file(path, [links.shim_text(bound_for, to)], 0o755)
+    if bound_for.lower().endswith(links.LAUNCHER) and links.is_a_programs_name(to):
+        write_file(path, [build_launcher(to)], 0o755)
+    elif bound_for.lower().endswith(links.SHIM) and links.is_a_programs_name(to):
+        write_file(path, [links.shim_text(bound_for, to)], 0o755)  # An uninstall hands a shim back.
     else:
         announce("symlink", path)
         links.make_junction(path, to)
