@@ -175,12 +175,12 @@ def test_a_query_that_chooses_the_file_is_not_taken_for_a_token(machine, server)
 
 @pytest.mark.parametrize("first", ["apply", "lock", "fetch"])
 @pytest.mark.everywhere
-def test_files_that_differ_only_in_their_query_need_checksums_and_then_work(machine, server, first):
+def test_files_that_differ_only_in_their_signature_need_checksums_and_then_work(machine, server, first):
     files = {name: tar({name: name}) for name in "ab"}
     server.add("t.tgz", b"", *[lambda handler, data: handler.answer(200, files[handler.path[-1]])] * 2)
-    both = [{"url": f"{server.url}/t.tgz?id={name}"} for name in files]
+    both = [{"url": f"{server.url}/t.tgz?token={name}"} for name in files]
     said = machine.refuses(first, machine.plan({"custom": {"downloads": both}}))
-    assert "differ only in their query" in said
+    assert "differ only in their signature" in said
     assert "Give each its `sha256`" in said
 
     pinned = [download | {"sha256": sha256(files[name])} for download, name in zip(both, files, strict=True)]

@@ -1,6 +1,7 @@
 """What other users could not read before, they cannot read in a target or in the cache."""
 
 import io
+import json
 import tarfile
 import zipfile
 
@@ -90,3 +91,14 @@ def test_a_download_that_needed_a_login_is_private_in_the_cache(machine, server,
     machine("apply", machine.plan({"tool": custom({"url": url})}))
     assert cached_modes(machine) == [PRIVATE if login else PUBLIC]
     assert modes(machine.prefix / "tool") == {"f": PUBLIC}
+
+
+def test_a_listing_without_private_modes_gives_way_to_its_archive(machine, tool):
+    archive = tar({}, extra=[(member("key", mode=0o600), b"x")])
+    machine("apply", tool(archive))
+    [path] = machine.state.glob("listings/*")
+    listing = json.loads(path.read_text())
+    del listing["has_private_modes"], listing["entries"]["key"]["mode"]
+    path.write_text(json.dumps(listing))
+    machine("apply", tool(archive, plan="second.yaml", target=machine.prefix / "second"))
+    assert modes(machine.prefix / "second") == {"key": PRIVATE}

@@ -209,7 +209,8 @@ def test_a_listing_of_format_1_is_read(machine, server):
     machine("apply", machine.plan({"first": {"kind": "custom", "downloads": [download]}}))
     (listing,) = (machine.state / "listings").iterdir()
     write(listing, '{"format":1,"size":9,"entries":{"b":{"sha256":"%s","size":4}}}' % sha256(b"text"))  # noqa: UP031
-    machine("apply", machine.plan({"second": {"kind": "custom", "downloads": [download]}}))
+    machine("cache", "clean")
+    machine("apply", machine.plan({"second": {"kind": "custom", "downloads": [download]}}), "--offline")
     assert files_in(machine.prefix / "second") == {"b"}
 
 

@@ -97,6 +97,9 @@ _HINTS = {
     errno.EACCES: _NO_RIGHT,
     errno.EPERM: _NO_RIGHT,
     errno.EROFS: _NO_RIGHT,
+    errno.EMFILE: "Raise `ulimit -n`, then run this again.",
+    errno.EAGAIN: "No process could be started. End some of your other programs, or raise `ulimit -u`.",
+    errno.ENOMEM: "Raise `ulimit -v`, or run this where there is more memory.",
     errno.ETXTBSY: "Close that program, then run this again.",
 }
 

@@ -28,13 +28,14 @@ from gpusetup.reconcile.operations import (
     reconcile_use,
     reconcile_withdrawal,
 )
+from gpusetup.reconcile.shims import locate_link
 from gpusetup.reconcile.verdict import Verdict, reconcile
 from gpusetup.reconcile.wanted import texts_of
 from gpusetup.staging.layout import follow
 from gpusetup.state.hard_links import has_writable_links, sharing_installs
 from gpusetup.state.machine import Machine
 from gpusetup.system.identity import is_root
-from gpusetup.system.names import IGNORES_CASE
+from gpusetup.system.names import IGNORES_CASE, launcher_for
 
 _FORCE = "`gpusetup apply --force` with its plan replaces it and keeps a backup."
 
@@ -210,7 +211,8 @@ def _verify_hard_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
 
 
 def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
-    for path, claim in receipt.links.items():
+    for recorded in receipt.links:
+        path, claim = locate_link(recorded, receipt, machine)
         found, holder = machine.look(path), top_claimant(path, machine.receipts.values())
         if holder and holder.id != receipt.id:
             yield Finding(
@@ -226,3 +228,6 @@ def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
                 f"the link {path} leads to nothing: {claim.to}",
                 "Apply its plan, if the target has moved; else correct `links`.",
             )
+        elif launcher_for(path, claim.to) != path:
+            message = f"the link {path} is a batch file, so cmd reads its arguments as commands"
+            yield Finding("warning", message, f"`gpusetup use {receipt.target}` replaces it with a launcher.")

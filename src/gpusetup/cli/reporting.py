@@ -107,6 +107,7 @@ class _Tally:
 
         if self.bar is None:
             tqdm.set_lock(RLock())  # its own would be a semaphore in /dev/shm
+            tqdm.monitor_interval = 0  # its thread does nothing for miniters=1, and there may be none
             self.bar = tqdm(
                 desc=label,
                 total=total,

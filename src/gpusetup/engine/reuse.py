@@ -45,7 +45,14 @@ def _with_reuse(goal: ToInstall, installs: list[Receipt], context: Context, *, h
     link = wants_links and not why_not
     editable = _targets_of_steps(machine) if link else set()
     finder = Finder(
-        goal, build, installs, machine, link=link, editable=editable, rehash=context.options.force
+        goal,
+        build,
+        installs,
+        machine,
+        link=link,
+        editable=editable,
+        rehash=context.options.force,
+        cache=context.cache,
     )
     goal = replace(goal, reused=finder.reuse_of(goal.package.archives))
     copies = [

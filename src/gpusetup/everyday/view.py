@@ -9,7 +9,6 @@ import re
 from contextlib import suppress
 from hashlib import sha256
 
-from gpusetup.download.cache import VIEWS
 from gpusetup.host.python_env import PythonEnv, nvidia_folders
 from gpusetup.kinds.library import toolkit_folders
 from gpusetup.model.tree import OWN_FOLDER
@@ -23,7 +22,7 @@ _Links = dict[str, str]  # from a path in the view to where it leads
 def view_of(toolkit: str, environment: PythonEnv, major: str, cache: str) -> str:
     """Its folder, which is named after what it holds. Whatever it lacks of that is made."""
     links = _links(toolkit, environment, major)
-    folder = f"{real_path(cache)}/{VIEWS}/{sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]}"
+    folder = f"{real_path(cache)}/views/{sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]}"
     for key, to in links.items():
         if not os.path.lexists(f"{folder}/{key}"):
             workfiles.ensure_folder(os.path.dirname(f"{folder}/{key}"))

@@ -14,6 +14,8 @@ class Artifact(Struct, frozen=True):
     size: int | None = None
     strip: int = 0
     var: str = ""
+    # Whether `origin` is sure to stand for the query too. The first receipts and locks left most queries out.
+    is_exact: bool = False
 
     @property
     def is_local(self) -> bool:

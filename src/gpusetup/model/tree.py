@@ -35,6 +35,7 @@ class Listing(Struct, frozen=True):
 
     size: int  # of the archive
     entries: dict[str, Entry | None]  # in its order. None for one that no install has wanted
+    has_private_modes: bool = True  # the first listings give every file as readable by all
 
 
 def is_work_folder(path: str) -> bool:

@@ -42,9 +42,8 @@ class Draft:
         return self.machine.owner_of(path, besides=self.install.id)
 
     def rivals_for(self, link: str) -> list[Receipt]:
-        """Return the other installs that claim a link."""
-        concerned = self.machine.concerned_with(link, besides=self.install.id)
-        return [receipt for receipt in concerned if link in receipt.links]
+        """Return the other installs that may claim a link."""
+        return list(self.machine.concerned_with(link, besides=self.install.id))
 
     def add(
         self,

@@ -10,33 +10,41 @@ from gpusetup.model.receipt import LOWEST, Claim, Receipt
 from gpusetup.model.tree import Entry, link
 from gpusetup.paths import is_inside
 from gpusetup.reconcile.draft import Draft
+from gpusetup.reconcile.shims import find_claim, locate_link, replace_shim, with_launchers
 from gpusetup.reconcile.verdict import Verdict, reconcile
+from gpusetup.system.names import launcher_for, shim_for
 
 
 def top_claimant(path: str, receipts: Iterable[Receipt]) -> Receipt | None:
-    claimants = (receipt for receipt in receipts if path in receipt.links)
-    return max(claimants, key=lambda receipt: (receipt.links[path].rank, receipt.id), default=None)
+    return _top_claim(path, receipts)[0]
+
+
+def _top_claim(path: str, receipts: Iterable[Receipt]) -> tuple[Receipt, Claim] | tuple[None, None]:
+    claims = [(receipt, claim) for receipt in receipts if (claim := find_claim(path, receipt))]
+    return max(claims, key=lambda pair: (pair[1].rank, pair[0].id)) if claims else (None, None)
 
 
 def reconcile_links(draft: Draft, wanted: dict[str, Claim], *, promote: bool) -> dict[str, Claim]:
     """Add the changes to links, and return the claims to record."""
-    held = draft.old.links if draft.old else {}
-    withdraw_links(draft, held.keys() - wanted.keys())
+    recorded = draft.old.links if draft.old else {}
+    withdraw_links(draft, [path for path in recorded if launcher_for(path, recorded[path].to) not in wanted])
+    held = with_launchers(draft.old).links if draft.old else {}
     return {path: _claim(draft, path, claim, held.get(path), promote) for path, claim in wanted.items()}
 
 
 def withdraw_links(draft: Draft, paths: Iterable[str]) -> None:
-    held = draft.old.links if draft.old else {}
-    for path in paths:
-        _withdraw(draft, path, held[path])
+    if draft.old:
+        for path in paths:
+            _withdraw(draft, *locate_link(path, draft.old, draft.machine))
 
 
 def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: bool) -> Claim:
     found = draft.machine.look(path)
-    if held and not _is_believed(draft, path, held, found):
+    # While a shim is the link, nothing at the launcher's path is ours.
+    shim = replace_shim(draft, path, wanted.to)
+    if held and not _is_believed(draft, path, held, shim or found):
         held = None
-    rival = top_claimant(path, draft.rivals_for(path))
-    theirs = rival.links[path] if rival else None
+    rival, theirs = _top_claim(path, draft.rivals_for(path))
     top = max(filter(None, (theirs, held)), key=lambda claim: claim.rank, default=None)
 
     if held and (top is held or not promote):
@@ -45,18 +53,20 @@ def _claim(draft: Draft, path: str, wanted: Claim, held: Claim | None, promote: 
         claim = replace(
             wanted, rank=LOWEST if wanted.rank == LOWEST and not held else top.rank + 1, before=top.before
         )
-        if rival and path in rival.displaced:
-            draft.displaced[path] = rival.displaced[path]
+        backups = rival.displaced if rival else {}
+        draft.displaced |= {name: backups[name] for name in backups.keys() & {path, shim_for(path, claim.to)}}
     else:
         claim = replace(wanted, rank=0, before=found.to if found else "")
         if owner := draft.owner_of(path):
             draft.refuse_owned(path, owner)
             return claim
 
-    if rival and rival.links[path].rank >= claim.rank:
-        _yield_to(draft, path, rival, found)
+    if rival and theirs and theirs.rank >= claim.rank:
+        _yield_to(draft, path, rival)
+        if shim or not found:  # A link that is another's stays as it is, unless it is missing.
+            _point(draft, path, theirs.to, None if shim else theirs, found)
     else:
-        _point(draft, path, claim.to, top, found)
+        _point(draft, path, claim.to, None if shim else top, found)
     return claim
 
 
@@ -64,16 +74,13 @@ def _is_believed(draft: Draft, path: str, held: Claim, found: Entry | None) -> b
     """What lost the state may have reset the link too, so a receipt's copy must agree with the link."""
     if draft.install.id not in draft.machine.rediscovered:
         return True
-    fellows = [other.links[path].to for other in draft.rivals_for(path)]
+    fellows = [claim.to for other in draft.rivals_for(path) if (claim := find_claim(path, other))]
     return found is not None and found.to in (held.to, *fellows)
 
 
-def _yield_to(draft: Draft, path: str, holder: Receipt, found: Entry | None) -> None:
-    """A link that is another's stays as it is, unless it is missing."""
+def _yield_to(draft: Draft, path: str, holder: Receipt) -> None:
     message = f"{path} is held by {holder.label}, not by {draft.install.label}"
     draft.remarks.append(Finding("note", message, f"`gpusetup use {draft.install.target}` switches it."))
-    if not found:
-        _point(draft, path, holder.links[path].to, holder.links[path], found)
 
 
 def _point(draft: Draft, path: str, to: str, top: Claim | None, found: Entry | None) -> None:
@@ -90,13 +97,14 @@ def _point(draft: Draft, path: str, to: str, top: Claim | None, found: Entry | N
 
 
 def _withdraw(draft: Draft, path: str, held: Claim) -> None:
-    heir = top_claimant(path, draft.rivals_for(path))
-    if heir:
+    heir, theirs = _top_claim(path, draft.rivals_for(path))
+    if theirs:
         draft.displaced.pop(path, None)  # the heir has the same record
-        if heir.links[path].rank > held.rank:
+        draft.displaced.pop(shim_for(path, held.to), None)
+        if theirs.rank > held.rank:
             return
     found = draft.machine.look(path)
-    to = heir.links[path].to if heir else held.before
+    to = theirs.to if theirs else held.before
     after = link(to) if to else None
     verdict = reconcile(None, link(held.to), found)
     if found is None:

@@ -17,7 +17,9 @@ from gpusetup.reconcile.draft import Draft
 from gpusetup.reconcile.files import drop_files, reconcile_files, unrecorded
 from gpusetup.reconcile.guests import clear_other_copy
 from gpusetup.reconcile.links import reconcile_links, withdraw_links
+from gpusetup.reconcile.shims import with_launchers
 from gpusetup.state.machine import Machine, owns
+from gpusetup.system.names import shim_for
 
 _PLANNED_FOLDER = Entry("folder", origin="plan")  # one that no archive has
 _MOST_NAMED = 10  # of the files in one folder that a step made
@@ -41,7 +43,8 @@ def reconcile_install(
     if wanted.guest and not old:
         clear_other_copy(draft, wanted.files)
     files = reconcile_files(draft, _folders(draft) | wanted.files, certain=certain, rehash=force, leave=leave)
-    _put_back(draft, _freed(draft))
+    hidden = {shim_for(path, claim.to) for path, claim in links.items()}
+    _put_back(draft, [path for path in _freed(draft) if path not in hidden])
     new = replace(wanted, files=files, links=links, displaced=draft.displaced)
 
     summary = []
@@ -100,12 +103,13 @@ def _save_leftover(draft: Draft, path: str) -> None:
 def reconcile_use(old: Receipt, machine: Machine, *, force: bool) -> Operation:
     """Only its links, and the folders that they are in: an edited file is no reason to refuse."""
     draft = Draft(old, old, machine, force)
-    links = reconcile_links(draft, old.links, promote=True)
+    wanted = with_launchers(old)
+    links = reconcile_links(draft, wanted.links, promote=True)
     gone = {folder for path in links for folder in parents(path) if not machine.is_folder(folder)}
     for folder in gone:
         draft.add("create", folder, Edit(None, _PLANNED_FOLDER))
     files = old.files | {key_for(old.target, folder): _PLANNED_FOLDER for folder in gone}
-    new = replace(old, links=links, files=files, displaced=draft.displaced)
+    new = replace(wanted, links=links, files=files, displaced=draft.displaced)
     return Operation(old, new, _listed(draft, whole=False), draft.findings(), old.id in machine.rediscovered)
 
 

@@ -12,16 +12,21 @@ from gpusetup.model.plan import File
 from gpusetup.model.receipt import LOWEST, Claim, Receipt, Share
 from gpusetup.model.tree import text_file
 from gpusetup.paths import joined, key_for
+from gpusetup.reconcile.shims import with_launchers
+from gpusetup.reconcile.stand_ins import find_stand_in
 from gpusetup.secrets import with_references
 from gpusetup.system.files import real_parent
 from gpusetup.system.mounts import mount_of
-from gpusetup.system.names import link_between
+from gpusetup.system.names import link_between, shim_for
 
 
 def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
     component, plan = goal.component, goal.plan
+    old = with_launchers(old) if old else None
     target, links = component.target, links_of(goal, old)
-    links |= {path: replace(links[path], rank=LOWEST) for path in goal.below if path in links}
+    for path, claim in links.items():
+        if path in goal.below or shim_for(path, claim.to) in goal.below:
+            links[path] = replace(claim, rank=LOWEST)
     files = {
         path: replace(text_file(file.content, file.mode), origin="plan")
         for path, file in _files_of(goal, old).items()
@@ -60,7 +65,8 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
 def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
     """The plan's links, by real path, as this system makes them."""
     component, tree = goal.component, goal.prepared.tree
-    target, stand_ins = component.target, KINDS[component.kind].stand_ins
+    target, kind = component.target, KINDS[component.kind]
+    known = tree or (old.files if old else {})
 
     def type_at(path: str) -> str:
         key = key_for(target, path)
@@ -69,10 +75,10 @@ def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
             return tree[key].type if key in tree else ""
         return "file" if path in component.files else recorded.type if recorded else ""
 
-    pairs = (
-        link_between(real_parent(path), joined(target, stand_ins.get(key_for(target, to), to)), type_at)
-        for path, to in component.links.items()
-    )
+    pairs = []
+    for path, to in component.links.items():
+        stand_in = find_stand_in(kind, key_for(target, to), known)
+        pairs.append(link_between(real_parent(path), joined(target, stand_in or to), type_at))
     as_recorded = _spelling_of(old)
     return {as_recorded(path): Claim(to) for path, to in pairs}
 

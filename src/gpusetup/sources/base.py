@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -18,8 +19,10 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.plan import Download, Driver
 from gpusetup.reporter import SILENT, Reporter
+from gpusetup.system.threads import submit
 
 T = TypeVar("T")
+_REQUESTS_AT_ONCE = 8
 
 
 class Offered(Struct, frozen=True):
@@ -167,13 +170,14 @@ def first_not_refused(options: Sequence[T], build: Callable[[T], Package], acces
 
 def each_at_once(ask: Callable[[str], T], subjects: Sequence[str]) -> list[T]:
     """For requests that are small, so that only the wait for each would count."""
-    from concurrent.futures import ThreadPoolExecutor  # noqa: PLC0415
+    from concurrent.futures import Future  # noqa: PLC0415
 
-    pool = ThreadPoolExecutor(8)
-    try:
-        return list(pool.map(ask, subjects))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    asked: list[Future[T]] = []
+    for subject in subjects:
+        if len(asked) >= _REQUESTS_AT_ONCE:
+            asked[-_REQUESTS_AT_ONCE].result()
+        asked.append(submit(partial(ask, subject)))
+    return [answer.result() for answer in asked]
 
 
 def unknown_version(query: Query, known: Iterable[str]) -> RefusedError:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from gpusetup.download.cache import Cache, locate
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.kind import Archive, Build
 from gpusetup.model.goal import Donor, Reuse, ToInstall
@@ -39,6 +40,7 @@ class Finder:
         link: bool,
         editable: set[str],
         rehash: bool,
+        cache: Cache,
     ) -> None:
         self.goal = goal
         self.kind = KINDS[goal.component.kind]
@@ -47,6 +49,7 @@ class Finder:
         self.link = link
         self.editable = editable  # the targets that steps may edit
         self.rehash = rehash
+        self.cache = cache
         self.installs = installs
         self.by_content: dict[str, list[tuple[Receipt, int, str]]] = defaultdict(list)
         self.linked: set[str] = set()
@@ -92,6 +95,8 @@ class Finder:
         listing = read_listing(self.machine.home.state, self.kind.name, artifact)
         if not listing:
             return None
+        if self.kind.keeps_private and not listing.has_private_modes and self.can_read(artifact):
+            return None
         wanted = {
             path: entry for path, entry in listing.entries.items() if self.kind.may_want(path, self.build)
         }
@@ -109,6 +114,10 @@ class Finder:
                 return None
             donors[path] = donor
         return Reuse(listing.size, entries, donors)
+
+    def can_read(self, artifact: Artifact) -> bool:
+        can_download = not self.cache.offline and not artifact.is_local
+        return can_download or bool(locate(self.cache, artifact))
 
     def donor_of(self, key: str, wanted: Entry) -> Donor | None:
         to_copy = None

@@ -27,6 +27,7 @@ from gpusetup.system.base import GONE, NO_MODE, Status
 from gpusetup.system.files import changed_at, status_of
 from gpusetup.system.home import Home
 from gpusetup.system.identity import is_root
+from gpusetup.system.names import launcher_for
 from gpusetup.system.owners import stranger_behind
 
 _USUAL_MODES = (0o644, 0o755)
@@ -95,7 +96,8 @@ class Machine(Struct):
         install = receipt.id
         self.receipts[install] = receipt
         self._by_target.setdefault(receipt.target, {})[install] = None
-        for path in (*receipt.links, *filter(is_absolute, receipt.files)):
+        launchers = [launcher_for(path, claim.to) for path, claim in receipt.links.items()]
+        for path in (*receipt.links, *launchers, *filter(is_absolute, receipt.files)):
             self._by_outside_path.setdefault(path, {})[install] = None
         for dependency in receipt.dependencies:
             self._by_dependency.setdefault(dependency, {})[install] = None

@@ -14,6 +14,8 @@ fault_in = _system.fault_in
 check_written = _system.check_written
 check_length = _system.check_length
 link_between = _system.link_between
+launcher_for = _system.launcher_for
+shim_for = _system.shim_for
 check_link = _system.check_link
 
 

@@ -35,6 +35,7 @@ class _Artifact(Stored, frozen=True):
     size: int | None = None
     strip: int = 0
     var: str = ""
+    is_exact: bool = False
 
 
 class StoredPackage(Stored, frozen=True):

@@ -9,6 +9,7 @@ class _Listing(Stored, frozen=True):
     format: int
     size: int
     entries: dict[str, StoredEntry | None]
+    has_private_modes: bool = False
 
 
 def decode_listing(data: bytes, path: str) -> Listing:
@@ -18,6 +19,7 @@ def decode_listing(data: bytes, path: str) -> Listing:
     return Listing(
         stored.size,
         {name: convert_entry(Entry, one) if one else None for name, one in stored.entries.items()},
+        stored.has_private_modes,
     )
 
 
@@ -25,4 +27,4 @@ def encode_listing(listing: Listing) -> bytes:
     entries = {
         name: convert_entry(StoredEntry, one) if one else None for name, one in listing.entries.items()
     }
-    return encode(_Listing(FORMAT, listing.size, entries))
+    return encode(_Listing(FORMAT, listing.size, entries, listing.has_private_modes))

@@ -28,5 +28,13 @@ def link_between(path: str, to: str, type_at: Callable[[str], str]) -> tuple[str
     return path, to
 
 
+def launcher_for(path: str, to: str) -> str:
+    return path
+
+
+def shim_for(path: str, to: str) -> str:
+    return path
+
+
 def check_link(path: str, to: str, to_type: str) -> Finding | None:
     return None

@@ -85,6 +85,12 @@ def launcher_for(path: str, to: str) -> str:
     return name + links.LAUNCHER if suffix.lower() == links.SHIM and links.is_a_programs_name(to) else path
 
 
+def shim_for(path: str, to: str) -> str:
+    """Return the path of the shim that a launcher replaces. Any other link keeps its path."""
+    name, suffix = os.path.splitext(path)
+    return name + links.SHIM if suffix.lower() == links.LAUNCHER and links.is_a_programs_name(to) else path
+
+
 def check_link(path: str, to: str, to_type: str) -> Finding | None:
     if links.is_a_programs_name(to) and os.path.normcase(path) == os.path.normcase(to):
         message = f"the link {path} would take the place of the program that it leads to"
