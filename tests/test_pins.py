@@ -9,7 +9,9 @@ from support import publishers
 from support.archives import custom, tar
 from support.machine import Machine, files_in, holders_of, write
 from support.server import sha256
+from support.stored import store_in_format_1
 
+from gpusetup.model.plan import UrlSecrets
 from gpusetup.sources.origins import origin_of
 
 OWN, OTHER = ("linux-x86_64", "linux-sbsa")[:: 1 if os.uname().machine == "x86_64" else -1]
@@ -95,7 +97,9 @@ def as_first_stored(*paths):
     ],
 )
 def test_a_renewed_signature_is_the_same_file(url):
-    assert origin_of(f"https://{url.format(1)}", {}) == origin_of(f"https://{url.format(2)}", {})
+    assert origin_of(f"https://{url.format(1)}", UrlSecrets()) == origin_of(
+        f"https://{url.format(2)}", UrlSecrets()
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,15 +122,21 @@ def test_a_renewed_signature_is_the_same_file(url):
     ],
 )
 def test_any_other_change_is_another_file_and_is_not_stored(url):
-    first, second = (origin_of(f"https://{url.format(word)}", {}) for word in ("QQ", "ZZ"))
+    first, second = (origin_of(f"https://{url.format(word)}", UrlSecrets()) for word in ("QQ", "ZZ"))
     assert first != second
     assert "QQ" not in first
 
 
 def test_a_secret_variable_in_a_query_may_be_renewed_but_a_secret_url_still_names_its_file():
-    renewed = {origin_of(f"https://h/a?k={value}", {"KEY": value}) for value in ("first-key", "other-key")}
+    renewed = {
+        origin_of(f"https://h/a?k={value}", UrlSecrets(renewable={"KEY": value}))
+        for value in ("first-key", "other-key")
+    }
     assert len(renewed) == 1
-    assert len({origin_of(url, {"auth_url": url}) for url in ("https://h/1/a", "https://h/2/a")}) == 2
+    assert (
+        len({origin_of(f"https://h/{name}/a", UrlSecrets(others={"url": name})) for name in ("one", "two")})
+        == 2
+    )
 
 
 def test_a_changed_query_is_installed_and_does_not_fit_the_lock(machine, by_query):
@@ -161,7 +171,7 @@ def test_two_files_of_one_plan_may_differ_only_in_their_query(machine, server, b
 
 def test_a_receipt_that_has_no_query_holds_offline_and_is_checked_once_online(machine, server, by_query):
     machine("apply", by_query("v=1"))
-    as_first_stored(*machine.folder.rglob("custom-tool*.json"))
+    as_first_stored(*store_in_format_1(machine))
     plan = by_query("v=2")
     assert "does not record its URL's query" in machine("apply", plan, "--offline", "--exit-code").err
     machine("apply", plan)

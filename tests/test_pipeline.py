@@ -287,8 +287,8 @@ def test_a_receipt_keeps_its_request_without_secrets_and_it_can_be_applied(machi
     download = server.add("t.tgz", DATA)
     signed = download["url"].replace("//", "//me:hunter22@") + "?token=hunter33"
     component = custom(download | {"url": signed}, version="1", target="opt/$${odd}-${version}")
-    component |= {"links": {"~/run": "${target}/bin/run"}, "env": {"API_TOKEN": "hunter44"}}
-    machine("apply", machine.plan({"tool": component}))
+    component |= {"links": {"~/run": "${target}/bin/run"}, "env": {"API_TOKEN": "${env:API_TOKEN}"}}
+    machine("apply", machine.plan({"tool": component}), env={"API_TOKEN": "hunter44"})
     listed = machine("list", "--json")
     stored = "".join(path.read_text() for path in machine.folder.rglob("*.json"))
     assert "hunter" not in listed.out + stored
@@ -320,7 +320,7 @@ def test_an_install_of_a_kind_that_is_no_longer_known_is_verified_and_removed(ma
         "apply",
         machine.plan({"nsight-compute": {"version": "2024.1.1", "downloads": profiler, "steps": step}}),
     )
-    for path in list(machine.folder.rglob("nsight-compute*.json")):
+    for path in list(machine.folder.rglob("*.private")) + list(machine.folder.rglob("nsight-compute*.json")):
         receipt = json.loads(path.read_text()) | {"kind": "retired"}
         path.unlink()
         write(path.with_name(path.name.replace("nsight-compute", "retired")), json.dumps(receipt))

@@ -134,3 +134,22 @@ def test_the_private_file_goes_once_nothing_is_private(machine):
     for env in ({"KEY": "${env:KEY}"}, {}):
         machine("apply", machine.plan({"job": custom(files=A_FILE, env=env)}), env={"KEY": SECRET})
         assert len(list(machine.folder.rglob("*.private"))) == (2 if env else 0)
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["a part", "the whole"])
+def test_a_private_value_in_a_url_is_in_no_lock_and_still_chooses_the_file(machine, server, whole):
+    plan = machine.plan({"job": custom({"url": "${env:X}" if whole else f"{server.url}/${{env:X}}/f.txt"})})
+    for number in "12":
+        url = server.add(f"{SECRET}{number}/f.txt", number.encode())["url"]
+        env = {"X": url if whole else f"{SECRET}{number}"}
+        said = machine("lock", plan, env=env).text + machine("apply", plan, "-v", env=env).text
+        assert (machine.prefix / "job/f.txt").read_text() == number
+        assert SECRET not in said + machine("list", "--json").out
+        assert readable_by_all(SECRET, machine.folder) == []
+
+
+def test_a_step_runs_again_for_another_query_and_not_for_another_signature(machine):
+    plan = machine.plan({"job": custom(steps={"run": ': "$url"; echo >> trail'})}, vars={"url": ""})
+    for query, runs in (("id=7&token=aaaaaaaa", 1), ("id=7&token=bbbbbbbb", 1), ("id=8&token=bbbbbbbb", 2)):
+        machine("apply", plan, "--set", f"url=https://example.com/get?{query}")
+        assert (machine.folder / "trail").read_text() == "\n" * runs

@@ -10,6 +10,7 @@ from support import replicas
 from support.archives import custom, lay_out, local, tar, within
 from support.hosts import furnish
 from support.machine import eventually, files_in, holders_of, write
+from support.stored import store_in_format_1
 
 MINE = "my only copy"
 WAIT = "touch began; until [ -e go ]; do sleep 0.02; done"
@@ -177,7 +178,7 @@ def test_a_journal_of_the_first_kind_is_undone_on_the_word_of_its_receipt(machin
 def test_what_one_of_several_steps_made_under_the_first_receipts_is_in_doubt(machine, target):
     step = {"run": f'mkdir "$target/env"; printf "{MINE}" > "$target/env/notes"', "creates": "${target}/env"}
     machine("apply", machine.plan({"tool": custom(steps=[step, {"run": "true"}])}))
-    for path in machine.folder.rglob("custom-tool*.private"):
+    for path in store_in_format_1(machine):
         path.write_text(path.read_text().replace('"state":', '"seen_at":1,"state":'))
     named_copy(machine, machine("uninstall", "tool").out)
 

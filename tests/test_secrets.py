@@ -8,6 +8,7 @@ import pytest
 from support import replicas
 from support.archives import conda, custom, tar, within
 from support.server import answer, serve
+from support.stored import store_in_format_1
 
 DATA = tar({"f": "x"})
 SECRET = "S3CRETtok"
@@ -108,9 +109,8 @@ def test_a_receipt_that_has_a_token_in_its_address_keeps_its_pin_and_loses_the_t
     server.add(f"{SECRET}/t.tgz", DATA)
     plan = machine.plan({"tool": custom({"url": f"{server.url}/${{token}}/t.tgz"})}, vars={"token": SECRET})
     machine("apply", plan)
-    for path in machine.folder.rglob("custom-tool*.json"):
-        receipt = json.loads(path.with_suffix(".private").read_text()) | {"format": 1}
-        path.with_suffix(".private").unlink()
+    for path in store_in_format_1(machine):
+        receipt = json.loads(path.read_text())
         receipt["release"]["artifacts"][0]["origin"] = f"{server.url}/{SECRET}/t.tgz"
         path.write_text(json.dumps(receipt))
     assert leaks(machine, machine("apply", plan).text) == []

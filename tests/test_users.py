@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 from support.archives import custom, local
-from support.machine import Machine, actions, files_in, need, write
+from support.machine import Machine, actions, files_in, need, readable_by_all, write
 
 ANN, BEN, ADMINS = 65534, 4243, 4300
 TOOL = {"bin/date": "#!/bin/sh\necho ours\n", "lib/a": "1"}
@@ -168,3 +168,13 @@ def test_root_gets_copies_since_no_mode_keeps_it_from_editing_a_hard_link(machin
     other = plan(name="other.yaml", target=machine.prefix / "other")
     assert "copied and not linked" in machine("apply", other, "--link-mode", "hardlink").err
     assert (machine.prefix / "other/lib/a").stat().st_nlink == 1
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_another_user_previews_a_download_whose_url_they_cannot_read(machine, server, pinned):
+    download = server.add("a.txt", b"text")
+    plan = machine.plan({"tool": custom(download if pinned else {"url": download["url"]})})
+    machine("apply", plan)
+    assert readable_by_all(server.url, machine.prefix) == []
+    machine.become(BEN)
+    machine("apply", plan, "-n", "--exit-code")

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
-from gpusetup.addresses import address_of, is_signed, private_parts
+from gpusetup.addresses import address_of, is_signed, private_parts, url_from
 
 _SECRET_NAME = (
     r"(?i)(^|[_-])(token|secret|pass|passwd|password|credentials?|auth|pat|(api|access)[_-]?key)($|[_-])"
@@ -80,10 +80,15 @@ def masked(line: str, spellings: Mapping[str, str]) -> str:
     return without_secrets(_replace_values(line, spellings))
 
 
-def unsigned(text: str, secrets: Mapping[str, str]) -> str:
-    """A form that a fresh token leaves the same, and any other change does not."""
-    text = re.sub(_IN_TEXT, lambda url: address_of(url[0]) if is_signed(url[0]) else url[0], text)
-    return with_references(text, secrets)
+def unsigned(text: str, secrets: Mapping[str, str], *, keep_query: bool = True) -> str:
+    """Return a form of a text that a renewed token or signature leaves the same. It is only for hashing."""
+
+    def without_signature(found: re.Match[str]) -> str:
+        if not is_signed(found[0]):
+            return found[0]
+        return url_from(found[0]).cache_key if keep_query else address_of(found[0])
+
+    return with_references(re.sub(_IN_TEXT, without_signature, text), secrets)
 
 
 def referred_to(text: str) -> list[str]:

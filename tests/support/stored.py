@@ -3,6 +3,7 @@
 Receipts hold absolute paths, so it is made and used at /mnt, in a private mount namespace.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,16 @@ def at_mnt(machine):
     machine.env["GPUSETUP_HOME"] = "/mnt/own"
     with machine.namespace("mount -t tmpfs -o mode=755 none /mnt") as inside:
         yield inside("/mnt")
+
+
+def store_in_format_1(machine):
+    """Keep each receipt whole in its public file, as releases did before format 3. Returns those files."""
+    paths = []
+    for private in list(machine.folder.rglob("*.private")):
+        receipt = json.loads(private.read_text()) | {"format": 1}
+        paths.append(write(private.with_suffix(".json"), json.dumps(receipt)))
+        private.unlink()
+    return paths
 
 
 def make(machine, mnt):

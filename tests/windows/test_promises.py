@@ -166,10 +166,10 @@ def test_a_receipt_cannot_lead_out_of_its_target(machine, tool):
     assert outside.exists()
 
 
-def test_a_second_copy_shares_files_by_hard_links(machine):
+def test_a_second_copy_is_not_hard_linked_since_an_edit_would_change_both(machine):
     download = local(machine, OLD)
     machine("apply", machine.plan({"one": custom(download)}))
     plan = machine.plan({"one": custom(download), "two": custom(download)}, link_mode="hardlink")
-    machine("apply", plan)
-    assert (machine.prefix / "one/a").samefile(machine.prefix / "two/a")
+    assert "copied and not linked" in machine("apply", plan).err
+    assert not (machine.prefix / "one/a").samefile(machine.prefix / "two/a")
     assert not machine("apply", plan, "--json").json["changed"]

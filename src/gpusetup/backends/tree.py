@@ -213,7 +213,7 @@ def _verify_hard_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
 def _verify_links(receipt: Receipt, machine: Machine) -> Iterator[Finding]:
     for recorded in receipt.links:
         path, claim = locate_link(recorded, receipt, machine)
-        found, holder = machine.look(path), top_claimant(path, machine.receipts.values())
+        found, holder = machine.look(path), top_claimant(path, machine.concerned_with(path))
         if holder and holder.id != receipt.id:
             yield Finding(
                 "note", f"{path} is held by {holder.label}", f"`gpusetup use {receipt.target}` switches it."

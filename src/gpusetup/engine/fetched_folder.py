@@ -29,7 +29,7 @@ def request_digest(plan: Plan, options: Options) -> str:
             return download.sha256
         if download.path:
             return portable_path(download.path, plan.folder)
-        return origin_of(download.urls[0], plan.secrets)
+        return origin_of(download.urls[0], plan.url_secrets)
 
     facts: list[object] = [options.source, plan.source]
     for component in plan.components:

@@ -30,7 +30,7 @@ from gpusetup.kinds import KINDS
 from gpusetup.kinds.left_out import refuse_kind
 from gpusetup.model.goal import Agenda, ToInstall
 from gpusetup.model.options import Options
-from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Lock, Package, Pin, is_left_open
+from gpusetup.model.package import OWN_DOWNLOADS, PRESENT, Lock, Package, Pin, is_left_open, redacted_origin
 from gpusetup.model.plan import Component, File, Plan, bind
 from gpusetup.model.receipt import Receipt, slot
 from gpusetup.plan.order import toolkit_followed
@@ -186,7 +186,7 @@ class _Resolver:
             installer=self.source.installer_for(component.kind),
             downloads=bind(component, "", component.version).downloads,
             folder=plan.folder,
-            secrets=plan.secrets,
+            secrets=plan.url_secrets,
             skip_checks=options.skip_checks,
             judge=lambda build: judge()(build),
             driver=component.driver,
@@ -334,7 +334,10 @@ def _as_recorded(package: Package, installed: Package, purpose: Purpose) -> Pack
     sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
     artifacts = []
     for artifact in package.artifacts:
-        same = recorded.get((artifact.sha256, artifact.origin)) if purpose == "install" else None
+        same = artifact
+        if purpose == "install":
+            for origin in (redacted_origin(artifact.origin), artifact.origin):
+                same = recorded.get((artifact.sha256, origin), same)
         size = artifact.size or sizes.get(artifact.sha256)  # which a lock or the catalog may not know
-        artifacts.append(replace(artifact, size=size, is_exact=(same or artifact).is_exact))
+        artifacts.append(replace(artifact, size=size, origin=same.origin, is_exact=same.is_exact))
     return replace(package, artifacts=tuple(artifacts))

@@ -1,5 +1,8 @@
 """A component pinned to exact files."""
 
+import os
+from hashlib import sha256
+
 from msgspec import Struct
 
 from gpusetup.paths import is_absolute
@@ -20,6 +23,11 @@ class Artifact(Struct, frozen=True):
     @property
     def is_local(self) -> bool:
         return is_absolute(self.origin)
+
+
+def redacted_origin(origin: str) -> str:
+    """Return what other users see of a plan's own URL: enough to tell whether theirs is the same."""
+    return f"redacted:{sha256(os.fsencode(origin)).hexdigest()[:16]}"
 
 
 OWN_DOWNLOADS = "downloads"  # stands for the source when a plan names its own files

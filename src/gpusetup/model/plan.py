@@ -100,6 +100,13 @@ class Component(Struct, frozen=True):
         return tuple(dict.fromkeys(self.needs + host + compiler))
 
 
+class UrlSecrets(Struct, frozen=True):
+    """The private values that a plan's URLs may hold, by name."""
+
+    renewable: dict[str, str] = {}  # another value leaves it the same file
+    others: dict[str, str] = {}
+
+
 class Plan(Struct, frozen=True):
     path: str  # empty for one that was given as a mapping
     name: str  # what receipts know it by
@@ -113,6 +120,7 @@ class Plan(Struct, frozen=True):
     private_values: dict[str, str] = {}  # by name; these are never shown, and others cannot read them
     secrets: dict[str, str] = {}  # the tokens and passwords among them, whose renewal changes nothing
     guessed_secrets: dict[str, str] = {}  # what the ids of steps leave out, in receipts of formats 1 and 2
+    url_secrets: UrlSecrets = UrlSecrets()
     folder: str = ""  # where its relative paths start, and its steps run
     takes_over: str = ""  # another plan, whose claims on the same installs become this one's
 

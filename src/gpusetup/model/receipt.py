@@ -98,6 +98,10 @@ class Receipt(Struct, frozen=True, kw_only=True):
     redacted: bool = False  # it is only the part that everyone may read
     exposed: bool = False  # it is stored in an older format, in which everyone may read all of it
 
+    def __repr__(self) -> str:
+        """Leave out its content, which may be private."""
+        return f"Receipt({self.label!r} at {self.target!r})"
+
     def asked_by_others(self, plan: str) -> Share:
         theirs = [share for other, share in self.plans.items() if other != plan]
         paths = tuple(path for share in theirs for path in share.paths)

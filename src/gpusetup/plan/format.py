@@ -99,7 +99,7 @@ _WITH_TARGET: _Keys = {
     "target": (Text("a path", _NOT_AN_ADDRESS, path=True, late=(VERSION,)), "The directory that it goes in."),
     "links": (
         Table(_LATE_PATH, Text("a path inside the target", _LINE, late=_LATE)),
-        "Symlinks (on Windows, shims and junctions), each written `LINK: path inside the target`.",
+        "Symlinks (on Windows, launchers and junctions), each written `LINK: path inside the target`.",
     ),
 }
 _LIBRARY: _Keys = {

@@ -11,8 +11,8 @@ from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from gpusetup.addresses import is_signed
-from gpusetup.model.plan import TARGET, Plan
+from gpusetup.addresses import address_of, is_signed
+from gpusetup.model.plan import TARGET, Plan, UrlSecrets
 from gpusetup.paths import is_absolute, root_of, spelled
 from gpusetup.plan.document import Node
 from gpusetup.secrets import SHORTEST, secrets_among
@@ -106,12 +106,13 @@ def with_private_values(plan: Plan, from_environment: Mapping[str, str], public:
                     secrets.add(value)
 
     private_values = _by_distinct_names(private)
-    return replace(
+    plan = replace(
         plan,
         private_values=private_values,
         secrets={name: value for name, value in private_values.items() if value in secrets},
         guessed_secrets=guessed_secrets,
     )
+    return replace(plan, url_secrets=_url_secrets(plan))
 
 
 def _by_distinct_names(values: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -128,3 +129,16 @@ def _by_distinct_names(values: Iterable[tuple[str, str]]) -> dict[str, str]:
 def shown_as_references(plan: Plan) -> dict[str, str]:
     """Return the private values that are long enough to be replaced wherever they appear in a text."""
     return {name: value for name, value in plan.private_values.items() if len(value) >= SHORTEST}
+
+
+def _url_secrets(plan: Plan) -> UrlSecrets:
+    """Return what is left out of the addresses that are shown, and stored in lock files."""
+    renewable, others = {}, {}
+    for name, value in shown_as_references(plan).items():
+        if "://" in value:  # a whole URL, of which the folders may hold a token
+            others[name] = "/".join(address_of(value).split("/")[3:-1])
+        elif name in plan.secrets:
+            renewable[name] = value
+        else:
+            others[name] = value
+    return UrlSecrets(renewable, {name: value for name, value in others.items() if len(value) >= SHORTEST})

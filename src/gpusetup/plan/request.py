@@ -10,12 +10,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from gpusetup.addresses import address_of
 from gpusetup.model.plan import LATEST, TARGET, VERSION, Component, Download, Driver, Plan
 from gpusetup.model.receipt import Receipt, Request
-from gpusetup.plan.privacy import shown_as_references
-from gpusetup.secrets import concealed, with_references
+from gpusetup.secrets import concealed
 from gpusetup.sources import SOURCES
+from gpusetup.sources.origins import shown_address
 
 
 def request_for(plan: Plan, component: Component, source: str, toolkit: str, cuda: str) -> Request:
@@ -57,7 +56,7 @@ def component_in(request: Request) -> dict[str, Any]:
 
 
 def _download(download: Download, plan: Plan) -> dict[str, Any]:
-    urls = [with_references(address_of(url), shown_as_references(plan)) for url in download.urls]
+    urls = [shown_address(url, plan.url_secrets) for url in download.urls]
     return _given(
         {
             "url": urls,

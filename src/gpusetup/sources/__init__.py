@@ -123,4 +123,4 @@ def _or_served(remote: Remote, goal: ToInstall) -> Remote:
 
 def check_together(components: Sequence[Component], plan: Plan) -> Iterator[Finding]:
     """What stands against resolving these in one plan."""
-    return check_distinct(components, plan.secrets)
+    return check_distinct(components, plan.url_secrets)

@@ -17,7 +17,7 @@ from gpusetup.kinds.kind import Choice
 from gpusetup.kinds.library import suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import WINDOWS, Artifact, Package
-from gpusetup.model.plan import Download, Driver
+from gpusetup.model.plan import Download, Driver, UrlSecrets
 from gpusetup.reporter import SILENT, Reporter
 from gpusetup.system.threads import submit
 
@@ -49,7 +49,7 @@ class Query(Struct, frozen=True):
     leader: str = ""  # the version of the kind that it follows, if that is known
     downloads: tuple[Download, ...] = ()  # the plan's own
     folder: str = ""  # where the plan's relative paths start
-    secrets: dict[str, str] = {}
+    secrets: UrlSecrets = UrlSecrets()
     skip_checks: bool = False
     # What stands against a build on this machine. Asked only where the choice is left to gpusetup.
     judge: Callable[[Offered], list[Finding]] = lambda offered: []

@@ -1,7 +1,7 @@
 """The files that a plan names itself, under `downloads`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from gpusetup.kinds.left_out import refuse_installer
 from gpusetup.kinds.library import cuda_in_name, suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
-from gpusetup.model.plan import Component, Download, fill
+from gpusetup.model.plan import Component, Download, UrlSecrets, fill
 from gpusetup.paths import key_for
 from gpusetup.sources import origins
 from gpusetup.sources.base import Access, Offered, Query, Source, has_parts
@@ -36,7 +36,7 @@ class Explicit(Source):
     def remotes(self, goal: ToInstall) -> list[Remote]:
         artifacts = goal.package.artifacts
         pairs = zip(artifacts, goal.component.downloads, strict=False)
-        return [Remote(one, _urls(download, goal.plan.secrets)) for one, download in pairs]
+        return [Remote(one, _urls(download, goal.plan.url_secrets)) for one, download in pairs]
 
     def suits(self, earlier: Package, query: Query) -> bool:
         same_origin = (earlier.source, earlier.platform) == (query.source, query.platform)
@@ -98,11 +98,11 @@ def _built_for(query: Query, artifacts: list[Artifact]) -> str:
     return query.cuda
 
 
-def _urls(download: Download, secrets: Mapping[str, str]) -> tuple[Url, ...]:
+def _urls(download: Download, secrets: UrlSecrets) -> tuple[Url, ...]:
     return tuple(Url(url, origins.shown_address(url, secrets)) for url in download.urls)
 
 
-def _as_written(download: Download, secrets: Mapping[str, str]) -> Artifact:
+def _as_written(download: Download, secrets: UrlSecrets) -> Artifact:
     origin = download.path or origins.origin_of(download.urls[0], secrets)
     is_exact = bool(download.urls)
     return Artifact(
@@ -110,7 +110,7 @@ def _as_written(download: Download, secrets: Mapping[str, str]) -> Artifact:
     )
 
 
-def _pinned(download: Download, pin: Artifact, secrets: Mapping[str, str]) -> Artifact:
+def _pinned(download: Download, pin: Artifact, secrets: UrlSecrets) -> Artifact:
     """Return a download with its pin's checksum. What the pin did not record of the URL stays unknown."""
     artifact = replace(_as_written(download, secrets), sha256=pin.sha256, size=pin.size)
     if download.path or (not download.sha256 and origins.came_from(pin, download.urls[0], secrets)):
@@ -124,7 +124,7 @@ def _is_in_doubt(download: Download, artifact: Artifact) -> bool:
     return bool(download.urls) and not download.sha256 and not artifact.is_exact
 
 
-def _can_download(download: Download, secrets: Mapping[str, str], access: Access) -> bool:
+def _can_download(download: Download, secrets: UrlSecrets, access: Access) -> bool:
     from gpusetup.download.pages import require_file  # noqa: PLC0415
 
     if access.cache.offline or not all(map(is_private, download.urls)):
@@ -149,7 +149,7 @@ def _is_locked_by(download: Download, pin: Artifact, query: Query) -> bool:
     return "://" not in pin.origin and origins.may_be_path(pin.origin, download.path, query.folder)
 
 
-def _is_pinned_by(download: Download, pin: Artifact, secrets: Mapping[str, str]) -> bool:
+def _is_pinned_by(download: Download, pin: Artifact, secrets: UrlSecrets) -> bool:
     if download.sha256:
         return download.sha256 == pin.sha256
     if download.path:
@@ -203,7 +203,7 @@ def _remarks(download: Download, artifact: Artifact, pinned_at: int, fix: str) -
     return []
 
 
-def check_distinct(components: Iterable[Component], secrets: Mapping[str, str]) -> Iterator[Finding]:
+def check_distinct(components: Iterable[Component], secrets: UrlSecrets) -> Iterator[Finding]:
     """Pins go by the URL without its signature, so two files must not share one."""
     seen: dict[str, str] = {}
     for component in components:

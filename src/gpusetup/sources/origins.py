@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
 from hashlib import sha256
 
 from gpusetup.addresses import Address, address_of, choosing_parts
-from gpusetup.model.package import Artifact
+from gpusetup.model.package import Artifact, redacted_origin
+from gpusetup.model.plan import UrlSecrets
 from gpusetup.paths import is_inside, key_for, relative
 from gpusetup.secrets import with_references
 from gpusetup.system.files import with_home
@@ -14,26 +14,30 @@ from gpusetup.system.files import with_home
 _INSIDE, _OUTSIDE = "./", ".../"  # the plan's folder
 
 
-def shown_address(url: str, secrets: Mapping[str, str]) -> Address:
-    """Return an address that may be shown. The value of a secret variable may be in any part of a URL."""
-    return Address(with_references(address_of(url), secrets))
+def shown_address(url: str, secrets: UrlSecrets) -> Address:
+    """Return an address that may be shown. Its last name stays unless it is a secret, as files go by it."""
+    folder, slash, name = address_of(url).rpartition("/")
+    hidden = secrets.others | secrets.renewable
+    return Address(with_references(with_references(folder, hidden) + slash + name, secrets.renewable))
 
 
-def origin_of(url: str, secrets: Mapping[str, str]) -> str:
+def origin_of(url: str, secrets: UrlSecrets) -> str:
     """Return a name for a URL's file that only a renewed signature leaves the same. It holds no secret."""
     address, parts = shown_address(url, secrets), _hidden_choices(url, secrets)
     return f"{address}#{_digest('&'.join(parts))}" if parts else address
 
 
-def came_from(pin: Artifact, url: str, secrets: Mapping[str, str]) -> bool:
+def came_from(pin: Artifact, url: str, secrets: UrlSecrets) -> bool:
     """Tell whether a pinned file is known to be the one at a URL."""
+    if pin.origin == redacted_origin(origin_of(url, secrets)):
+        return True
     recorded, digest = _address_and_digest(pin)
     if not digest:
         return origin_of(recorded, secrets) == origin_of(url, secrets)
     return pin.origin == origin_of(url, secrets) or may_have_come_from(pin, url, secrets)
 
 
-def may_have_come_from(pin: Artifact, url: str, secrets: Mapping[str, str]) -> bool:
+def may_have_come_from(pin: Artifact, url: str, secrets: UrlSecrets) -> bool:
     """Tell whether a pin that is not exact agrees with a URL in all that it did record."""
     recorded, digest = _address_and_digest(pin)
     if pin.is_exact or shown_address(recorded, secrets) != shown_address(url, secrets):
@@ -43,7 +47,7 @@ def may_have_come_from(pin: Artifact, url: str, secrets: Mapping[str, str]) -> b
     return set(_hidden_choices(recorded, secrets)) <= set(_hidden_choices(url, secrets))
 
 
-def cleaned_origin(pin: Artifact, secrets: Mapping[str, str]) -> str:
+def cleaned_origin(pin: Artifact, secrets: UrlSecrets) -> str:
     """Return a pin's origin without the tokens that the first receipts and locks may have."""
     if "://" not in pin.origin:
         return pin.origin
@@ -68,12 +72,11 @@ def may_be_path(recorded: str, path: str, plan_folder: str) -> bool:
     return f"/{path}".endswith("/" + recorded.partition("/")[2])
 
 
-def _hidden_choices(url: str, secrets: Mapping[str, str]) -> list[str]:
-    # A secret that is a URL itself has a signature to renew, but the rest of it chooses the file.
-    credentials = {name: value for name, value in secrets.items() if "://" not in value}
-    parts = [with_references(part, credentials) for part in choosing_parts(url)]
-    if shown_address(url, secrets) != shown_address(url, credentials):
-        parts.append(shown_address(url, credentials))
+def _hidden_choices(url: str, secrets: UrlSecrets) -> list[str]:
+    parts = [with_references(part, secrets.renewable) for part in choosing_parts(url)]
+    whole_address = with_references(address_of(url), secrets.renewable)
+    if whole_address != shown_address(url, secrets):
+        parts.append(whole_address)
     return parts
 
 

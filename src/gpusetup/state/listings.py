@@ -17,6 +17,7 @@ from gpusetup.model.receipt import Receipt
 from gpusetup.model.tree import Listing
 from gpusetup.state.format.listings import decode_listing, encode_listing
 from gpusetup.system import disk, workfiles
+from gpusetup.system.files import private_mode
 from gpusetup.system.owners import is_sound, stranger_behind
 
 
@@ -38,7 +39,8 @@ def write_listing(state_folder: str, kind: str, artifact: Artifact, listing: Lis
     with suppress(OSError):
         disk.make_folders(os.path.dirname(path))
         workfiles.discard(path)
-        workfiles.write_file(path, [encode_listing(listing)], 0o644)
+        # It has the checksums of private files.
+        workfiles.write_file(path, [encode_listing(listing)], private_mode(state_folder))
 
 
 def forget_unused_listings(state_folder: str, receipts: Iterable[Receipt]) -> None:

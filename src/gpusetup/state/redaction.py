@@ -4,7 +4,7 @@ import stat
 
 from msgspec.structs import replace
 
-from gpusetup.model.package import OWN_DOWNLOADS, Package
+from gpusetup.model.package import OWN_DOWNLOADS, Package, redacted_origin
 from gpusetup.model.receipt import Receipt, Request, StepRecord
 from gpusetup.model.tree import Entry
 
@@ -46,7 +46,10 @@ def _redact_package(package: Package) -> Package:
     """Leave out a plan's own URLs, since any part of one may be a token."""
     if package.source != OWN_DOWNLOADS:
         return package
-    artifacts = (file if file.is_local else replace(file, origin="") for file in package.artifacts)
+    artifacts = []
+    for artifact in package.artifacts:
+        is_url = "://" in artifact.origin
+        artifacts.append(replace(artifact, origin=redacted_origin(artifact.origin)) if is_url else artifact)
     return replace(package, artifacts=tuple(artifacts))
 
 

@@ -55,8 +55,8 @@ def steps_of(goal: ToInstall) -> list[Pending]:
         env = _mentioned(step.run, variables) | step.env
         inputs.append([*argv_of(step.run), step.cwd, step.creates, *files, *chain(*env.items())])
     ids = _ids(inputs, partial(unsigned, secrets=plan.secrets))
-    public_ids = _ids(inputs, partial(unsigned, secrets=plan.private_values))
-    older_ids = _ids(inputs, partial(unsigned, secrets=plan.guessed_secrets))
+    public_ids = _ids(inputs, partial(unsigned, secrets=plan.private_values, keep_query=False))
+    older_ids = _ids(inputs, partial(unsigned, secrets=plan.guessed_secrets, keep_query=False))
 
     steps = []
     for index, step in enumerate(goal.component.steps):
