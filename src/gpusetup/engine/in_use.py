@@ -4,6 +4,7 @@ import os
 
 from msgspec.structs import replace
 
+from gpusetup import versions
 from gpusetup.engine.select import ambiguous, not_installed, select
 from gpusetup.engine.targets import installs_named, is_of
 from gpusetup.environment import environment_of, with_dependencies
@@ -11,14 +12,19 @@ from gpusetup.errors import RefusedError
 from gpusetup.host.compilers import host_compiler_of, overruled, variables_for
 from gpusetup.kinds import KINDS, kind_of
 from gpusetup.kinds.kind import Environment
-from gpusetup.model.plan import Plan
+from gpusetup.model.package import Lock
+from gpusetup.model.plan import Component, Plan
 from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.modulefile import module_of
 from gpusetup.paths import absolute
+from gpusetup.plan.order import toolkit_followed
 from gpusetup.reconcile.links import top_claimant
 from gpusetup.reporter import Reporter, report
+from gpusetup.sources import is_built_for
+from gpusetup.state.lockfile import lock_path, read_lock
 from gpusetup.state.machine import Machine
-from gpusetup.system.files import is_program, program_names
+from gpusetup.system.files import is_program, program_names, real_path
+from gpusetup.system.identity import platform
 from gpusetup.system.mounts import is_unmounted
 from gpusetup.system.owners import user_name
 
@@ -27,7 +33,12 @@ def environment_for(
     what: str, vars: dict[str, str], program: str, machine: Machine, reporter: Reporter
 ) -> Environment:
     """`program` is the one that is about to be run in it, if any."""
-    return environment_using(_meant(what, machine, vars, reporter), program, machine, reporter)
+    chosen = installs_meant(what, machine, vars, reporter)
+    # The installs of a plan come with only those needs that the plan still names.
+    as_meant = replace(
+        machine.afresh(), receipts=machine.receipts | {receipt.id: receipt for receipt in chosen}
+    )
+    return environment_using(chosen, program, as_meant, reporter)
 
 
 def environment_using(
@@ -53,12 +64,14 @@ def environment_using(
     return replace(environment, values=environment.values | variables)
 
 
-def _meant(what: str, machine: Machine, vars: dict[str, str], reporter: Reporter) -> list[Receipt]:
+def installs_meant(what: str, machine: Machine, vars: dict[str, str], reporter: Reporter) -> list[Receipt]:
     """A name with several installs means the one that holds a link, or that lies in the toolkit that does."""
     selected = select(what, machine, vars)
     receipts = selected.receipts
     if selected.loaded:
         receipts = _as_the_plan_reads(selected.loaded, receipts, machine, reporter)
+    elif selected.plan:
+        _refuse_two_toolkits(what, receipts)
     if not receipts:
         raise not_installed(what)
     everyone = machine.receipts.values()
@@ -74,25 +87,42 @@ def _meant(what: str, machine: Machine, vars: dict[str, str], reporter: Reporter
     raise ambiguous(what, receipts)
 
 
+def _refuse_two_toolkits(what: str, claimed: list[Receipt]) -> None:
+    """Where a plan cannot be read, nothing tells which of the versions that it has had is meant."""
+    toolkits = [receipt for receipt in claimed if receipt.kind == TOOLKIT]
+    if len({receipt.name for receipt in toolkits}) < len(toolkits):
+        raise ambiguous(what, toolkits)
+
+
 def _as_the_plan_reads(
     plan: Plan, claimed: list[Receipt], machine: Machine, reporter: Reporter
 ) -> list[Receipt]:
-    named = installs_named(plan, machine)
+    in_place = installs_named(plan, machine)
+    pins = read_lock(lock_path(plan), platform()) or {}
+    named: dict[str, Receipt] = {}
     absent = []
-    for component in (one for one in plan.components if one.name not in named):
+    for component in plan.components:
         # It may have been applied with --set, and so be at a target that the plan alone does not tell.
-        elsewhere = [receipt for receipt in claimed if is_of(receipt, component)]
-        if len(elsewhere) > 1:
-            raise ambiguous(component.name, elsewhere)
-        if elsewhere:
-            named[component.name] = elsewhere[0]
+        candidates = [in_place[component.name]] if component.name in in_place else claimed
+        fitting = [
+            receipt
+            for receipt in candidates
+            if is_of(receipt, component) and _is_with_its_toolkit(receipt, component, plan, named)
+            # One that is ahead of the lock is what `apply --upgrade` leaves.
+            if not versions.is_older(receipt.version, _pinned_version(component, pins))
+        ]
+        if len(fitting) > 1:
+            raise ambiguous(component.name, fitting)
+        if fitting:
+            named[component.name] = fitting[0]
         elif not KINDS[component.kind].installer:
             absent.append(component)
     fix = "Apply it, with the same --set."
     if not named and not claimed:
         return []
     for component in absent:
-        message = f"the plan's {f'{component.name} {component.version}'.rstrip()} is not installed"
+        version = _pinned_version(component, pins) or component.version
+        message = f"the plan's {f'{component.name} {version}'.rstrip()} is not installed"
         if KINDS[component.kind].commands or any(receipt.name == component.name for receipt in claimed):
             raise RefusedError(message, fix)  # or another copy of its programs would be run
         reporter.warn(message, fix)
@@ -102,7 +132,41 @@ def _as_the_plan_reads(
             f"{gcc.target}/bin/g++" if gcc else component.host_compiler
         ):
             reporter.warn(f"the plan's `host_compiler`, {component.host_compiler}, is not in use yet", fix)
-    return list(named.values())
+    return _with_named_needs(plan, named)
+
+
+def _is_with_its_toolkit(
+    receipt: Receipt, component: Component, plan: Plan, named: dict[str, Receipt]
+) -> bool:
+    """A library brings along the toolkit that it is in, so that must be the one that the plan names."""
+    if receipt.guest != bool(component.into):
+        return False
+    if component.into_path:
+        is_there = receipt.into == component.into or receipt.target == real_path(component.into)
+        return is_there or bool(plan.vars)
+    toolkit = named.get(toolkit_followed(component, plan.components))
+    if component.into:
+        return toolkit is not None and receipt.target == toolkit.target
+    return is_built_for(receipt.package, toolkit.version if toolkit else "")
+
+
+def _pinned_version(component: Component, pins: Lock) -> str:
+    """Return the lock's version of a component. It is empty if the lock has none that fits the plan."""
+    pin = pins.get(component.name)
+    if not pin or pin.package.installer or not versions.matches(component.version, pin.package.version):
+        return ""
+    return pin.package.version
+
+
+def _with_named_needs(plan: Plan, named: dict[str, Receipt]) -> list[Receipt]:
+    """A receipt may still need what an earlier text of the plan, or another plan, named."""
+    receipts = []
+    for component in plan.components:
+        if component.name in named:
+            needed = (*component.requirements, toolkit_followed(component, plan.components))
+            needs = tuple(named[name].id for name in dict.fromkeys(needed) if name in named)
+            receipts.append(replace(named[component.name], needs=needs))
+    return receipts
 
 
 def _refuse_unusable(receipt: Receipt, machine: Machine) -> None:

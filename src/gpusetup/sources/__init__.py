@@ -12,6 +12,7 @@ from gpusetup.download.remote import Remote
 from gpusetup.errors import Finding, GpusetupError, RefusedError
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.left_out import refuse_kind
+from gpusetup.kinds.library import suits
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.model.plan import LATEST, Component, Plan
@@ -31,6 +32,7 @@ SOURCES = {
     for source in (_NVIDIA, Nvidia("runfile", only="runfile"), _CONDA, _PYPI, System(), _AUTO)
 }
 DEFAULT_SOURCE = "nvidia"
+AUTO = _AUTO.name
 
 
 def source_for(component: Component, usual: str, preferred: str, platform: str) -> Source:
@@ -43,6 +45,29 @@ def source_for(component: Component, usual: str, preferred: str, platform: str) 
         return SOURCES[usual_source(component.kind)]
     written = SOURCES[component.source or usual]
     return written if written.serves(platform) else _AUTO  # so that one plan serves both systems
+
+
+def is_from(package: Package, source: str) -> bool:
+    """Tell whether a package is one that --source allows."""
+    return source in ("", AUTO, package.source)
+
+
+def is_built_for(package: Package, cuda: str) -> bool:
+    """Tell whether a package works with this version of the toolkit. All but libraries do."""
+    return suits(package.cuda, cuda)
+
+
+def refuse_unused(preferred: str, components: Sequence[Component]) -> None:
+    """Refuse a --source from which none of the components can come."""
+    if preferred in ("", AUTO) or not components:
+        return
+    kinds = [component.kind for component in components if not component.downloads]
+    if any(SOURCES[preferred].has(kind) for kind in kinds):
+        return
+    names = " or ".join(component.name for component in components[:5])
+    others = dict.fromkeys(source for kind in kinds for source in KINDS[kind].sources)
+    fix = f"Leave --source out, or give {' or '.join(others)}." if others else "Leave --source out."
+    raise RefusedError(f"the source {preferred} has no {names}", fix)
 
 
 def usual_source(kind: str) -> str:
