@@ -1,6 +1,8 @@
 """`--for`, and the host compiler."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -66,12 +68,72 @@ def test_one_line_installs_the_compiler_and_offers_the_wheels(machine, server):
     assert given["TORCH_CUDA_ARCH_LIST"] == "7.5;8.0;8.6;9.0;10.0;12.0+PTX"
     assert "CXX" not in given
     assert (server.requests, snapshot(machine.folder / env, times=True)) == ([], before)
-    machine("cache", "clean")
-    assert not (machine.cache / "views").exists()
-    assert snapshot(machine.folder / env, times=True) == before
-    write(Path(given["CUDA_HOME"], "mine"), "kept")
-    machine("cache", "clean")
-    assert machine("exec", "--for", env, "--", "sh", "-c", script).out == "built\n"
+
+
+def test_what_was_built_loads_for_as_long_as_its_libraries_are_there(machine):
+    hosts.furnish(machine, hosts.compiler("12"))
+    env = venv(machine, torch("13.0"), {"nvidia/nccl/lib/libnccl.so.2": replicas.shared_object()})
+    source = "#include <dlfcn.h>\nint main(int n, char **names) { return !dlopen(names[1], RTLD_NOW); }"
+    write(machine.folder / "load.c", source)
+    machine("exec", "--for", env, "--", "gcc", "load.c", "-ldl", "-o", "load")
+    view = Path(variables(machine, "--for", env)["CUDA_HOME"])
+
+    def loads(library):
+        said = subprocess.run(
+            [machine.folder / "load", library], env={"LD_DEBUG": "libs"}, capture_output=True
+        )
+        return f"calling init: {view}" in said.stderr.decode()
+
+    shutil.rmtree(machine.cache)
+    assert loads("libcudart.so.13")
+    machine("uninstall", "cuda")
+    assert loads("libnccl.so.2")
+    machine("install", "nvcc@13.0")
+    shutil.rmtree(machine.folder / env)
+    machine("uninstall", "cuda")
+    assert not view.exists()
+
+
+@pytest.mark.parametrize(
+    ("mark", "variable"), [("pyvenv.cfg", "VIRTUAL_ENV"), ("conda-meta/history", "CONDA_PREFIX")]
+)
+def test_no_other_environment_is_installed_into(machine, mark, variable):
+    hosts.furnish(machine, hosts.compiler("12"))
+    root, other = machine.folder / venv(machine, torch("13.0")), machine.folder / "other"
+    write(root / mark)
+    for name in ("pip", "pip3.9"):
+        write(other / "bin" / name, "#!/bin/sh\necho other\n", 0o755)
+    machine.env |= {"VIRTUAL_ENV": str(other), "PATH": f"{other}/bin:{machine.env['PATH']}"}
+    assert "uv pip" in machine.refuses("exec", "--for", root, "--", "pip", "install", ".")
+    assert machine.installs() == []
+
+    given = variables(machine, "--for", root)
+    assert {"VIRTUAL_ENV": "", variable: str(root)}.items() <= given.items()
+    for name in ("pip", "pip3.9"):
+        result = machine("exec", "--for", root, "--", "sh", "-c", f"{name} install .", code=127)
+        assert result.out == ""
+        assert f"has no {name}" in result.err
+    write(root / "bin/pip", "#!/bin/sh\necho own\n", 0o755)
+    assert machine("exec", "--for", root, "--", "pip").out == "own\n"
+
+
+def test_a_named_source_replaces_a_compiler_from_another(machine, server):
+    hosts.furnish(machine, hosts.compiler("12"))
+    publishers.toolkit_manifest(server, "13.0.99")
+    framework = ["--for", "torch==2.14.1+cu130"]
+    variables(machine, *framework)
+    assert "system has no cuda" in machine.refuses("exec", *framework, "--source", "system", "--", "true")
+    variables(machine, *framework, "--source", "nvidia")
+    assert machine.installs() == [("cuda", "13.0.99")]
+
+
+def test_a_compiler_that_came_for_a_build_does_not_limit_a_later_install(machine):
+    hosts.furnish(machine, hosts.compiler("12"))
+    variables(machine, "--for", "torch==2.14.1+cu130")
+    assert not (machine.home / "bin").exists()
+    machine("install", "cuda@13.0")
+    assert (machine.home / "bin/nvcc").exists()
+    assert (machine.prefix / "cuda-13.0/include/cublas.h").exists()
 
 
 def test_the_architectures_are_the_users_else_the_gpus(machine):

@@ -13,6 +13,14 @@ def plain(pasted: str) -> str:
     return re.split(r"[-+]|\.dev", pasted)[0] if re.fullmatch(PASTED, pasted) else pasted
 
 
+def cuda_in(pasted: str) -> str:
+    """Return the CUDA that a suffix names, which is 11.8 for both +cuda11.8 and +cu118."""
+    if found := re.search(r"\+cu(?:da)?([0-9]{1,2}\.[0-9]{1,2})", pasted):
+        return found[1]
+    found = re.search(r"\+cu(?:da)?(1[0-9]|[2-9])([0-9]{0,2})\b", pasted)
+    return ".".join(filter(None, found.groups())) if found else ""
+
+
 def fields(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", version)))
 

@@ -14,12 +14,15 @@ from gpusetup.errors import UsageError
 from gpusetup.everyday import install as installing
 from gpusetup.everyday import upgrade as upgrading
 from gpusetup.everyday.specs import Placing
+from gpusetup.everyday.view import remove_views_of
 from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.model.options import Options
 from gpusetup.model.plan import Plan
+from gpusetup.model.receipt import TOOLKIT
 from gpusetup.notes import note_on
 from gpusetup.plan.load import load_plan_as
 from gpusetup.reporter import SILENT, Reporter
+from gpusetup.system.home import find_home
 
 
 def apply(
@@ -70,6 +73,9 @@ def install(
     parts: Sequence[str] = (),
     bin_dir: PathLike = "",
     no_links: bool = False,
+    cuda: str = "",
+    into: PathLike = "",
+    exact: bool = False,
     for_env: PathLike = "",
     save: PathLike = "",
     dry_run: bool = False,
@@ -81,13 +87,16 @@ def install(
     link_mode: str = "",
     reporter: Reporter = SILENT,
 ) -> Outcome:
-    """Install products by KIND or KIND@VERSION, with no plan."""
+    """Install products by KIND or KIND@VERSION, with no plan. To one that is there, this adds."""
     placing = Placing(
         prefix=os.fspath(prefix),
         target=os.fspath(target),
         parts=(parts,) if isinstance(parts, str) else tuple(parts),
         bin_dir=os.fspath(bin_dir),
         no_links=no_links,
+        cuda=cuda,
+        into=os.fspath(into),
+        exact=exact,
     )
     options = Options(
         dry_run=dry_run,
@@ -148,7 +157,13 @@ def uninstall(
 ) -> Outcome:
     """Remove an install by NAME, NAME@VERSION or target, or all that a plan file claims."""
     options = Options(dry_run=dry_run, force=force, skip_undo=skip_undo)
-    return _handed_out(lambda: uninstalling.uninstall(os.fspath(what), dict(vars or {}), options, reporter))
+    outcome = _handed_out(
+        lambda: uninstalling.uninstall(os.fspath(what), dict(vars or {}), options, reporter)
+    )
+    for operation in outcome.operations:
+        if operation.verb == "remove" and operation.install.kind == TOOLKIT and not dry_run:
+            remove_views_of(operation.install.target, find_home().state)
+    return outcome
 
 
 def use(

@@ -85,12 +85,14 @@ def variables_for(what: str, program: str, vars: Vars = None, reporter: Reporter
 
 
 def environment_to_build(for_env: str, reporter: Reporter = SILENT) -> Environment:
-    return building_environment(for_env, None, reporter)
+    return building_environment(for_env, "", None, reporter)
 
 
-def variables_to_build(for_env: str, reporter: Reporter = SILENT, **flags: Any) -> dict[str, str]:
+def variables_to_build(
+    for_env: str, reporter: Reporter = SILENT, *, program: str = "", **flags: Any
+) -> dict[str, str]:
     """This process's variables with that environment over them, once what it lacks is installed."""
-    return applied(building_environment(for_env, Options(**flags), reporter), os.environ)
+    return applied(building_environment(for_env, program, Options(**flags), reporter), os.environ)
 
 
 def doctor(folder: str | None = None, reporter: Reporter = SILENT) -> "Report":

@@ -67,7 +67,9 @@ def command(
     if for_env is not None and what:
         raise click.UsageError("give either WHAT or --for")
     if for_env is not None:
-        variables = api.variables_to_build(for_env, TerminalReporter(), **options.given(flags))
+        variables = api.variables_to_build(
+            for_env, TerminalReporter(), program=command[0], **options.given(flags)
+        )
     else:
         what = api.default_plan() if context.meta.get("without WHAT") else what
         variables = api.variables_for(what, command[0], vars, TerminalReporter())

@@ -21,7 +21,9 @@ def _names(context: click.Context, parameter: click.Parameter, typed: str) -> li
     help=f"""Install products by name, with their commands on PATH.
 
     A SPEC is NAME, for the newest version that suits this machine, or NAME@VERSION.
-    The names are {", ".join(_NAMES)}. Libraries that are named with cuda go into it.
+    The names are {", ".join(_NAMES)}. Libraries that are named with cuda go into it;
+    others are built for the toolkit in use. For a product that is installed already, parts add up,
+    and an option that is left out keeps its value.
     """,
     epilog=options.example(
         "install ncu",
@@ -32,13 +34,18 @@ def _names(context: click.Context, parameter: click.Parameter, typed: str) -> li
 @click.argument("specs", nargs=-1, metavar="SPEC...", shell_complete=_names)
 @options.dry_run_option
 @options.for_option
-@click.option("--parts", multiple=True, metavar="PART,...", help="Only these parts of CUDA or a profiler.")
+@click.option("--parts", multiple=True, metavar="PART,...", help="These parts of CUDA or a profiler.")
 @click.option("--prefix", type=click.Path(), metavar="DIR", help="Make each product's directory in this one.")
 @click.option(
     "--target", type=click.Path(), metavar="DIR", help="Install one product in exactly this directory."
 )
 @click.option("--bin-dir", type=click.Path(), metavar="DIR", help="Link the commands in this directory.")
 @click.option("--no-links", is_flag=True, help="Link no commands.")
+@click.option("--cuda", metavar="VERSION", help="Take the libraries' builds for this version of CUDA.")
+@click.option("--into", metavar="WHAT", help="Put the libraries in this toolkit: an install, or a directory.")
+@click.option(
+    "--exact", is_flag=True, help="Make the install just what this line says, and keep nothing else."
+)
 @click.option(
     "--save", type=click.Path(), metavar="PLAN", help="Add them to this plan, which then owns them."
 )

@@ -84,7 +84,7 @@ def source_options(command: F) -> F:
     source = click.option(
         "--source",
         type=click.Choice(api.SOURCE_NAMES),
-        help="Take all that it has from this source. For `install`, auto by default.",
+        help="Take the files from this source; for a plan, all that it has. `install` defaults to auto.",
     )
     return source(network_options(command))
 

@@ -9,7 +9,7 @@ from gpusetup.cli import options
 from gpusetup.cli.endings import end_with_outcome
 
 
-@click.command("upgrade", epilog=options.example("upgrade", "upgrade ncu"))
+@click.command("upgrade", epilog=options.example("upgrade", "upgrade ncu", "upgrade ncu@2026"))
 @click.argument("what", required=False, shell_complete=options.installed_names)
 @options.dry_run_option
 @options.network_options
@@ -22,7 +22,8 @@ def command(what: str | None, exit_code: bool, verbose: bool, as_json: bool, **f
     """Upgrade what `install` installed, or only WHAT.
 
     Each gets the newest version that suits this machine and its SPEC: cuda@12 stays at 12.
-    The old version is removed, and the links follow.
+    NAME@VERSION with a newer version changes that SPEC. The old version is removed, and the links
+    follow. Nothing is ever downgraded.
     """
     given = options.given(flags)
     end_with_outcome(

@@ -2,15 +2,18 @@
 
 import os
 
+from msgspec.structs import replace
+
 from gpusetup import versions
 from gpusetup.compat import facts
 from gpusetup.compat.stack import Stack
 from gpusetup.engine.begin import begin, visible_machine
 from gpusetup.engine.in_use import environment_using
 from gpusetup.errors import RefusedError
-from gpusetup.everyday.install import install_components
+from gpusetup.everyday.install import Line, install_line
 from gpusetup.everyday.needs import Need, need_of
-from gpusetup.everyday.specs import Components, Placing
+from gpusetup.everyday.python import refuse_other_pip, with_python
+from gpusetup.everyday.specs import Components
 from gpusetup.everyday.view import view_of
 from gpusetup.host import compilers, msvc
 from gpusetup.kinds import build_of
@@ -20,6 +23,7 @@ from gpusetup.kinds.kind import Environment
 from gpusetup.model.options import Options
 from gpusetup.model.receipt import Receipt
 from gpusetup.reporter import SILENT, Reporter, report
+from gpusetup.sources import is_from
 from gpusetup.state.machine import Machine
 from gpusetup.system.files import program_at
 from gpusetup.system.names import HAS_SYMLINKS
@@ -29,15 +33,21 @@ _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"
 _WITHOUT_A_GPU = ("7.5", "8.0", "8.6", "9.0", "10.0", "12.0")  # code for 8.6 runs on 8.9 too
 
 
-def building_environment(what: str, options: Options | None, reporter: Reporter) -> Environment:
-    """With `options`, what is lacking is installed first. Without, it is refused."""
+def building_environment(what: str, program: str, options: Options | None, reporter: Reporter) -> Environment:
+    """With `options`, what is lacking is installed first. Without, it is refused.
+
+    `program` is the one that is about to be run in it, if any.
+    """
     machine = visible_machine(reporter)
     need = need_of(what, machine.hardware, reporter)
-    lacking = _lacking(need, machine)
+    if need.environment:
+        refuse_other_pip(program, need.environment)
+    source = options.source if options else ""
+    lacking = _lacking(need, source, machine)
     if lacking and options:
         _install(lacking, need, options, reporter)
         machine = visible_machine(SILENT)
-    toolkit = _toolkit(need, machine)
+    toolkit = _toolkit(need, source, machine)
     if not toolkit or (lacking and not options):
         what_lacks = "a g++ that suits its nvcc" if toolkit else f"the nvcc of CUDA {need.cuda}"
         fix = f"`gpusetup install --for {quoted(what)}` adds it, as does `gpusetup exec --for`."
@@ -45,21 +55,22 @@ def building_environment(what: str, options: Options | None, reporter: Reporter)
     return _environment(need, toolkit, machine, reporter)
 
 
-def _toolkit(need: Need, machine: Machine) -> Receipt | None:
+def _toolkit(need: Need, source: str, machine: Machine) -> Receipt | None:
     fitting = (
         one
         for one in machine.receipts.values()
         if one.kind == CUDA.name and versions.matches(need.cuda, one.version)
         if program_at(f"{one.target}/bin/nvcc") and machine.may_run(one.id)
         if set(need.parts) - {"compiler"} <= set(one.package.parts)
+        if is_from(one.package, source)
     )
     return max(fitting, key=lambda one: versions.fields(one.version), default=None)
 
 
-def _lacking(need: Need, machine: Machine) -> Components:
-    toolkit = _toolkit(need, machine)
+def _lacking(need: Need, source: str, machine: Machine) -> Components:
+    toolkit = _toolkit(need, source, machine)
     if not toolkit:
-        return {CUDA.name: {"version": need.cuda, "parts": ["compiler"]}}
+        return {CUDA.name: {"version": need.cuda, "parts": need.parts}}
     if toolkit.host_compiler:
         return {}
     gcc = compilers.lacking_gcc(toolkit.version, machine.runnable().values(), need.oldest_gcc)
@@ -67,8 +78,10 @@ def _lacking(need: Need, machine: Machine) -> Components:
 
 
 def _install(components: Components, need: Need, options: Options, reporter: Reporter) -> None:
+    if CUDA.name not in components:  # --source is the toolkit's
+        options = replace(options, source="")
     with begin(options, reporter) as context:
-        outcome = install_components(components, Placing(no_links=True), context, need)
+        outcome = install_line(Line(components, need=need, adds_links=False), context)
     for receipt in (operation.install for operation in outcome.operations if operation.changed):
         reporter.status(f"Installed {receipt.label} in {receipt.target}, for {need.title}")
 
@@ -77,11 +90,9 @@ def _environment(need: Need, toolkit: Receipt, machine: Machine, reporter: Repor
     environment = environment_using([toolkit], "", machine, reporter)
     values, paths = dict(environment.values), dict(environment.paths)
     if need.environment and HAS_SYMLINKS:
-        view = view_of(toolkit.target, need.environment, versions.first(1, need.cuda), machine.home.cache)
+        view = view_of(toolkit.target, need.environment, versions.first(1, need.cuda), machine.home.state)
         as_one = CUDA.environment(view, build_of(toolkit))
         values, paths = values | as_one.values, paths | as_one.paths
-    if need.environment:
-        paths["PATH"] = [*paths["PATH"], *need.environment.program_folders]
     paths.pop("LD_LIBRARY_PATH", None)  # it would come before the libraries that a framework brings
     chosen = compilers.compiler_for(toolkit.version, machine.runnable().values(), need.oldest_gcc)
     if chosen and not chosen.is_default and not toolkit.host_compiler:
@@ -90,6 +101,8 @@ def _environment(need: Need, toolkit: Receipt, machine: Machine, reporter: Repor
         report(msvc.check(toolkit.version, msvc.toolsets()), reporter)
     if not os.environ.get(_ARCHITECTURES):
         values[_ARCHITECTURES] = _architectures(toolkit.version, machine.hardware())
+    if need.environment:
+        return with_python(Environment(values, paths), need.environment, machine.home.state)
     return Environment(values, paths)
 
 

@@ -1,36 +1,46 @@
 """`install`: a plan from one line."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gpusetup import versions
-from gpusetup.context import Context
+from gpusetup import sources, versions
+from gpusetup.context import Context, access_for
 from gpusetup.engine.apply import carry_out
-from gpusetup.engine.begin import begin
-from gpusetup.engine.pruning import replacing
+from gpusetup.engine.begin import begin, visible_machine
 from gpusetup.engine.resolve import resolve
-from gpusetup.engine.targets import is_of, own_target
-from gpusetup.errors import Finding, UsageError
+from gpusetup.engine.targets import installs_named
+from gpusetup.errors import Finding, RefusedError, UsageError
+from gpusetup.everyday.again import Wanted, find_earlier, find_resolved, merge
 from gpusetup.everyday.needs import Need, need_of
-from gpusetup.everyday.save import Draft
-from gpusetup.everyday.specs import Components, Placing, as_written, components_for, with_links
+from gpusetup.everyday.replacing import remembering
+from gpusetup.everyday.save import Draft, existing_plan
+from gpusetup.everyday.specs import Components, Placing, components_for, escaped, links_for, one_line_plan
+from gpusetup.everyday.toolkits import Toolkit, toolkit_in_use, toolkit_named
 from gpusetup.host import compilers
+from gpusetup.kinds import KINDS, in_full
 from gpusetup.kinds.gcc import GCC
+from gpusetup.kinds.library import suits
 from gpusetup.model.goal import Agenda, ToInstall
 from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.model.options import Options
-from gpusetup.model.plan import ONE_LINE, Plan
-from gpusetup.model.receipt import TOOLKIT, Earlier, Receipt
-from gpusetup.plan.defaults import default_source
-from gpusetup.plan.load import parse_plan
-from gpusetup.plan.request import asked_for_latest, component_in
-from gpusetup.reconcile.links import top_claimant
-from gpusetup.reporter import Reporter
-from gpusetup.state.machine import Machine
+from gpusetup.model.plan import Component, Plan
+from gpusetup.model.receipt import TOOLKIT, Receipt
+from gpusetup.plan.defaults import default_prefix
+from gpusetup.reporter import SILENT, Reporter
 
-USUAL_SOURCE = "auto"
+
+class Line(Struct, frozen=True):
+    """What one `install` is told."""
+
+    components: Components
+    placing: Placing = Placing()
+    need: Need | None = None
+    save: str = ""
+    saved: Plan | None = None  # the plan that is in that file already
+    adds_links: bool = True  # if not, an install keeps those that it has
+    in_use: Toolkit | None = None  # the toolkit for libraries that are given none
 
 
 def install(
@@ -42,29 +52,24 @@ def install(
         )
     with begin(options, reporter) as context:
         need = need_of(for_env, context.machine.hardware, reporter) if for_env else None
-        components = components_for(_with_toolkit_for(need, specs), placing)
-        return install_components(components, placing, context, need, save)
+        specs = _with_toolkit_for(need, specs)
+        saved = existing_plan(save) if save else None
+        components = components_for(specs, placing, _toolkit_to_go_into(specs, placing, saved, context))
+        if need and components[TOOLKIT].get("parts") == ["compiler"] and not placing.parts:
+            components[TOOLKIT]["parts"] = need.parts
+        in_use = _toolkit_to_follow(components, saved)
+        return install_line(Line(components, placing, need, save, saved, in_use=in_use), context)
 
 
-def install_components(
-    components: Components, placing: Placing, context: Context, need: Need | None = None, save: str = ""
-) -> Outcome:
-    machine, oldest_gcc = context.machine, need.oldest_gcc if need else 0
-    if components.get(TOOLKIT, {}).get("parts") == ["compiler"] and not placing.parts:
-        toolkit = components[TOOLKIT] | {"parts": need.parts if need else ["compiler"]}
-        components = components | {TOOLKIT: _adding_to_what_is_there(toolkit, placing, context)}
-    asked = with_links(components, placing)
-    draft, agenda = _resolved(asked, placing, save, context)
-    # Only now is it known which CUDA it is, and whether its source has an nvcc.
-    settled = with_links(
-        components, placing, [part for one in agenda.installs for part in one.package.lacking]
-    )
-    if gcc := _lacking_compiler(agenda, oldest_gcc, context):
-        settled = settled | {GCC.name: {"version": gcc}}
-    if settled != asked:
-        draft, agenda = _resolved(settled, placing, save, context)
+def install_line(line: Line, context: Context) -> Outcome:
+    _refuse_other_sources(line.components, context)
+    wanted, draft, agenda = _settle(line, context)
+    _refuse_other_cuda(line.components, agenda)
+    if draft:
+        draft.check_lock(context)
+    records = {kind: product.record for kind, product in wanted.items()}
     try:
-        outcome = carry_out(remembering(agenda, [], machine), context)
+        outcome = carry_out(remembering(agenda, records, [], context.machine), context)
     except UnfinishedError as error:
         if draft and error.outcome.changed:  # what was installed is already the plan's
             draft.save(context)
@@ -75,27 +80,108 @@ def install_components(
     return outcome
 
 
-def one_line_plan(components: Components, prefix: str) -> Plan:
-    document = {"name": ONE_LINE, "source": default_source(USUAL_SOURCE), "components": components}
-    return parse_plan(document | ({"prefix": prefix} if prefix else {}))
+def _settle(line: Line, context: Context) -> tuple[dict[str, Wanted], Draft | None, Agenda]:
+    """Resolve the line, and resolve it again whenever the answer changes what it asks for."""
+    machine, placing = context.machine, _placing_of_earlier(line)
+    cuda_in_use = line.in_use.version if line.in_use else ""
+    saved_kinds = {component.kind for component in line.saved.components} if line.saved else set()
+    remembered = [] if line.placing.exact else [kind for kind in line.components if kind not in saved_kinds]
+
+    earlier = {
+        kind: find_earlier(kind, line.components[kind], placing, cuda_in_use, machine) for kind in remembered
+    }
+    wanted = _wanted(line, earlier, context)
+    _tell_of_toolkit_in_use(line, earlier, context)
+    components = _with_links(wanted, line, [])
+    draft, agenda = _resolve(components, wanted, line, context)
+
+    for goal in agenda.installs:
+        kind = goal.component.kind
+        if kind in remembered and not earlier[kind]:
+            earlier[kind] = find_resolved(goal, line.components[kind], placing, cuda_in_use, machine)
+    if (with_earlier := _wanted(line, earlier, context)) != wanted:
+        wanted, components = with_earlier, _with_links(with_earlier, line, [])
+        draft, agenda = _resolve(components, wanted, line, context)
+
+    # Only now is it known which CUDA it is, and whether its source has an nvcc.
+    if gcc := _lacking_compiler(agenda, line.need.oldest_gcc if line.need else 0, context):
+        wanted[GCC.name] = merge({"version": gcc}, None, Placing(prefix=line.placing.prefix), "")
+    settled = _with_links(wanted, line, [part for goal in agenda.installs for part in goal.package.lacking])
+    if settled != components:
+        draft, agenda = _resolve(settled, wanted, line, context)
+    return wanted, draft, agenda
 
 
-def remembering(agenda: Agenda, replaced: list[Receipt], machine: Machine) -> Agenda:
-    """With the removal of what it replaces, and on each goal what `rollback` would go back to."""
+def _placing_of_earlier(line: Line) -> Placing:
+    """A plan with a prefix of its own takes over only what is installed there."""
+    if line.saved and line.saved.prefix != default_prefix():
+        return replace(line.placing, prefix=line.saved.prefix)
+    return line.placing
 
-    def with_previous(goal: ToInstall) -> ToInstall:
-        namesakes = (receipt for receipt in replaced if receipt.kind == goal.component.kind)
-        old = next(namesakes, machine.receipts.get(goal.id))
-        if not old or goal.plan.name != ONE_LINE or ONE_LINE not in old.requests:
-            return goal
-        if old.id != goal.id:  # it takes the old one's place, and no higher, among those that share a link
-            others = (path for path in old.links if top_claimant(path, machine.receipts.values()) is not old)
-            goal = replace(goal, replaces=old.version, below=tuple(others))
-        if old.version == goal.package.version:
-            return replace(goal, previous=old.previous)
-        return replace(goal, previous=Earlier(old.package, old.requests[ONE_LINE]))
 
-    return replacing(replace(agenda, goals=tuple(map(with_previous, agenda.installs))), replaced)
+def _wanted(line: Line, earlier: Mapping[str, Receipt | None], context: Context) -> dict[str, Wanted]:
+    wanted = {}
+    for kind, asked in line.components.items():
+        receipt = earlier.get(kind)
+        product = merge(asked, receipt, line.placing, context.options.source)
+        component = dict(product.component)
+        if line.in_use and not receipt and _needs_a_toolkit(kind, component):
+            component["cuda"] = versions.first(2, line.in_use.version)
+        if line.save and receipt and not KINDS[kind].installer and not _is_in_the_plans_prefix(product, line):
+            component["target"] = escaped(receipt.target)
+        wanted[kind] = replace(product, component=component)
+    for kind, product in wanted.items():
+        # What is resolved along with another product must see that one at its own target.
+        leader = product.component.get("into") or KINDS[kind].follows
+        if leader in wanted:
+            wanted[kind] = replace(product, prefix=wanted[leader].prefix)
+    return wanted
+
+
+def _is_in_the_plans_prefix(product: Wanted, line: Line) -> bool:
+    """Tell whether a saved plan needs no `target` to mean an install where it is."""
+    if _placing_of_earlier(line).prefix or product.prefix in ("", escaped(default_prefix())):
+        return True
+    return "into" in product.component or "target" in product.component
+
+
+def _with_links(wanted: Mapping[str, Wanted], line: Line, lacking: Sequence[str]) -> Components:
+    components = {}
+    for kind, product in wanted.items():
+        component = dict(product.component)
+        if line.adds_links:
+            component.pop("links", None)
+            links = links_for(kind, component.get("parts", ()), product.bin_dir, lacking)
+            if links and not product.record.no_links:
+                component["links"] = links
+        components[kind] = component
+    return components
+
+
+def _resolve(
+    components: Components, wanted: Mapping[str, Wanted], line: Line, context: Context
+) -> tuple[Draft | None, Agenda]:
+    if not line.save:
+        return None, _resolve_in_prefixes(components, wanted, context)
+    draft = Draft(line.save, components, line.placing, context.options.source)
+    options = replace(context.options, only=draft.names)
+    agenda = resolve(draft.plan, context.machine, options, context.reporter, pins=draft.pins)
+    draft.refuse_losses(agenda, context.machine)
+    return draft, agenda
+
+
+def _resolve_in_prefixes(components: Components, wanted: Mapping[str, Wanted], context: Context) -> Agenda:
+    """A plan has one prefix, but each product of a line may remember its own."""
+    goals: dict[str, ToInstall] = {}
+    findings: list[Finding] = []
+    for prefix in dict.fromkeys(product.prefix for product in wanted.values()):
+        names = tuple(kind for kind in wanted if wanted[kind].prefix == prefix)
+        plan = one_line_plan(components, prefix)
+        agenda = resolve(plan, context.machine, replace(context.options, only=names), context.reporter)
+        goals |= {goal.name: goal for goal in agenda.installs if goal.name in names}
+        findings += agenda.findings
+    ordered = tuple(goals[component.name] for component in plan.components if component.name in goals)
+    return Agenda(ordered, plan, tuple(dict.fromkeys(findings)))
 
 
 def _with_toolkit_for(need: Need | None, specs: Sequence[str]) -> list[str]:
@@ -108,40 +194,66 @@ def _with_toolkit_for(need: Need | None, specs: Sequence[str]) -> list[str]:
     return [*(f"{name}@{need.cuda}" for name in toolkits or ["nvcc"]), *others]
 
 
-def _adding_to_what_is_there(component: dict[str, Any], placing: Placing, context: Context) -> dict[str, Any]:
-    """Asking for nvcc must not take away the rest of a toolkit at the same target, nor its links."""
-    machine = context.machine
-    plan = one_line_plan({TOOLKIT: component}, placing.prefix and as_written(placing.prefix))
-    (wanted,) = plan.components
-    there = [
-        one
-        for one in machine.receipts.values()
-        if is_of(one, wanted)
-        and one.target == own_target(plan, wanted, one.package, machine.home)
-        and (not wanted.wants_latest or asked_for_latest(one, plan))
+def _toolkit_to_go_into(specs: Sequence[str], placing: Placing, saved: Plan | None, context: Context) -> str:
+    """Return --into as a plan has it: the name of a component, or a path."""
+    what = placing.into
+    if not what:
+        return ""
+    if in_full(what) == TOOLKIT and TOOLKIT in components_for(specs, Placing()):
+        return TOOLKIT
+    if saved and any(component.name == what for component in saved.components):
+        return what
+    folder = toolkit_named(what, context.machine, context.reporter)
+    receipt = context.machine.receipts.get((folder, TOOLKIT))
+    if saved and receipt and installs_named(saved, context.machine).get(receipt.name) is receipt:
+        return receipt.name
+    return escaped(folder)
+
+
+def _needs_a_toolkit(kind: str, component: Mapping[str, object]) -> bool:
+    return KINDS[kind].library and "into" not in component and "cuda" not in component
+
+
+def _toolkit_to_follow(components: Components, saved: Plan | None) -> Toolkit | None:
+    """A plan's own toolkit decides for its libraries, and a library that it has keeps its keys."""
+    saved_kinds = {component.kind for component in saved.components} if saved else set()
+    undecided = {kind for kind, component in components.items() if _needs_a_toolkit(kind, component)}
+    if TOOLKIT in saved_kinds or not undecided - saved_kinds:
+        return None
+    return toolkit_in_use(visible_machine(SILENT))
+
+
+def _tell_of_toolkit_in_use(line: Line, earlier: Mapping[str, Receipt | None], context: Context) -> None:
+    followers = [
+        kind
+        for kind, asked in line.components.items()
+        if _needs_a_toolkit(kind, asked) and not earlier.get(kind)
     ]
-    there.sort(key=lambda one: (ONE_LINE in one.plans, versions.fields(one.version)), reverse=True)
-    if not there:
-        return component
-    requests = [component_in(request) for request in there[0].requests.values()] or [{}]
-    parts = [part for request in requests for part in request.get("parts", ["default"])]
-    parts += [part for part in component["parts"] if part not in there[0].package.parts]
-    earlier = component_in(there[0].requests.get(ONE_LINE, {}))
-    kept = {key: earlier[key] for key in ("version", "links") if key in earlier}
-    return component | kept | {"parts": list(dict.fromkeys(parts))}
+    if line.in_use and followers:
+        toolkit = f"CUDA {line.in_use.version} in {line.in_use.folder}"
+        message = f"the toolkit in use, {toolkit}, decides the build of {', '.join(followers)}"
+        context.reporter.finding(Finding("note", message, "--cuda or --into names another."))
 
 
-def _resolved(
-    components: Components, placing: Placing, save: str, context: Context
-) -> tuple[Draft | None, Agenda]:
-    if not save:
-        plan = one_line_plan(components, placing.prefix and as_written(placing.prefix))
-        return None, resolve(plan, context.machine, context.options, context.reporter)
-    draft = Draft(save, components, placing, context.options.source)
-    options = replace(context.options, only=draft.names)
-    agenda = resolve(draft.plan, context.machine, options, context.reporter, pins=draft.pins)
-    draft.refuse_losses(agenda, context.machine)
-    return draft, agenda
+def _refuse_other_sources(components: Components, context: Context) -> None:
+    """Refuse a product that --source lacks, unless it has only one source and is named with others."""
+    access_for(context.machine.home, context.options, context.reporter)  # which refuses an unknown source
+    named = [Component(kind, kind) for kind in components]
+    sources.refuse_unused(context.options.source, named)
+    for component in named:
+        if len(KINDS[component.kind].sources) > 1:
+            sources.refuse_unused(context.options.source, [component])
+
+
+def _refuse_other_cuda(components: Components, agenda: Agenda) -> None:
+    """The toolkit that a library goes into decides its build, so that must be the one that was asked for."""
+    for goal in agenda.installs:
+        asked = components.get(goal.component.kind, {}).get("cuda", "")
+        if goal.component.into and not suits(asked, goal.cuda):
+            message = f"{goal.name} is asked for CUDA {asked}, but would go into CUDA {goal.cuda}"
+            raise RefusedError(
+                message, f"Name the toolkit as cuda@{asked}, or install {goal.name} on its own."
+            )
 
 
 def _lacking_compiler(agenda: Agenda, oldest: int, context: Context) -> str:

@@ -2,27 +2,38 @@
 
 import os
 import stat
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from gpusetup import versions
+from gpusetup.compat.stack import bare_machine
 from gpusetup.context import Context
 from gpusetup.engine.fetch import lock
-from gpusetup.errors import Finding, PlanError, RefusedError, disk_errors
+from gpusetup.engine.resolve import resolve
+from gpusetup.errors import Finding, PlanError, RefusedError, disk_errors, errors_in
 from gpusetup.everyday.plan_text import BY_HAND, dump, has_only_comments, with_component, with_version
 from gpusetup.everyday.specs import Components, Placing, as_written
 from gpusetup.kinds import KINDS
 from gpusetup.model.goal import Agenda
 from gpusetup.model.plan import ONE_LINE, Component, Plan
 from gpusetup.plan.defaults import default_source
-from gpusetup.plan.load import load_plan, plan_in_text
+from gpusetup.plan.document import MAX_BYTES
+from gpusetup.plan.load import plan_in_text
 from gpusetup.reconcile.wanted import links_of
-from gpusetup.state.lockfile import lock_path, read_lock
+from gpusetup.reporter import SILENT
+from gpusetup.state.lockfile import lock_path, read_lock, read_locks
 from gpusetup.state.machine import Machine
 from gpusetup.system import disk
 from gpusetup.system.files import can_write_in, real_path, with_home
 from gpusetup.system.identity import is_root, platform
+
+
+def existing_plan(path: str) -> Plan | None:
+    text = _read(path)
+    return None if has_only_comments(text) else plan_in_text(text, path)
 
 
 class Draft:
@@ -36,8 +47,13 @@ class Draft:
         self.text = self._started() if has_only_comments(self.before) else self._extended()
         plan = plan_in_text(self.text, path)
         self.names = tuple(self._name(kind) for kind in components)
+        if self.rewritten:  # the libraries of a toolkit go along to its new target
+            self.names += tuple(
+                component.name for component in plan.components if component.into in self.names
+            )
+        self.lock_path = lock_path(plan)
         # Its lock does not have the new components yet, so it counts as far as it goes.
-        self.pins = read_lock(lock_path(plan), platform())
+        self.pins = read_lock(self.lock_path, platform())
         self.plan = replace(plan, path="", takes_over=ONE_LINE)
 
     def refuse_losses(self, agenda: Agenda, machine: Machine) -> None:
@@ -54,6 +70,21 @@ class Draft:
                 )
                 raise RefusedError(message, "Add that to its `parts` or `links`, and run this again.")
 
+    def check_lock(self, context: Context) -> None:
+        """Refuse, before anything is installed, a plan that one of its lock's platforms cannot have."""
+        if self.pins is None or self.text == self.before:
+            return
+        plan = plan_in_text(self.text, self.path)
+        for name in dict.fromkeys([platform(), *read_locks(self.lock_path)]):
+            machine = context.machine.afresh()
+            if name != platform():
+                machine.hardware = partial(bare_machine, name)
+            options = replace(context.options, source="", platform=name)
+            if problems := errors_in(resolve(plan, machine, options, SILENT, "lock").all_findings):
+                fix = "Choose a version that each of its platforms has, or leave --save out."
+                unlockable = Finding("error", f"{self.lock_path} could not pin the new plan for {name}", fix)
+                raise RefusedError([*problems, unlockable])
+
     def save(self, context: Context) -> None:
         if _read(self.path) != self.before:  # edited while the files were on their way
             Draft(self.path, self.components, self.placing, self.source).save(context)
@@ -65,11 +96,30 @@ class Draft:
             self._write(context)
 
     def _write(self, context: Context) -> None:
-        real = real_path(self.path)
-        disk.write_durably(real, self.text.encode(), os.stat(real) if os.path.exists(real) else None)
+        """The lock comes first: while the plan is as it was, the same command again writes both."""
+        if self.pins is None:
+            _replace_file(self.path, self.text.encode())
+        else:
+            old_lock = Path(self.lock_path).read_bytes()
+            new_lock = self._renewed_lock(old_lock, context)
+            try:
+                _replace_file(self.lock_path, new_lock)
+                _replace_file(self.path, self.text.encode())
+            finally:
+                if _read(self.path) != self.text and Path(self.lock_path).read_bytes() != old_lock:
+                    _replace_file(self.lock_path, old_lock)
         context.reporter.status("; ".join([f"Saved in {self.path}", *self.rewritten]))
-        if self.pins is not None:
-            lock(load_plan(self.path), (), replace(context.options, source=""), context.reporter)
+
+    def _renewed_lock(self, old_lock: bytes, context: Context) -> bytes:
+        """Lock the new text under another path, so that a failure leaves the real lock as it is."""
+        plan = replace(plan_in_text(self.text, self.path), path=f"{context.machine.home.state}/saving")
+        copy = lock_path(plan)
+        disk.write_durably(copy, old_lock)
+        try:
+            lock(plan, (), replace(context.options, source=""), context.reporter)
+            return Path(copy).read_bytes()
+        finally:
+            disk.remove(copy)
 
     def _name(self, kind: str) -> str:
         return self.present[kind].name if kind in self.present else kind
@@ -92,7 +142,9 @@ class Draft:
             if kind in self.present:
                 text = self._adjusted(text, self.present[kind], component, plan)
                 continue
-            own_source = {} if source == plan.source else {"source": source}
+            chosen = self.source or component.get("source", source)
+            component = {key: value for key, value in component.items() if key != "source"}
+            own_source = {} if chosen == plan.source else {"source": chosen}
             into = {"into": self._name(component["into"])} if "into" in component else {}
             text = with_component(text, kind, _portable(component | into | own_source))
         self._refuse_side_effects(plan, text)
@@ -114,7 +166,9 @@ class Draft:
             "`target`": self.placing.target,
             "`source`": self.source not in ("", present.source or plan.source),
             "`downloads`": present.downloads,
-            "`into`": "into" in asked and not present.into,
+            "`into`": ("into" in asked and not present.into)
+            or (self.placing.into and self._name(asked.get("into", present.into)) != present.into),
+            "`cuda`": not present.into and asked.get("cuda", present.cuda) != present.cuda,
         }
         if keys := [key for key, differs in differences.items() if differs]:
             raise RefusedError(
@@ -139,6 +193,12 @@ class Draft:
             raise RefusedError(f"adding to {self.path} would change its `{changed[0]}`", BY_HAND)
 
 
+def _replace_file(path: str, data: bytes) -> None:
+    real = real_path(path)
+    with disk.blamed_on(path):
+        disk.write_durably(real, data, os.stat(real) if os.path.exists(real) else None)
+
+
 def _read(path: str) -> str:
     """With its line ends and its byte-order mark."""
     folder = os.path.dirname(real_path(path))
@@ -148,6 +208,11 @@ def _read(path: str) -> str:
         )
     if not os.path.exists(path):
         return ""
+    if not os.path.isfile(path):
+        raise RefusedError(f"{path} is not a file", "Give --save the path of a plan.")
+    if os.path.getsize(path) > MAX_BYTES:
+        message = f"{path} is larger than a plan's limit of {MAX_BYTES >> 20} MiB"
+        raise RefusedError(message, "Give --save the path of a plan.")
     if not os.stat(path).st_mode & stat.S_IWUSR:
         raise RefusedError(f"{path} is read-only", "Make it writable, or leave --save out.")
     with disk_errors(path), open(path, "rb") as file:

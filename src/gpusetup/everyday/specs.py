@@ -11,9 +11,13 @@ from msgspec.structs import replace
 from gpusetup import versions
 from gpusetup.errors import UsageError
 from gpusetup.kinds import KINDS, SHORT_NAMES, instead_of
-from gpusetup.model.plan import LATEST
+from gpusetup.kinds.library import suits
+from gpusetup.model.plan import LATEST, ONE_LINE, Plan
 from gpusetup.model.receipt import TOOLKIT
-from gpusetup.plan.defaults import default_bin_dir
+from gpusetup.paths import joined
+from gpusetup.plan.defaults import default_bin_dir, default_source
+from gpusetup.plan.load import parse_plan
+from gpusetup.sources import AUTO
 from gpusetup.system.files import full_path, with_home
 
 Components = dict[str, dict[str, Any]]  # as a plan has them
@@ -27,19 +31,25 @@ class Placing(Struct, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()
     bin_dir: str = ""
     no_links: bool = False
+    cuda: str = ""
+    into: str = ""
+    exact: bool = False  # nothing is taken from what an earlier line asked for
 
 
-def components_for(specs: Sequence[str], placing: Placing) -> Components:
-    """Without their links, which depend on their parts."""
+def one_line_plan(components: Components, prefix: str) -> Plan:
+    document = {"name": ONE_LINE, "source": default_source(AUTO), "components": components}
+    return parse_plan(document | ({"prefix": prefix} if prefix else {}))
+
+
+def components_for(specs: Sequence[str], placing: Placing, into: str = "") -> Components:
+    """Return them without their links, which depend on their parts. `into` is --into as a plan has it."""
     components: Components = {}
     for kind, component in map(_component, specs):
         if components.setdefault(kind, component) is not component:
             raise UsageError(
                 f"{kind} is named twice", "For two versions side by side, run `install` for each."
             )
-    for kind, component in components.items():
-        if KINDS[kind].library and TOOLKIT in components:
-            component["into"] = TOOLKIT
+    _place_libraries(components, placing, into or (TOOLKIT if TOOLKIT in components else ""))
     _add_parts(components, [part for listed in placing.parts for part in re.split("[, ]+", listed) if part])
     if placing.target:
         own = [one for kind, one in components.items() if "into" not in one and not KINDS[kind].installer]
@@ -49,24 +59,43 @@ def components_for(specs: Sequence[str], placing: Placing) -> Components:
     return components
 
 
-def with_links(components: Components, placing: Placing, lacking: Container[str] = ()) -> Components:
-    """`lacking` are parts that the source has turned out not to have."""
-    if placing.no_links:
-        return components
-    folder, linked = placing.bin_dir or default_bin_dir(), {}
-    for name, component in components.items():
-        choice = KINDS[name].choose_parts(tuple(component.get("parts", ())))
-        commands = KINDS[name].linked(
-            replace(choice, parts=tuple(one for one in choice.parts if one not in lacking))
+def _place_libraries(components: Components, placing: Placing, into: str) -> None:
+    libraries = {kind: component for kind, component in components.items() if KINDS[kind].library}
+    if (placing.cuda or placing.into) and not libraries:
+        fix = "For a version of the toolkit itself, write it like cuda@12.9."
+        raise UsageError("--cuda and --into are for libraries, and none is named", fix)
+    if placing.cuda and not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,9}){0,2}", placing.cuda):
+        raise UsageError(
+            f"`{placing.cuda}` is not a version of CUDA", "Write it like --cuda 12 or --cuda 12.9."
         )
-        links = {as_written(f"{folder}/{os.path.basename(command)}"): command for command in commands}
-        linked[name] = component | ({"links": links} if links else {})
-    return linked
+    if placing.into and placing.target and len(libraries) == len(components):
+        raise UsageError("a library goes either --into a toolkit or to a --target", "Leave one of them out.")
+    for kind, component in libraries.items():
+        if not suits(component.get("cuda", ""), placing.cuda):
+            message = f"the version of {kind} is for CUDA {component['cuda']}, and --cuda is {placing.cuda}"
+            raise UsageError(message, "Leave one of them out.")
+        if placing.cuda:
+            component.setdefault("cuda", placing.cuda)
+        if into:
+            component["into"] = into
+
+
+def links_for(kind: str, parts: Sequence[str], bin_dir: str, lacking: Container[str]) -> dict[str, str]:
+    """`bin_dir` is as a plan has it. `lacking` are parts that the source has turned out not to have."""
+    folder = bin_dir or as_written(default_bin_dir())
+    choice = KINDS[kind].choose_parts(tuple(parts))
+    present = tuple(part for part in choice.parts if part not in lacking)
+    commands = KINDS[kind].linked(replace(choice, parts=present))
+    return {joined(folder, os.path.basename(command)): command for command in commands}
 
 
 def as_written(path: str) -> str:
     """A path from the command line, as a plan must have it to mean the same."""
-    return full_path(with_home(path)).replace("${", "$${")
+    return escaped(full_path(with_home(path)))
+
+
+def escaped(text: str) -> str:
+    return text.replace("${", "$${")
 
 
 def _component(spec: str) -> tuple[str, dict[str, Any]]:
@@ -79,7 +108,14 @@ def _component(spec: str) -> tuple[str, dict[str, Any]]:
             f"in `{spec}`, `{version}` is not a version" if version else f"`{spec}` lacks its version",
             f"Write it like {name}@12.9, or just {name}.",
         )
-    return kind, {"version": version or LATEST, **({"parts": list(parts)} if parts else {})}
+    # What follows the numbers of a driver tells which kernel modules it has.
+    wanted = version if KINDS[kind].installer else versions.plain(version)
+    component: dict[str, Any] = {"version": wanted or LATEST}
+    if parts:
+        component["parts"] = list(parts)
+    if KINDS[kind].library and (cuda := versions.cuda_in(version)):
+        component["cuda"] = cuda
+    return kind, component
 
 
 def _what_was_meant(name: str) -> str:
