@@ -8,6 +8,7 @@ from support import hosts, publishers
 from support.archives import tar
 from support.publishers import nccl_conda, nccl_wheel, toolkit_wheels
 from support.server import answer
+from support.stored import store_in_format_1
 
 
 @pytest.fixture(autouse=True)
@@ -133,7 +134,7 @@ def test_latest_is_pinned_also_when_it_is_what_was_there(machine, server):
 def test_for_a_custom_component_latest_is_only_a_label(machine, server, tool):
     plan = tool(tar({"f": "1"}), pinned=False, version="latest")
     machine("apply", plan)
-    for receipt in (*machine.state.glob("installs/*.json"), *machine.prefix.glob("tool/.gpusetup/*.json")):
+    for receipt in store_in_format_1(machine):
         stored = json.loads(receipt.read_text())
         del stored["requests"]  # as the first release wrote it
         receipt.write_text(json.dumps(stored))

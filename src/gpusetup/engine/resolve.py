@@ -73,6 +73,7 @@ def resolve(
     `other_platforms`, if the source has that version for this one.
     """
     access = access_for(machine.home, options, reporter)
+    sources.refuse_unused(options.source, plan.components)
     wanted_for = options.platform or platform()
     locks = locks_for(plan, wanted_for, options, access)
     chosen = selected(plan, options.only)

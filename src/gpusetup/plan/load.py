@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
+from gpusetup import versions
 from gpusetup.compat import frameworks
 from gpusetup.errors import UsageError, did_you_mean
 from gpusetup.kinds import KINDS, SHORT_NAMES, instead_of
@@ -157,8 +158,11 @@ def _component(name: str, node: Node, names: Collection[str], variables: Variabl
         "steps": tuple(_step(item, problems) for item in fields.get("steps", ())),
         "driver": Driver(**{key: fields[key] for key in Driver.__struct_fields__ if key in fields}),
     }
+    pasted = str(_mapping(node).get("version", node).value)
+    if KINDS[kind].library and "version" in fields and "cuda" not in fields:
+        values["cuda"] = versions.cuda_in(variables.expand(pasted, fields.lines["version"]))
     if kind == "driver":
-        if "-open" in str(_mapping(node).get("version", node).value) and "modules" not in fields:
+        if "-open" in pasted and "modules" not in fields:
             values["driver"] = replace(values["driver"], modules="open")
         values["downloads"] = tuple(replace(download, var=INSTALLER) for download in values["downloads"])
         values["files"] |= {path: File(text) for path, text in option_files(values["driver"]).items()}

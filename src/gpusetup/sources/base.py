@@ -223,5 +223,7 @@ def best_build(
         message = (
             f"{query.kind} {version} has builds for CUDA {', '.join(rivals)}, and nothing says which to take"
         )
-        raise RefusedError(message, f"Add `cuda: {built}`, or put it `into` a toolkit.")
+        raise RefusedError(
+            message, f"Add `cuda: {built}`, or put it `into` a toolkit. `install` has --cuda and --into."
+        )
     return best

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpusetup import versions
 from gpusetup.download.cache import Cache
 from gpusetup.download.remote import unavailable
 from gpusetup.environment import with_dependencies
@@ -52,9 +53,23 @@ def occupant(operation: Operation, machine: Machine) -> Iterator[Finding]:
         way = "Close it with `chmod -R o-w`" if modes & stat.S_IWOTH else "Delete it if it is a copy"
         fix = f"{way}, or choose another `target`."
         yield Finding("error", message, fix)
-    elif any(not machine.owner_of(path, receipt.id) for path in marks):
+    elif any(not machine.owner_of(path, receipt.id) for path in marks) and not _was_left(receipt, machine):
         fix = f"Take it over with `gpusetup adopt {receipt.target}`, or choose another `target`."
         yield Finding("error", f"{receipt.target} holds a {kind.title} that gpusetup did not install", fix)
+
+
+def _was_left(receipt: Receipt, machine: Machine) -> bool:
+    """Tell whether an upgrade or a rollback moved away from this target, and so may have kept edited files.
+
+    Those are no copy of the product. Each is still a conflict of its own.
+    """
+    for other in machine.others(receipt.id):
+        if other.kind != receipt.kind or not other.previous:
+            continue
+        is_beside = os.path.dirname(other.target) == os.path.dirname(receipt.target)
+        if is_beside and versions.matches(versions.first(2, receipt.version), other.previous.package.version):
+            return True
+    return False
 
 
 def obtainable(goal: ToInstall, missing: list[Artifact], cache: Cache) -> Iterator[Finding]:
