@@ -134,7 +134,7 @@ def test_another_user_gets_all_but_the_private_values(machine, plan):
     target = machine.prefix / "tool"
     shown = machine("env", target, "--json")
     assert shown.json["values"] == {"NOTE": "kept"}
-    assert "KEY is left out: it is private" in shown.err
+    assert "KEY is left out: it is private to whoever installed tool" in shown.err
     assert "key was not checked, since it is private" in machine("verify", target).out
     machine("apply", plan(**keys), "-n", "--exit-code", env={"KEY": "bens-own"})
 
