@@ -335,6 +335,99 @@ def test_edited_settings_and_data_stay(machine, manager, root):
 
 
 @apt_only
+def test_only_what_is_proven_to_be_as_it_came_is_purged(machine, manager, root):
+    plan = machine.plan({"container-toolkit": {"packages": ["small-tool", "small-database"]}})
+    machine("apply", plan)
+    settings = write(root / "etc/nvidia-container-runtime/config.toml", "mine\n")
+    write(root / "etc/small-helper.conf", "")
+    write(root / "etc/apt/apt.conf.d/purge", 'APT::Get::Purge "true";\n')
+    assert "deletes: nvidia-container-toolkit, small-helper)" in machine("uninstall", plan).out
+    assert settings.read_text() == "mine\n"
+    assert (root / "etc/small-helper.conf").exists()
+    assert "small-database" not in root.run("dpkg --get-selections")
+
+
+@apt_only
+def test_a_backup_of_a_settings_file_is_not_purged(machine, manager, root):
+    machine("apply", wanting(machine, "small-helper"))
+    backup = write(root / "etc/small-helper.conf.bak", "mine\n")
+    machine("uninstall", "a")
+    assert backup.exists()
+
+
+def test_data_that_a_plain_removal_deletes_is_saved_and_named(machine, manager, root):
+    machine("apply", wanting(machine, "small-store", "small-helper"))
+    paths = ["etc/small-helper.conf", "var/lib/small-queue/job"]
+    paths += [f"var/lib/small-store/{name}" for name in ("rows", "state", ".added")]
+    for path in paths:
+        write(root / path, f"my {path}")
+    os.mkfifo(root / "var/lib/small-queue/pipe")
+    write(root / "etc/small-helper.conf.rpmsave", "my earlier edit")
+    assert "/var/lib/small-queue" in machine("uninstall", "a", "-n").out
+    said = machine("uninstall", "a").out
+    left = root.run("find /etc/small-* /var/lib/small-* -type f -exec cat {} ';' -exec echo ';'")
+    assert {"my earlier edit", *(f"my {path}" for path in paths)} == set(left.split("\n")) - {""}
+    assert "saved as /var/lib/small-queue.gpusetup-save" in said
+    assert "saved as /var/lib/small-store/rows.gpusetup-save" in said
+    assert "/var/lib/small-store/.added" in said
+    assert ("saved as /etc/small-helper.conf.rpmsave)" in said) == (manager.name == "dnf")
+    assert not list((root / "var/lib/small-store").glob("schema*"))
+
+
+def test_a_package_that_someone_has_since_asked_for_stays(machine, manager, root):
+    manager.install(root, "small-daemon")
+    root.run(f"{'apt-get' if manager.name == 'apt' else 'dnf'} remove -y small-daemon")
+    machine("apply", wanting(machine, "small-tool", "small-library", "small-daemon"))
+    manager.install(root, "small-tool")
+    manager.mark(root, "small-library", by_hand=True)
+    dropped = machine("apply", wanting(machine, "small-library", "small-daemon"))
+    assert "someone has since asked for: small-tool" in dropped.out
+    rival = machine("apply", wanting(machine, "small-rival", name="b"), code=1)
+    assert "would remove packages that someone has since asked for: small-tool" in rival.err
+    machine("uninstall", "a")
+    manager.autoremove(root)
+    left = {name for name in manager.installed(root) if name.startswith("small")}
+    assert left == {"small-tool", "small-helper", "small-library"}
+
+
+def test_autoremove_leaves_a_package_for_as_long_as_an_install_needs_it(machine, manager, root):
+    manager.install(root, "small-library")
+    manager.mark(root, "small-library", by_hand=False)
+    first = wanting(machine, "small-library", "small-c++1.0")
+    machine("apply", first)
+    machine("apply", first, "--exit-code")
+    machine("apply", wanting(machine, "small-library", name="b"))
+    manager.autoremove(root)
+    assert {"small-library", "small-c++1.0"} <= manager.installed(root).keys()
+    machine("uninstall", "a")
+    manager.autoremove(root)
+    machine("verify")
+    machine("uninstall", "b")
+    assert "small-library" in manager.installed(root)
+    manager.autoremove(root)
+    assert "small-library" not in manager.installed(root)
+
+
+def test_packages_that_an_uninstall_is_told_to_leave_outlast_autoremove(machine, manager, root):
+    machine("apply", wanting(machine, "small-tool"))
+    machine("uninstall", "a", "--skip-undo")
+    manager.autoremove(root)
+    assert "small-tool" in manager.installed(root)
+
+
+@apt_only
+def test_a_user_may_name_a_package_that_is_there_as_a_dependency(machine, manager, root):
+    manager.install(root, "small-tool")
+    write(root / "srv/plan.yaml", wanting(machine, "small-helper", target="/var/tmp/a").read_text())
+    machine.become(1000)
+    machine.wrapper = [*root.enter, *machine.wrapper]
+    machine.env["GPUSETUP_HOME"] = "/var/tmp/own"
+    assert "autoremove may take small-helper" in machine("apply", "/srv/plan.yaml").err
+    assert "autoremove" not in machine("apply", "/srv/plan.yaml", "--exit-code").err
+    machine("uninstall", "a")
+
+
+@apt_only
 def test_a_lock_pins_the_version_and_leaves_open_what_is_not_here(machine, manager, root):
     plan = driver(machine, more={"fabric-manager": {}})
     assert NEW in machine("lock", plan).out

@@ -46,6 +46,8 @@ class Package:
     before_removal: str = ""
     conflicts: str = ""
     after_purge: str = ""
+    after_removal: str = ""
+    generated: str = ""  # a file that rpm lists, and that only a script makes
 
 
 def _unit(name):
@@ -73,12 +75,20 @@ def _every(proprietary, open_):
     yield Package("small-rival", conflicts="small-tool")
     yield Package("small-daemon", after_install="echo smalld:x:987:987::/:/bin/false >> /etc/passwd")
     yield Package("small-database", after_purge="rm -rf /var/lib/small-database")
+    yield Package(
+        "small-store",
+        files={"var/lib/small-store/rows": "as shipped\n", "var/lib/small-store/schema": ""},
+        after_install="mkdir -p /var/lib/small-queue; echo default > /var/lib/small-store/state",
+        after_removal="rm -rf /var/lib/small-queue",
+        generated="var/lib/small-store/state",
+    )
+    yield Package("small-c++1.0")
     yield Package("small-library")
     yield Package("small-library", "2.0")
     yield Package("small-client", needs=(("small-library", "2.0"),))
     yield Package("small-cuda-user", needs=("libcuda1",))
     yield Package("small-killer", after_install="[ ! -e /var/kill ] || { rm /var/kill; sh /var/killer; }")
-    yield Package("nvidia-container-toolkit", "1.18.1")
+    yield Package("nvidia-container-toolkit", "1.18.1", after_purge="rm -rf /etc/nvidia-container-runtime")
     for major in (12, 13):
         yield Package(f"datacenter-gpu-manager-4-cuda{major}", "4.4.2", files=_unit("nvidia-dcgm"))
 
@@ -117,6 +127,8 @@ class Apt:
         }
         if package.after_purge:
             own["DEBIAN/postrm"] = f'#!/bin/sh\n[ "$1" != purge ] || {package.after_purge}\n'
+        if package.after_removal:
+            own["DEBIAN/postrm"] = f'#!/bin/sh\n[ "$1" != remove ] || {package.after_removal}\n'
         lay_out(tree, package.files | own)
         subprocess.run(["chmod", "-R", "a+rX", tree], check=True)
         deb = self.folder / f"{tree.name}.deb"
@@ -144,6 +156,12 @@ class Apt:
 
     def upgrade(self, root):
         root.run("apt-get dist-upgrade -y")
+
+    def mark(self, root, name, by_hand):
+        root.run(f"apt-mark {'manual' if by_hand else 'auto'} {name}")
+
+    def autoremove(self, root):
+        root.run("apt-get autoremove -y")
 
 
 class Dnf:
@@ -175,8 +193,12 @@ class Dnf:
             "%preun -p <lua>",
             f"if arg[2] == 0 then os.execute([[{package.before_removal or ':'}]]) end",
         ]
+        if package.after_removal:
+            lines += ["%postun -p <lua>", f"os.execute([[{package.after_removal}]])"]
         lines += ["%files", *(f"{'%config ' * path.startswith('etc/')}/{path}" for path in package.files)]
         lines += [f"%dir /{os.path.dirname(path)}" for path in package.files if path.startswith("usr/src/")]
+        if package.generated:
+            lines += [f"%dir /{os.path.dirname(package.generated)}", f"%ghost /{package.generated}"]
         return write(self.folder / f"{tree.name}.spec", "\n".join(lines) + "\n")
 
     def set_up(self, root):
@@ -208,6 +230,12 @@ class Dnf:
 
     def upgrade(self, root):
         root.run("dnf upgrade -y")
+
+    def mark(self, root, name, by_hand):
+        root.run(f"dnf mark {'install' if by_hand else 'remove'} {name}")
+
+    def autoremove(self, root):
+        root.run("dnf autoremove -y")
 
 
 def _furnish(root, repository):

@@ -1,16 +1,18 @@
 """apt and dpkg."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
-from hashlib import md5
 
 from gpusetup import sysroot
+from gpusetup.distro import dpkg
 from gpusetup.distro.base import Argv, Installed, Manager, Offers, Order, Transaction, upstream
+from gpusetup.distro.contents import DATA_PATHS, Contents
 from gpusetup.errors import RefusedError
-from gpusetup.kinds.content import bytes_of
 from gpusetup.kinds.driver import DRIVER
 from gpusetup.kinds.kind import Kind
 from gpusetup.system import programs, workfiles
+from gpusetup.system.files import is_folder
 from gpusetup.system.locks import is_held_by_another
 
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")
@@ -21,6 +23,7 @@ _ALWAYS = (
     "--no-install-recommends",
     "--no-install-suggests",
     "--no-auto-remove",
+    "--no-purge",  # whatever apt.conf says; the command `purge` overrides it
     "-oAPT::Cmd::Pattern-Only=true",  # or an unknown name with a dot in it would be a pattern
     "-oAPT::Keep-Downloaded-Packages=false",
     "-oDPkg::Lock::Timeout=600",
@@ -31,6 +34,7 @@ _ALWAYS = (
 _NO_NETWORK = tuple(f"-oDir::Bin::Methods::{method}=false" for method in ("http", "https"))
 # Above 1000 a pin also goes down. The driver's outranks that of what follows it, and a preview's both.
 _PRIORITY, _DRIVERS_PRIORITY, _PREVIEWS_PRIORITY = 1001, 1002, 1003
+_SETTINGS = "/etc/apt/apt.conf.d"
 
 
 class Apt(Manager):
@@ -40,12 +44,15 @@ class Apt(Manager):
     def read_installed(self) -> dict[str, Installed]:
         marks = sysroot.read("/var/lib/apt/extended_states")
         automatic = set(re.findall(r"Package: (\S+)\nArchitecture: \S+\nAuto-Installed: 1", marks))
+        protections = {os.path.basename(path) for path in sysroot.find(f"{_SETTINGS}/*")}
         return {
             name: Installed(
                 version,
                 "whole" if status[1] in "iWt" else "settings" if status[1] == "c" else "half",
                 by_hand=name.partition(":")[0] not in automatic or status[0] == "h",
                 provides=tuple(_names_in(provides)),
+                automatic=name.partition(":")[0] in automatic,
+                protected=_protection_file(name) in protections,
             )
             for name, (status, version, provides, *_) in self._listing().items()
         }
@@ -122,24 +129,33 @@ class Apt(Manager):
         purge = [(sysroot.at("/usr/bin/dpkg"), "--purge", *whole)] if whole else []
         return [*self._after_a_kill(), self._get("remove", names), *purge]
 
-    def with_edited_settings(self, names: Sequence[str]) -> list[str]:
+    def contents(self, names: Sequence[str]) -> Contents:
+        paths = {path for name in names for path in dpkg.listed(name) if re.match(DATA_PATHS, path)}
+        return Contents(
+            paths=frozenset(paths),
+            own_folders=tuple(self._listed_only_by(names, sorted(filter(is_folder, paths)))),
+            changed=tuple(path for name in names for path in dpkg.changed_data(name)),
+            scripts=tuple(script for name in names for script in dpkg.removal_scripts(name)),
+        )
+
+    def unsafe_to_purge(self, names: Sequence[str]) -> list[str]:
         said = self.ask(self._query("${binary:Package}\n${Conffiles}\n", *names), "list its settings")
-        edited, package = [], ""
+        edited, package = set(), ""
         for line in said:
+            found = re.match(r" (/.*) ([0-9a-f]{32}|newconffile)\b", line)
             if not line.startswith(" "):
                 package = line if line in names else line.partition(":")[0]
-            elif found := re.match(r" (/.*) ([0-9a-f]{32})\b", line):
-                content = bytes_of(sysroot.at(found[1]), 64 << 20)
-                if content and md5(content, usedforsecurity=False).hexdigest() != found[2]:
-                    edited.append(package)
-        return list(dict.fromkeys(edited))
+            elif found and dpkg.is_edited(found[1], found[2]):
+                edited.add(package)
+        return [name for name in names if name in edited or dpkg.purge_may_delete_more(name)]
 
-    def with_data(self, names: Sequence[str]) -> list[str]:
-        def purges(name: str) -> bool:
-            scripts = sysroot.find(*(f"/var/lib/dpkg/info/{name}{tail}.postrm" for tail in ("", ":*")))
-            return any("purge" in sysroot.read(script) for script in scripts)
+    def mark_commands(self, disown: Sequence[str], protect: Sequence[str]) -> list[Argv]:
+        return [(sysroot.at("/usr/bin/apt-mark"), "auto", *disown)] if disown else []
 
-        return list(filter(purges, names))
+    def protection_files(self, names: Sequence[str]) -> dict[str, str]:
+        return {
+            f"{sysroot.real(_SETTINGS)}/{_protection_file(name)}": _protection_text(name) for name in names
+        }
 
     def is_busy(self) -> bool:
         return any(is_held_by_another(sysroot.at(path)) for path in _LOCKS)
@@ -168,6 +184,17 @@ class Apt(Manager):
         own = ["all", *(row[1] for row in rows if row[0] == "dpkg")]
         return {name if kind in own else f"{name}:{kind}": rest for name, kind, *rest in rows}
 
+    def _listed_only_by(self, names: Sequence[str], folders: list[str]) -> list[str]:
+        if not folders:
+            return []
+        patterns = [re.sub(r"[\[*?\\]", r"\\\g<0>", folder) for folder in folders]
+        shared = set()
+        for line in self.ask([sysroot.at("/usr/bin/dpkg-query"), "--search", *patterns], "list files"):
+            owners, _, folder = line.partition(": ")
+            if any({owner, owner.partition(":")[0]}.isdisjoint(names) for owner in owners.split(", ")):
+                shared.add(folder)
+        return [folder for folder in folders if folder not in shared]
+
     def _query(self, form: str, *names: str) -> Argv:
         return sysroot.at("/usr/bin/dpkg-query"), "--show", f"--showformat={form}", *names
 
@@ -188,6 +215,18 @@ class Apt(Manager):
 
     def _own_cache(self) -> list[str]:
         return [f"-oDir::Cache::{name}={self.lists}/{name}.bin" for name in ("pkgcache", "srcpkgcache")]
+
+
+def _protection_file(name: str) -> str:
+    """apt passes over a file with a + in its name, and no package has a _ in its own."""
+    return f"gpusetup-keep-{re.sub('[^a-z0-9.-]', '_', name)}.conf"
+
+
+def _protection_text(name: str) -> str:
+    pattern = re.sub(r"[.+]", r"[\g<0>]", name.partition(":")[0])
+    return (
+        f'// Written by gpusetup; `gpusetup uninstall` removes it.\nAPT::NeverAutoRemove:: "^{pattern}$";\n'
+    )
 
 
 def _pin(globs: Sequence[str], version: str, priority: int) -> str:

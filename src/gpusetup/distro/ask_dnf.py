@@ -1,6 +1,8 @@
 """Run by dnf's own Python, which may be 3.6. It takes a question as JSON, and answers a line at a time."""
 
+import hashlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import dnf
+import rpm  # type: ignore[import-not-found]
 
 _WOULD_WRITE = ["subscription-manager", "product-id", "generate_completion_cache"]  # plugins
 
@@ -27,16 +30,88 @@ def name_of(package: Any, base: Any) -> str:
     return f"{package.name}.{package.arch}" if is_foreign else str(package.name)
 
 
+def asked_for_again(base: Any) -> "set[str]":
+    """Return the packages that a person named to `dnf install` when they were there already.
+
+    dnf 4 then changes no mark, and only its log tells.
+    """
+    log = f"{base.conf.logdir}/dnf.log"
+    names: set[str] = set()
+    for path in [*(f"{log}.{number}" for number in range(base.conf.log_rotate, 0, -1)), log]:
+        try:
+            with open(path, encoding="utf-8", errors="replace") as file:
+                lines = re.findall(r"(?m) (DDEBUG Command|DEBUG Installed): (.*)", file.read())
+        except OSError:
+            continue
+        for label, text in lines:
+            words = text.split()
+            if label == "DEBUG Installed":  # it was not there until then
+                names.discard(text.rsplit("-", 2)[0])
+            elif "install" in words and {"mark", "group", "module", "--assumeno"}.isdisjoint(words):
+                if "--setopt=cachedir=" not in text:  # as gpusetup's own commands have it
+                    names.update(installed_as(words[words.index("install") + 1 :], base))
+            elif "mark" in words and "remove" in words:
+                names -= installed_as(words[words.index("remove") + 1 :], base)
+    return names
+
+
+def installed_as(specs: "list[str]", base: Any) -> "set[str]":
+    subjects = [dnf.subject.Subject(spec) for spec in specs if not spec.startswith("-")]
+    return {package.name for subject in subjects for package in subject.get_best_query(base.sack).installed()}
+
+
 def installed(base: Any, asked: Any) -> "Iterator[Any]":
+    asked_again = asked_for_again(base)
     for package in base.sack.query().installed():
         provides = [str(one).split()[0] for one in package.provides if "(" not in str(one)]
-        by_hand = getattr(package, "reason", "") == "user"
+        reason = getattr(package, "reason", "")
         yield {
             "name": name_of(package, base),
             "version": package.evr,
-            "by_hand": by_hand,
+            "by_hand": reason == "user" or package.name in asked_again,
             "provides": provides,
+            "automatic": reason in ("dependency", "weak-dependency"),
+            "protected": reason == "group",
         }
+
+
+def differs(path: str, checksum: str) -> bool:
+    """Tell whether a regular file is at the path that is not proven to have this checksum."""
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    algorithm = {32: "md5", 40: "sha1", 96: "sha384", 128: "sha512"}.get(len(checksum), "sha256")
+    try:
+        digest = hashlib.new(algorithm)
+        with open(path, "rb") as file:
+            for chunk in iter(lambda: file.read(1 << 20), b""):
+                digest.update(chunk)
+    except (OSError, ValueError):  # under FIPS there is no MD5
+        return True
+    return digest.hexdigest() != checksum
+
+
+def contents(base: Any, asked: Any) -> "Iterator[Any]":
+    present = base.sack.query().installed().apply()
+    going = [package for package in present if name_of(package, base) in asked["names"]]
+    database = rpm.TransactionSet()
+    paths, changed, saved, scripts = [], [], {}, []
+    for package in going:
+        for header in database.dbMatch("name", package.name):
+            texts = [header[tag] or "" for tag in ("preun", "postun")]
+            scripts += [os.fsdecode(text) for text in texts]
+            for file in rpm.files(header):
+                if not re.match(asked["pattern"], file.name):
+                    continue
+                paths.append(file.name)
+                if not differs(file.name, file.digest):
+                    continue
+                if file.fflags & rpm.RPMFILE_CONFIG and not file.fflags & rpm.RPMFILE_GHOST:
+                    saved[file.name] = f"{file.name}.rpmsave"
+                else:
+                    changed.append(file.name)
+    folders = filter(os.path.isdir, paths)
+    own_folders = [folder for folder in folders if set(present.filter(file=folder)) <= set(going)]
+    yield {"paths": paths, "own_folders": own_folders, "changed": changed, "saved": saved, "scripts": scripts}
 
 
 def needs(base: Any, asked: Any) -> "Iterator[Any]":
@@ -111,7 +186,8 @@ def opened(asked: Any) -> Any:
 
 def main() -> None:
     asked = json.loads(sys.argv[1])
-    answer = {"installed": installed, "needs": needs, "offers": offers}.get(asked["question"], transaction)
+    answers = {"installed": installed, "needs": needs, "offers": offers, "contents": contents}
+    answer = answers.get(asked["question"], transaction)
     try:
         for row in answer(opened(asked), asked):
             sys.stdout.write(json.dumps(row) + "\n")

@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gpusetup.distro.contents import Contents
 from gpusetup.errors import RefusedError
 from gpusetup.kinds.kind import Kind
 from gpusetup.secrets import without_secrets
@@ -28,6 +29,8 @@ class Installed(Struct, frozen=True):
     state: Literal["whole", "half", "settings"] = "whole"  # the last, if only its settings are left
     by_hand: bool = False  # and not as another's dependency
     provides: tuple[str, ...] = ()
+    automatic: bool = False  # it is marked as one that autoremove may take
+    protected: bool = False  # from autoremove, in the way that gpusetup does that
 
 
 class Order(Struct, frozen=True):
@@ -102,12 +105,23 @@ class Manager(ABC):
     @abstractmethod
     def what_to_enable(self, kind: str) -> str: ...
 
-    def with_edited_settings(self, names: Sequence[str]) -> list[str]:
-        """Those of which a removal would lose a person's edits."""
+    @abstractmethod
+    def contents(self, names: Sequence[str]) -> Contents: ...
+
+    def unsafe_to_purge(self, names: Sequence[str]) -> list[str]:
+        """Return those whose purge is not proven to delete only what they brought, as they brought it."""
         return []
 
-    def with_data(self, names: Sequence[str]) -> list[str]:
-        """Those whose own script would delete more than their files, were their settings to go too."""
+    # A package is protected from autoremove either by a file or by commands.
+
+    @abstractmethod
+    def mark_commands(self, disown: Sequence[str], protect: Sequence[str]) -> list[Argv]:
+        """Return the commands that mark the first as not installed by hand, and protect the second."""
+
+    def protection_files(self, names: Sequence[str]) -> dict[str, str]:
+        return {}
+
+    def unprotect_commands(self, names: Sequence[str]) -> list[Argv]:
         return []
 
     # A version is held against upgrades either by a file or by commands.

@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 
 from gpusetup import sysroot
+from gpusetup.distro import scripts
 from gpusetup.distro.base import Argv, Installed, Manager, Offers, Order, Transaction
+from gpusetup.distro.contents import DATA_PATHS, Contents
 from gpusetup.errors import RefusedError
 from gpusetup.kinds.driver import DRIVER
 from gpusetup.paths import joined
@@ -67,6 +69,24 @@ class Dnf(Manager):
         """rpm keeps an edited file by itself, as .rpmsave."""
         return [(*self._dnf("remove", *names), "--noautoremove", "--disablerepo=*")]
 
+    def contents(self, names: Sequence[str]) -> Contents:
+        (row,) = self._ask("contents", "list files", names=list(names), pattern=DATA_PATHS)
+        row["scripts"] = [scripts.from_lua(script) for script in row["scripts"]]
+        return msgspec.convert(row, Contents)
+
+    # Beside `user` and `dependency`, dnf knows the reason `group`, which autoremove respects too.
+
+    def mark_commands(self, disown: Sequence[str], protect: Sequence[str]) -> list[Argv]:
+        unprotected = [name for name in disown if name not in protect]
+        return [*self._mark("group", protect), *self._mark("remove", unprotected)]
+
+    def unprotect_commands(self, names: Sequence[str]) -> list[Argv]:
+        installed = self.installed()
+        marked = [name for name in names if name in installed and installed[name].protected]
+        asked_for = [name for name in marked if installed[name].by_hand]
+        others = [name for name in marked if name not in asked_for]
+        return [*self._mark("install", asked_for), *self._mark("remove", others)]
+
     def is_busy(self) -> bool:
         process = sysroot.read("/var/lib/dnf/rpmdb_lock.pid").strip()
         is_running = process.isdigit() and sysroot.exists(f"/proc/{process}")
@@ -85,6 +105,9 @@ class Dnf(Manager):
 
     def hold_command(self, names: Sequence[str], *, release: bool = False) -> Argv:
         return *self._dnf("versionlock", "delete" if release else "add", *names), "--disablerepo=*"
+
+    def _mark(self, reason: str, names: Sequence[str]) -> list[Argv]:
+        return [(*self._dnf("mark", reason, *names), "--disablerepo=*")] if names else []
 
     def _dnf(self, *words: str) -> Argv:
         return sysroot.at(self.program), *words, "--assumeyes", f"--setopt=cachedir={self.lists}"

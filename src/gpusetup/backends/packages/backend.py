@@ -36,7 +36,7 @@ class Packages(Backend):
             planned = replace(due.added_to(operation), new=receipt)
         else:
             planned = removal.foresee_uninstall(operation.install, manager, machine).added_to(operation)
-        return _with_rights(planned, options) if planned.runs_programs else planned
+        return _with_rights(planned, options)
 
     def perform(self, operation: Operation, recorder: Recorder) -> None:
         if not _takes_part(operation):
@@ -114,8 +114,7 @@ def _manager(machine: Machine, options: Options) -> Manager:
 
 def _with_rights(operation: Operation, options: Options) -> Operation:
     """Anyone may see what the package manager would do."""
-    is_its_doing = any(change.program and not change.program.is_the_plans for change in operation.changes)
-    if is_root() or not is_its_doing:
+    if is_root() or not runner.has_work(operation):
         return operation
     finding = Finding(
         "warning" if options.dry_run else "error",

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from gpusetup import words
-from gpusetup.backends.packages import driver
-from gpusetup.distro.base import Transaction
+from gpusetup.backends.packages import driver, marks
+from gpusetup.distro.base import Installed, Transaction
 from gpusetup.errors import Finding
 from gpusetup.kinds import kind_of
 from gpusetup.model.plan import Driver
@@ -17,6 +17,17 @@ def followers(receipt: Receipt, machine: Machine) -> list[Receipt]:
     """The installs that must have its version, so that their packages may move with its own."""
     others = machine.others(receipt.id)
     return [one for one in others if kind_of(one).shares_version and kind_of(one).follows == receipt.kind]
+
+
+def check_asked_for(
+    transaction: Transaction, installed: dict[str, Installed], machine: Machine, *, force: bool
+) -> Iterator[Finding]:
+    """Refuse to displace a package that gpusetup added and that a person has since asked for."""
+    ours = {name for receipt in machine.receipts.values() for name in receipt.packages.added}
+    claimed = sorted(marks.asked_for_since(ours.intersection(transaction.removed), installed, machine))
+    if claimed and not force:
+        message = f"this would remove packages that someone has since asked for: {words.some(claimed, 12)}"
+        yield Finding("error", message, "--force goes on. Uninstalling does not bring them back.")
 
 
 def check_transaction(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpusetup import words
 from gpusetup.backends.base import running
-from gpusetup.backends.packages import services
+from gpusetup.backends.packages import marks, saving, services
 from gpusetup.distro.base import Argv, Installed, Manager, in_brief, suppliers
 from gpusetup.errors import Finding, about
 from gpusetup.kinds import kind_of
@@ -35,7 +35,14 @@ class Removal(Struct, frozen=True):
 def foresee_uninstall(receipt: Receipt, manager: Manager, machine: Machine) -> Removal:
     commands = [*services.undoing(receipt), *release_commands(receipt, manager)]
     due = foresee(receipt, (), manager, machine)
-    changes = (*(running(receipt, in_brief(argv)) for argv in commands), *due.changes)
+    wanting_none = replace(receipt, packages=replace(receipt.packages, wanted=()))
+    marking = marks.foresee(wanting_none, {}, machine)
+    changes = (
+        *(running(receipt, in_brief(argv)) for argv in commands),
+        *due.changes,
+        *(running(receipt, in_brief(argv)) for argv in marks.commands(marking, (), due.going, manager)),
+        *marks.file_changes(receipt, marking, manager),
+    )
     return replace(due, changes=changes, findings=(*due.findings, *_for_good(receipt.packages)))
 
 
@@ -55,30 +62,27 @@ def foresee(receipt: Receipt, still: Sequence[str], manager: Manager, machine: M
 
     ours = [name for name in record.added if name in installed]
     unused = _unneeded({name for name in ours if name not in in_use}, needs, roots=in_use)
-    asked_by_us = {*record.asked, *(name for other in others for name in other.asked)}
-    claimed = {name for name in unused if installed[name].by_hand and name not in asked_by_us}
+    claimed = marks.asked_for_since(unused, installed, machine)
     going = sorted(_unneeded(unused - claimed, needs, roots=installed))
-    keep_settings = sorted(_with_settings_to_keep(going, receipt, needs, manager)) if going else []
+    keep_settings = (
+        sorted({*record.had_settings, *manager.unsafe_to_purge(going)} & set(going)) if going else []
+    )
 
     commands = manager.removal_commands(going, keep_settings) if going else []
     changes = [running(receipt, in_brief(argv)) for argv in commands]
     changes += about_packages(receipt, "remove", going)
     # Those that go with another install, or that this one goes on needing, need no word.
     accounted_for = {*going, *reached(still, needs), *(name for other in others for name in other.added)}
+    changes += about_packages(receipt, "keep", sorted(claimed - accounted_for), Why.PACKAGES_ASKED_FOR)
+    accounted_for |= claimed
     kept_back = [name for name in ours if name not in accounted_for and installed[name].state != "settings"]
     changes += about_packages(receipt, "keep", kept_back, Why.PACKAGES_NEEDED)
     if keep_settings:
         (kept,) = about_packages(receipt, "keep", keep_settings, Why.PACKAGES_EDITED)
         changes.append(replace(kept, path=f"the settings of {kept.path}"))
+    changes += saving.foresee(receipt, going, manager)
     findings = tuple(_check_exact(going, manager, machine))
     return Removal(tuple(going), tuple(keep_settings), tuple(changes), findings)
-
-
-def _with_settings_to_keep(going: list[str], receipt: Receipt, needs: Needs, manager: Manager) -> set[str]:
-    """Purging a database deletes its data, so only the product's own packages may purge as they like."""
-    its_own = reached((name for name in going if is_the_products(name, receipt)), needs)
-    with_data = manager.with_data([name for name in going if name not in its_own])
-    return {*receipt.packages.had_settings, *manager.with_edited_settings(going), *with_data} & set(going)
 
 
 def is_the_products(name: str, receipt: Receipt) -> bool:

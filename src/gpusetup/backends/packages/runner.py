@@ -1,32 +1,44 @@
 """Run the package manager. What it will add goes on the receipt first, so a kill loses track of nothing."""
 
+import os
 import re
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from gpusetup import sysroot, words
 from gpusetup.backends import driver_rules
 from gpusetup.backends.base import running
-from gpusetup.backends.packages import driver, removal, services, work
+from gpusetup.backends.packages import driver, marks, removal, saving, services, work
 from gpusetup.backends.packages.work import Work
-from gpusetup.backends.recorder import Recorder
+from gpusetup.backends.recorder import ProgramError, Recorder
 from gpusetup.distro.base import Argv, Installed, Manager, Order, in_brief, suppliers, upstream
 from gpusetup.errors import RefusedError
 from gpusetup.kinds import kind_of
+from gpusetup.model.change import Change, Why
 from gpusetup.model.goal import ToInstall
+from gpusetup.model.operation import Operation
 from gpusetup.model.package import SYSTEM_PACKAGES
 from gpusetup.model.plan import Driver
 from gpusetup.model.receipt import PackagesRecord
+from gpusetup.system import disk
+from gpusetup.system.identity import is_root
 from gpusetup.system.programs import Ran
 
 _TIME_LIMIT = 4 * 3600  # it may download gigabytes, and build modules for several kernels
 _AGAIN = "Mend the cause and apply again, which goes on from here."
 
 
+def has_work(operation: Operation) -> bool:
+    """Tell whether the operation runs one of the system's programs or changes what autoremove may take."""
+    runs_one = any(change.program and not change.program.is_the_plans for change in operation.changes)
+    return runs_one or any(change.why is Why.PACKAGES_PROTECTED for change in operation.changes)
+
+
 def install(goal: ToInstall, manager: Manager, recorder: Recorder) -> None:
-    if not recorder.receipt.packages.unfinished and not recorder.operation.runs_programs:
+    if not recorder.receipt.packages.unfinished and not has_work(recorder.operation):
         return
     _wait_for(manager, recorder)
     # Whoever had the lock may have changed anything.
@@ -36,13 +48,22 @@ def install(goal: ToInstall, manager: Manager, recorder: Recorder) -> None:
         raise RefusedError(problems)
     settings = driver.decided(goal.component, recorder.machine())
     if due.order:
-        _carry_out(due, due.order, manager, recorder)
+        try:
+            _carry_out(due, due.order, manager, recorder)
+        except ProgramError:
+            # The packages that did come may be asked for before anyone applies again.
+            with suppress(ProgramError):
+                _protect(manager, recorder)
+            raise
+    if is_root():
+        _protect(manager, recorder)
     if due.builds_for:
         _build(settings, due.builds_for, manager, recorder)
     _hold(manager, recorder)
     _run_service(settings, manager, recorder)
     if due.tidies:
         _remove(work.still_wanted(goal, due.record), manager, recorder)
+    _unprotect(work.still_wanted(goal, due.record), manager, recorder)
     if problems := list(driver.check_libraries(recorder.receipt, manager)):
         raise RefusedError(problems)
     _note(recorder, replace(recorder.receipt.packages, unfinished=False))
@@ -56,6 +77,7 @@ def uninstall(manager: Manager, recorder: Recorder) -> None:
     for argv in removal.release_commands(recorder.receipt, manager):
         _try(argv, manager, recorder)
     _remove((), manager, recorder)
+    _unprotect((), manager, recorder)
     was_a_driver = driver.is_packaged_driver(recorder.receipt) and bool(recorder.changes)
     recorder.reboot_required = was_a_driver and driver.runs_here()
 
@@ -73,14 +95,16 @@ def _carry_out(due: Work, order: Order, manager: Manager, recorder: Recorder) ->
     before, users = manager.installed(), _users()
     _note(recorder, _intended(due, order, before, recorder))
     try:
-        *_, ran = [_run(argv, manager, recorder) for argv in manager.install_commands(order, due.transaction)]
+        with saving.saving_data(due.transaction.removed, manager, recorder):
+            commands = manager.install_commands(order, due.transaction)
+            *_, ran = [_run(argv, manager, recorder) for argv in commands]
     finally:
         after = manager.installed()
         _note(recorder, _as_it_went(before, after, sorted(_users() - users), manager, recorder))
     if not ran.ok and not _is_anothers_failure(before, after, manager, recorder):
         log = driver.end_of_build_log(recorder.receipt.version) if due.builds_for else ""
         raise recorder.failure(f"{manager.name} {ran.failure}{log}", _AGAIN)
-    recorder.changes += [change for change in due.changes if change.by_program and change.action != "unknown"]
+    recorder.changes += _came_true(due.changes)
     absent = [name for name in order.names if not suppliers(name, after)]
     absent += [
         name for name in order.exact if name in after and upstream(after[name].version) != order.version
@@ -106,11 +130,12 @@ def _intended(due: Work, order: Order, before: dict[str, Installed], recorder: R
     record, transaction = recorder.receipt.packages, due.transaction
     ours = {name for receipt in recorder.machine().receipts.values() for name in receipt.packages.added}
     touched = (name for name in (*transaction.changed, *transaction.removed) if name in before)
+    by_hand = {name for name in before if before[name].by_hand and before[name].state != "settings"}
     return replace(
         record,
         added=_joined(record.added, transaction.added),
         had_settings=_joined(record.had_settings, (before.keys() - ours) & transaction.added.keys()),
-        asked=_joined(record.asked, order.names),
+        asked=_joined(record.asked, set(order.names) - by_hand),
         held=tuple(name for name in record.held if name not in order.releases),
         replaced={name: before[name].version for name in touched if name not in ours} | record.replaced,
         unfinished=True,
@@ -131,14 +156,52 @@ def _as_it_went(
     added = {*record.added, *(new & removal.reached(named, manager.needs()))} & after.keys()
     added -= {name for name in record.had_settings if name in added and after[name].state == "settings"}
     versions = {name: one.version for name, one in after.items() if one.state != "settings"}
+    # One name may stand for another package, and apt marks the dependencies of a metapackage as well.
+    came = {name for name in added if name not in before or before[name].state == "settings"}
+    marked = {name for name in came if after[name].by_hand and after[name].state == "whole"}
     record = replace(
         record,
         added=tuple(sorted(added)),
-        asked=_joined(record.asked, new.intersection(named)),  # one name may stand for another package
+        asked=_joined([name for name in record.asked if name in versions], marked),
         replaced={name: old for name, old in record.replaced.items() if versions.get(name) != old},
         users=_joined(record.users, users),
     )
     return removal.with_shared(record, receipt, manager, recorder.machine())
+
+
+def _protect(manager: Manager, recorder: Recorder) -> None:
+    """Protect what the install needs, and only then take back the marks that naming the packages made."""
+    receipt, machine, installed = recorder.receipt, recorder.machine(), manager.installed()
+    disown = marks.to_disown(receipt, installed, machine)
+    marking = marks.foresee(receipt, marks.disowned(installed, disown), machine)
+    record = replace(receipt.packages, protected=_joined(receipt.packages.protected, marking.protected))
+    _note(recorder, record)
+
+    for path, text in manager.protection_files(marking.protect).items():
+        if not os.path.lexists(path):
+            disk.make_folders(os.path.dirname(path))
+            disk.write_durably(path, text.encode())
+            manager.forget()
+    recorder.changes += marks.file_changes(receipt, marks.Marking(protect=marking.protect), manager)
+    for argv in manager.mark_commands(disown, marking.protect):
+        _require(argv, manager, recorder)
+    _note(recorder, replace(record, asked=tuple(name for name in record.asked if name not in disown)))
+
+
+def _unprotect(still: Sequence[str], manager: Manager, recorder: Recorder) -> None:
+    """Lift the protection of all but the packages that are `still` wanted."""
+    record = recorder.receipt.packages
+    if not record.protected:
+        return
+    receipt = replace(recorder.receipt, packages=replace(record, wanted=()))
+    marking = marks.foresee(receipt, manager.installed(), recorder.machine(), still)
+    for argv in manager.unprotect_commands(marking.unprotect):
+        _require(argv, manager, recorder)
+    for change in marks.file_changes(receipt, marks.Marking(unprotect=marking.unprotect), manager):
+        if change.action == "remove":
+            disk.remove(change.path)
+        recorder.changes.append(change)
+    _note(recorder, replace(record, protected=marking.protected))
 
 
 def _build(settings: Driver, release: str, manager: Manager, recorder: Recorder) -> None:
@@ -184,16 +247,26 @@ def _remove(still: Sequence[str], manager: Manager, recorder: Recorder) -> None:
     if due.going:
         before = manager.installed()
         commands = manager.removal_commands(due.going, due.keep_settings)
-        ran = [_run(argv, manager, recorder) for argv in commands]
+        with saving.saving_data(due.going, manager, recorder):
+            ran = [_run(argv, manager, recorder) for argv in commands]
         installed = manager.installed()
         left = [name for name in due.going if name in installed and installed[name].state != "settings"]
         if left or not (ran[-1].ok or _is_anothers_failure(before, installed, manager, recorder)):
             failed = next((one for one in ran if not one.ok), ran[-1])
             fix = "Mend the cause and run this again. `uninstall --skip-undo` leaves the packages."
             raise recorder.failure(f"{manager.name} {failed.failure}", fix)
-    recorder.changes += [change for change in due.changes if change.by_program]
+    recorder.changes += _came_true(due.changes)
     record = recorder.receipt.packages
-    _note(recorder, replace(record, added=tuple(name for name in record.added if name not in due.going)))
+    added = tuple(name for name in record.added if name not in due.going)
+    asked = tuple(name for name in record.asked if name not in due.going)
+    _note(recorder, replace(record, added=added, asked=asked))
+
+
+def _came_true(foreseen: Iterable[Change]) -> list[Change]:
+    """Return the changes that the package manager has now made, of those that the preview had."""
+    done = [change for change in foreseen if change.by_program and change.action != "unknown"]
+    done = [change for change in done if change.why not in (Why.PACKAGES_PROTECTED, Why.EDITED)]
+    return [change for change in done if change.why is not Why.IN_DOUBT or os.path.lexists(change.path)]
 
 
 def _run(argv: Argv, manager: Manager, recorder: Recorder) -> Ran:

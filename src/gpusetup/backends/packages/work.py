@@ -3,8 +3,9 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpusetup import words
 from gpusetup.backends.base import running
-from gpusetup.backends.packages import checks, driver, removal, services
+from gpusetup.backends.packages import checks, driver, marks, removal, saving, services
 from gpusetup.distro import recipes
 from gpusetup.distro.base import (
     Installed,
@@ -28,6 +29,7 @@ from gpusetup.model.package import PRESENT, SYSTEM_PACKAGES
 from gpusetup.model.plan import Component
 from gpusetup.model.receipt import PackagesRecord, Receipt
 from gpusetup.state.machine import Machine
+from gpusetup.system.identity import is_root
 
 
 class Work(Struct, frozen=True, kw_only=True):
@@ -95,9 +97,11 @@ def foresee(
         findings += checks.check_transaction(
             work.transaction, receipt, wish.driver, machine, force=options.force
         )
+        findings += checks.check_asked_for(work.transaction, installed, machine, force=options.force)
     elif not order and record.wanted != operation.install.packages.wanted:
         work = replace(work, record=removal.with_shared(record, receipt, manager, machine))
     work = _with_tidying(work, goal, receipt, manager, machine)
+    work = _with_marking(work, goal, operation.install, manager, machine)
 
     changes = [
         *work.changes,
@@ -220,6 +224,7 @@ def _simulated(work: Work, order: Order, receipt: Receipt, manager: Manager, mac
         *removal.about_packages(receipt, "create", list(transaction.added)),
         *removal.about_packages(receipt, "replace", changed),
         *removal.about_packages(receipt, "remove", removed),
+        *saving.foresee(receipt, removed, manager),
     ]
     return replace(work, order=order, transaction=transaction, changes=tuple(changes))
 
@@ -232,6 +237,30 @@ def _with_tidying(work: Work, goal: ToInstall, receipt: Receipt, manager: Manage
         return replace(work, changes=(*work.changes, later))
     unneeded = removal.foresee(receipt, still_wanted(goal, work.record), manager, machine)
     return replace(work, changes=unneeded.changes, findings=unneeded.findings, going=unneeded.going)
+
+
+def _with_marking(work: Work, goal: ToInstall, before: Receipt, manager: Manager, machine: Machine) -> Work:
+    """Add the protection from autoremove. `before` has the packages that were wanted until now."""
+    receipt = replace(before, packages=work.record)
+    coming = {name: Installed(version, automatic=True) for name, version in work.transaction.added.items()}
+    installed = removal.staying(manager.installed(), machine)
+    disown = marks.to_disown(receipt, installed, machine) if work.order or work.tidies else []
+    by_then = marks.disowned(installed, disown) | coming
+    marking = marks.foresee(receipt, by_then, machine, still_wanted(goal, work.record))
+    if marking.protect and not work.order and not is_root():
+        # A user may name packages that are there already, and is told once that nothing protects them.
+        if work.record.wanted == before.packages.wanted:
+            return work
+        message = f"autoremove may take {words.some(marking.protect, 12)}, and only root can prevent that"
+        warning = Finding("warning", message, "Ask an administrator to install them by name.")
+        return replace(work, findings=(*work.findings, warning))
+    disown += [name for name in marking.protect if name in coming]
+    commands = marks.commands(marking, disown, (*work.going, *work.transaction.removed), manager)
+    changes = [running(receipt, in_brief(argv)) for argv in commands]
+    changes += marks.file_changes(receipt, marking, manager)
+    if not changes:
+        return replace(work, record=replace(work.record, protected=marking.protected))
+    return replace(work, changes=(*work.changes, *changes))
 
 
 def _hold_changes(
