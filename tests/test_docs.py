@@ -15,7 +15,9 @@ from gpusetup.kinds import KINDS, SHORT_NAMES, cuda_parts, nsight
 from gpusetup.plan.schema import plan_schema
 
 README, DOCS = REPOSITORY / "README.md", REPOSITORY / "docs"
-PAGES = {path: path.read_text() for path in [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]}
+PAGES = {
+    path: path.read_text() for path in [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+}
 MANUAL = "\n".join(PAGES.values())
 PLANS = [block for block in re.findall(r"(?s)```yaml\n(.*?)```", MANUAL) if "components:" in block]
 

@@ -24,7 +24,8 @@ from gpusetup.plan.document import MAX_BYTES
 from gpusetup.plan.load import plan_in_text
 from gpusetup.reconcile.wanted import links_of
 from gpusetup.reporter import SILENT
-from gpusetup.state.lockfile import lock_path, read_lock, read_locks
+from gpusetup.state.format.locks import newest_locks
+from gpusetup.state.lockfile import lock_path, read_lock, read_pin_sets
 from gpusetup.state.machine import Machine
 from gpusetup.system import disk
 from gpusetup.system.files import can_write_in, real_path, with_home
@@ -75,7 +76,7 @@ class Draft:
         if self.pins is None or self.text == self.before:
             return
         plan = plan_in_text(self.text, self.path)
-        for name in dict.fromkeys([platform(), *read_locks(self.lock_path)]):
+        for name in dict.fromkeys([platform(), *newest_locks(read_pin_sets(self.lock_path))]):
             machine = context.machine.afresh()
             if name != platform():
                 machine.hardware = partial(bare_machine, name)

@@ -68,6 +68,10 @@ class Why(Enum):
     PACKAGES_NEEDED = auto()
     PACKAGES_UNNEEDED = auto()  # which is known only once others are installed
     PACKAGES_EDITED = auto()
+    PACKAGES_ASKED_FOR = auto()
+    PACKAGES_PROTECTED = auto()  # the path is a file that apt reads
+    PACKAGES_MAY_DELETE = auto()  # the path holds settings or data
+    PACKAGES_SAVED = auto()  # `names` the path's copy
 
     # Adopting
     ADOPTED = auto()  # with the `count` of its paths

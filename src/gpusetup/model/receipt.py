@@ -61,6 +61,7 @@ class PackagesRecord(Struct, frozen=True):
     asked: tuple[str, ...] = ()  # those that count as installed by hand only because gpusetup named them
     added: tuple[str, ...] = ()  # those that were not there. Each install that rests on one lists it
     had_settings: tuple[str, ...] = ()  # of those, the ones whose settings were there from earlier
+    protected: tuple[str, ...] = ()  # from autoremove, by gpusetup. Each install that needs one lists it
     held: tuple[str, ...] = ()  # against upgrades, where a command does that and not a file
     replaced: dict[str, str] = {}  # the earlier version of each other one that was changed or removed
     users: tuple[str, ...] = ()  # accounts that they made

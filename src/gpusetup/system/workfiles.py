@@ -73,7 +73,8 @@ def copy(source: str, destination: str, *, going: bool = False) -> None:
     Where the source is `going`, a second name does for a file, and takes no room.
     """
     status = os.lstat(source)
-    if going and stat.S_ISREG(status.st_mode) and hard_link(source, destination):
+    is_file = not stat.S_ISDIR(status.st_mode) and not is_link(source)  # a socket or a pipe too
+    if going and is_file and hard_link(source, destination):
         return
     if is_folder(source):
         announce("mkdir", destination)

@@ -25,7 +25,8 @@ from gpusetup.state.format.base import (
 from gpusetup.state.redaction import redact
 
 WITH_PACKAGES = 2  # since an older release would forget them at uninstall
-IN_TWO_FILES = 3  # a redacted receipt and the whole one; an older release would take the first for whole
+# An older release would take a redacted receipt for whole, and leave packages protected from autoremove.
+NEWEST = 3
 
 
 class _Claim(Stored, frozen=True):
@@ -63,6 +64,7 @@ class _Packages(Stored, frozen=True):
     asked: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     had_settings: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
     replaced: dict[str, str] = {}
     users: tuple[str, ...] = ()
@@ -100,7 +102,7 @@ class _Receipt(Stored, frozen=True):
 
 
 def decode_receipt(data: bytes, path: str) -> Receipt:
-    stored = decode(data, path, _Receipt, newest=IN_TWO_FILES)
+    stored = decode(data, path, _Receipt, newest=NEWEST)
     _check_paths(stored)
     earlier = stored.previous
     return Receipt(
@@ -141,7 +143,7 @@ def _encode_file(receipt: Receipt, *, in_two_files: bool) -> bytes:
     has_packages = receipt.packages != PackagesRecord() or receipt.package.installer == SYSTEM_PACKAGES
     plain_format = WITH_PACKAGES if has_packages else FORMAT
     stored = _Receipt(
-        format=IN_TWO_FILES if in_two_files else plain_format,
+        format=NEWEST if in_two_files or receipt.packages.protected else plain_format,
         name=receipt.name,
         kind=receipt.kind,
         target=receipt.target,
@@ -176,7 +178,8 @@ def _check_paths(receipt: _Receipt) -> None:
     if not all(map(is_absolute, [receipt.target, *receipt.links, *receipt.displaced])):
         raise ValueError("a path in it is not absolute")
     packages = receipt.packages or _Packages()
-    if not all(name[:1].isalnum() for name in (*packages.added, *packages.held)):  # or it were an option
+    names = (*packages.added, *packages.asked, *packages.protected, *packages.held)
+    if not all(name[:1].isalnum() for name in names):  # or it were an option
         raise ValueError("a package in it has no proper name")
     for path in [receipt.target, *receipt.links, *receipt.displaced, *receipt.files]:
         if not path or "\0" in path or "/../" in f"/{spelled(path)}/":
@@ -201,7 +204,7 @@ def _private_env(receipt: _Receipt) -> tuple[str, ...]:
 
 def _is_exposed(receipt: _Receipt) -> bool:
     """Tell whether an older format shows commands, variables or a plan's own URLs to everyone."""
-    if receipt.format >= IN_TWO_FILES:
+    if receipt.format >= NEWEST:
         return False
     has_urls = any("://" in artifact.origin for artifact in receipt.release.artifacts)
     return bool(
