@@ -345,3 +345,9 @@ def test_a_step_that_its_guard_keeps_from_running_is_mentioned(machine, job):
     assert "would never run" in machine.refuses("apply", job(step, files={"${target}/out/conf": ""}))
     machine("apply", job(step, version="1"))
     assert "not run again while" in machine("apply", job(step, version="2")).err
+
+
+def test_the_prefix_goes_once_an_undo_has_emptied_it(machine, job):
+    machine("apply", job({"run": 'touch "$target/../beside"', "undo": 'rm "$target/../beside"'}))
+    machine("uninstall", "job")
+    assert not machine.prefix.exists()

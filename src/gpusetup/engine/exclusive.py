@@ -12,6 +12,7 @@ from gpusetup.engine.planning import Forecast, plan_operations
 from gpusetup.errors import errors_in
 from gpusetup.model.goal import ToInstall
 from gpusetup.paths import parents
+from gpusetup.state.machine import Machine
 from gpusetup.state.target_locks import lock_targets
 from gpusetup.system.files import can_write_in, nearest_folder
 
@@ -20,7 +21,7 @@ from gpusetup.system.files import can_write_in, nearest_folder
 def holding_targets(forecast: Forecast, context: Context) -> Iterator[tuple[Forecast, Context]]:
     """Yield the forecast as it stands once the targets are held, and a context that has their locks."""
     machine = context.machine
-    targets_by_place = _places_for_locks(forecast) if context.work_area else {}
+    targets_by_place = _places_for_locks(forecast, machine) if context.work_area else {}
     if not context.work_area or not targets_by_place:
         yield forecast, context
         return
@@ -35,7 +36,7 @@ def holding_targets(forecast: Forecast, context: Context) -> Iterator[tuple[Fore
         yield forecast, replace(context, locks=(*context.locks, *locks))
 
 
-def _places_for_locks(forecast: Forecast) -> dict[str, list[str]]:
+def _places_for_locks(forecast: Forecast, machine: Machine) -> dict[str, list[str]]:
     """Return the targets that have work, by the folder that is to hold their lock."""
     replaced, after_programs = forecast.replaced_paths(), forecast.after_programs()
     targets_by_place = defaultdict(list)
@@ -46,7 +47,10 @@ def _places_for_locks(forecast: Forecast) -> dict[str, list[str]]:
         # Above the target is best, where its steps do not come across it.
         above = lasting_folder(os.path.dirname(target), replaced)
         places = [above, lasting_folder(target, replaced)]
-        if operation.install.id in after_programs:  # which may mount a disk on that folder, or empty it
+        if not operation.new:  # an undo command may empty a folder that is then to go
+            made = {folder for folder in parents(target) if machine.owner_of(folder)}
+            places.insert(0, lasting_folder(above, made))
+        elif operation.install.id in after_programs:  # which may mount a disk on that folder, or empty it
             places.insert(0, os.path.dirname(above))
         for place in places:
             if can_write_in(place):

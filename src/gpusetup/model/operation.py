@@ -11,7 +11,7 @@ from gpusetup.errors import Finding, GpusetupError
 from gpusetup.model.change import Change
 from gpusetup.model.goal import Goal
 from gpusetup.model.package import ADOPTED, Artifact
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import Receipt, private_path
 from gpusetup.model.tree import OWN_FOLDER, Entry
 from gpusetup.paths import as_suffix, parents
 from gpusetup.versions import is_older
@@ -118,7 +118,8 @@ class Operation(Struct, frozen=True):
     def results(self) -> dict[str, Entry | None]:
         """What stands at each changed path afterwards."""
         paths = {change.path: change.edit.wanted for change in self.changes if change.edit}
-        return paths | {self.install.copy_path: Entry() if self.new else None}
+        copy = self.install.copy_path
+        return paths | ({copy: Entry()} if self.new else {copy: None, private_path(copy): None})
 
     @property
     def verb(self) -> Verb:

@@ -165,3 +165,8 @@ def slot(kind: str, name: str) -> str:
 
 def copy_path(install: InstallId) -> str:
     return f"{install[0]}/{OWN_FOLDER}/{install[1]}.json"
+
+
+def private_path(receipt_file: str) -> str:
+    """Return where the whole receipt is, if the one in this file is redacted."""
+    return f"{receipt_file.removesuffix('.json')}.private"

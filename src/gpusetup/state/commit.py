@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
-from gpusetup.model.receipt import InstallId
+from gpusetup.model.receipt import InstallId, private_path
 from gpusetup.model.tree import Entry, text_file
 from gpusetup.paths import as_suffix, is_inside, key_for, normal, parents
 from gpusetup.proof import read_entry
@@ -14,7 +14,7 @@ from gpusetup.reporter import Reporter
 from gpusetup.state.backups import record_path, record_text
 from gpusetup.state.format.journals import Move
 from gpusetup.state.format.receipts import encode_receipt
-from gpusetup.state.receipts import private_path, receipt_path
+from gpusetup.state.receipts import receipt_path
 from gpusetup.state.transaction import Transaction, transaction
 from gpusetup.system import disk, workfiles
 from gpusetup.system.files import all_of, is_folder, nearest_folder, private_mode

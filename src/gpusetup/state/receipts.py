@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from gpusetup.errors import Finding, StateError
-from gpusetup.model.receipt import InstallId, Receipt
+from gpusetup.model.receipt import InstallId, Receipt, private_path
 from gpusetup.state.format.base import NewerFormat
 from gpusetup.state.format.receipts import decode_receipt, encode_receipt
 from gpusetup.system import disk
@@ -27,10 +27,6 @@ def read(path: str) -> Receipt:
     except (OSError, ValueError) as error:
         fix = "`gpusetup apply` with its plan, or `gpusetup uninstall TARGET`, uses the copy in the target."
         raise StateError(f"the receipt {path} is damaged: {error}", fix) from None
-
-
-def private_path(path: str) -> str:
-    return f"{path.removesuffix('.json')}.private"
 
 
 def _fullest(path: str) -> str:

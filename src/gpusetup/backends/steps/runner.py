@@ -12,12 +12,11 @@ from gpusetup.environment import applied, environment_of, extended
 from gpusetup.errors import Finding, about
 from gpusetup.model.change import Change, Program
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.receipt import Receipt, StepRecord
+from gpusetup.model.receipt import Receipt, StepRecord, private_path
 from gpusetup.paths import native
 from gpusetup.reconcile.files import without_work_at
 from gpusetup.reporter import SILENT
 from gpusetup.secrets import revealed, unavailable
-from gpusetup.state.receipts import private_path
 from gpusetup.system import programs
 
 _PASSED_ON = (
