@@ -156,7 +156,11 @@ class Bench:
         self.time("far stack: gpusetup", self.stack_plan("/110/25", "one"))
         self.clear()
         self.time("stack: gpusetup", self.stack_plan("/110/110", "one"))
-        self.time("stack again: gpusetup", f"{self.stack_plan('/110/110', 'two')} --link-mode hardlink")
+        as_user = (
+            "" if os.geteuid() else "unshare --user --map-user=1000 --map-group=1000 "
+        )  # root gets copies
+        linking = f"{as_user}{self.stack_plan('/110/110', 'two')} --link-mode hardlink"
+        self.time("stack again: gpusetup", linking)
         self.time("stack again: gpusetup, copying", self.stack_plan("/110/110", "three"))
         self.clear()
         links = " ".join(f"'{one['url']}#{one['sha256']}'" for one in self.downloads(names, "/110/110"))

@@ -33,7 +33,7 @@ def holding_targets(forecast: Forecast, context: Context) -> Iterator[tuple[Fore
                 if isinstance(goal, ToInstall) or goal.id in machine.receipts
             )
             forecast = plan_operations(replace(forecast.agenda, goals=tuple(goals)), machine, context.options)
-        yield forecast, replace(context, locks=(*context.locks, *locks))
+        yield forecast, replace(context, locks=(*locks, *context.locks))
 
 
 def _places_for_locks(forecast: Forecast, machine: Machine) -> dict[str, list[str]]:

@@ -51,6 +51,7 @@ class DriverRecord(Struct, frozen=True):
     unfinished: bool = False
     kernel_modules: bool = True
     nouveau_off_at: str = ""  # the boot in which the initramfs was rebuilt without nouveau
+    settings: str = ""  # a digest of the keys that only the installer acts on, as they were when it last ran
     leftovers: tuple[str, ...] = ()  # paths that the installer may make, and that were not there
 
 

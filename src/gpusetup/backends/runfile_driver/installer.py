@@ -53,6 +53,7 @@ def run_driver(work: DriverWork, recorder: Recorder, goal: ToInstall) -> None:
     record = replace(
         record,
         tried=tuple(dict.fromkeys((*record.tried, version))),
+        settings=status.digest_of(goal.component.driver),
         leftovers=tuple(dict.fromkeys((*record.leftovers, *absent))),
     )
     recorder.save(replace(recorder.receipt, driver=replace(record, unfinished=True)))

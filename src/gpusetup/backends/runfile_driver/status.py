@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,10 +50,17 @@ def is_ours(record: DriverRecord, present: str) -> bool:
     return bool(present) and any(versions.agree(present, version) for version in record.tried)
 
 
+def digest_of(settings: Driver) -> str:
+    """Return a digest of the keys that take effect only when the installer runs. `args` may be private."""
+    keys = (settings.dkms, settings.opengl is False, sorted(settings.signing.items()), settings.args)
+    return sha256(ascii(keys).encode()).hexdigest()[:16]
+
+
 def foresee_driver(receipt: Receipt, settings: Driver, machine: Machine, *, skip_checks: bool) -> DriverWork:
     """`machine` has the component's own packages."""
     record = receipt.driver
-    due = record.unfinished or not is_installed(settings, receipt.version)
+    has_other_settings = record.settings not in ("", digest_of(settings))
+    due = record.unfinished or has_other_settings or not is_installed(settings, receipt.version)
     waits = settings.disable_nouveau and settings.kernel_modules and hardware.nouveau_is_active()
     rebuilds = settings.disable_nouveau != bool(record.nouveau_off_at)
     findings: list[Finding] = []

@@ -56,6 +56,7 @@ class _Driver(Stored, frozen=True):
     unfinished: bool = False
     kernel_modules: bool = True
     nouveau_off_at: str = ""
+    settings: str = ""
     leftovers: tuple[str, ...] = ()
 
 
