@@ -39,6 +39,12 @@ def test_components_that_are_prepared_on_threads_are_each_old_or_new(tmp_path, f
     assert outcomes(tmp_path, "two at once", fault) >= expected
 
 
+@pytest.mark.parametrize("fault", ["kill", "power cut"])
+@pytest.mark.thorough
+def test_a_steps_output_is_in_place_or_in_its_backup(tmp_path, fault):
+    assert outcomes(tmp_path, "a step's output", fault) == {"old", "new"}
+
+
 def test_recovery_keeps_what_a_person_added_after_the_crash(machine, tool):
     plan = tool(tar({"f": "x"}))
     subprocess.run(

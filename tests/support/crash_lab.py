@@ -89,6 +89,11 @@ class Lab:
             return "apply", self.plan(
                 "cudnn", "cudnn", kind="cudnn", version="9.1", links={}, into=f"{self.folder}/opt/cuda"
             )
+        if scenario == "a step's output":  # which has a private receipt too
+            step = {"run": 'echo work > "$target/made"', "creates": "${target}/made"}
+            self.must(("apply", self.plan("a", "p", links={}, steps=step)))
+            (self.folder / "own/state/backups").mkdir()
+            return "uninstall", "a"
         self.must(("apply", self.plan("a", "1")))
         if scenario == "upgrade":
             return "apply", self.plan("a", "2")
@@ -120,7 +125,7 @@ class Lab:
         def flat(path, node):
             mode, _, content = node
             text = "" if stat.S_ISDIR(mode) else os.fsdecode(content)
-            yield re.sub(r"\d{8}-\d{6}", "TIME", path), mode, re.sub(r'"mtime":\d+', "", text)
+            yield re.sub(r"\d{8}-\d{6}", "TIME", path), mode, re.sub(r'"mtime":\d+|\d{8}-\d{6}', "", text)
             for name, child in content if stat.S_ISDIR(mode) else ():
                 yield from flat(f"{path}/{name}", child)
 
