@@ -85,3 +85,14 @@ def test_a_backup_that_an_uninstall_puts_back_is_kept(machine):
     assert "since uninstalling job puts files back" in machine("cache", "clean", "--backups").err
     machine("uninstall", "job")
     assert (machine.home / "rc").read_text() == MINE
+
+
+def test_what_a_failed_step_left_in_its_tmpdir_is_set_aside(machine, job):
+    (machine.folder / "tmp").mkdir()
+    env = {"TMPDIR": str(machine.folder / "tmp")}
+    said = machine("apply", job('mv ~/licence "$TMPDIR"; false'), env=env, code=1).err
+    (saved,) = holders_of(MINE, machine.folder)
+    assert f"12 B that it left in its TMPDIR went to the backup {saved.parent}" in said
+    machine("apply", job('echo junk > "$TMPDIR/f"; mkdir "$target/app"'), env=env)
+    machine("cache", "clean", "--backups")
+    assert os.listdir(machine.folder / "tmp") == []

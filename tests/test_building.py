@@ -107,7 +107,9 @@ def test_no_other_environment_is_installed_into(machine, mark, variable):
     assert "uv pip" in machine.refuses("exec", "--for", root, "--", "pip", "install", ".")
     assert machine.installs() == []
 
+    machine.env |= {"UV_SYSTEM_PYTHON": "1", "UV_PYTHON": str(other), "PIP_PREFIX": str(other)}
     given = variables(machine, "--for", root)
+    assert [given[name] for name in ("UV_SYSTEM_PYTHON", "UV_PYTHON", "PIP_PREFIX")] == ["0", str(root), ""]
     assert {"VIRTUAL_ENV": "", variable: str(root)}.items() <= given.items()
     for name in ("pip", "pip3.9"):
         result = machine("exec", "--for", root, "--", "sh", "-c", f"{name} install .", code=127)

@@ -210,7 +210,10 @@ def test_a_run_that_is_killed_among_its_pieces_resumes(machine, server):
     assert DATA.startswith(kept)
     server.requests.clear()
     machine("apply", plan)
-    assert (installed(machine), server.ranges()[0]) == (sha256(DATA), f"bytes={len(kept)}-")
+    assert installed(machine) == sha256(DATA)
+    # The server may note a request of the killed run late, so their order tells nothing.
+    assert f"bytes={len(kept)}-" in server.ranges()
+    assert None not in server.ranges()
 
 
 def test_a_download_that_the_first_release_began_resumes(machine, server):

@@ -236,6 +236,27 @@ def test_an_edit_that_an_upgrade_kept_does_not_bar_the_way_back(machine, server)
     assert holders_of("mine", machine.root, machine.state)
 
 
+@pytest.mark.parametrize("parts", ["runtime", "nvrtc"])
+def test_there_is_a_way_back_past_a_later_install_of_the_earlier_version(machine, server, parts):
+    machine("install", "cuda", "nccl", "--parts", "compiler,cupti")
+    toolkit_wheels(server, "13.1.0")
+    machine("upgrade")
+    machine("install", "cuda@13.0", "--parts", parts, "--no-links")
+    if parts == "nvrtc":  # which the rollback would take away
+        assert f"uninstall {machine.prefix}/cuda-13.0`" in machine.refuses("rollback", "cuda@13.1")
+        machine("uninstall", machine.prefix / "cuda-13.0")
+    machine("rollback", "cuda@13.1")
+    assert folders(machine) == ["cuda-13.0"]
+    assert files_in(machine.prefix / "cuda-13.0/include") == {"cuda.h", "cupti.h", "nccl.h"}
+
+
+def test_upgrade_widens_a_request_that_its_version_matches(machine, server):
+    machine("install", "nccl@2.27.3")
+    nccl_wheel(server, "2.27.5", 13)
+    machine("upgrade", "nccl@2.27")
+    assert machine.installs() == [("nccl", "2.27.5")]
+
+
 def test_save_takes_a_toolkits_libraries_along(machine, server):
     machine("install", "cuda@13.0", "nccl", "--save", "gpusetup.yaml")
     toolkit_wheels(server, "13.1.0")

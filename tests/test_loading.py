@@ -34,7 +34,7 @@ def test_a_build_for_a_newer_system_is_refused_with_one_that_works(machine, serv
     ("soname", "fix"),
     [
         ("libnot_there.so.3", "apt-get install libnot-there3"),
-        ("libcusolver.so.99", "`cusolver` among its `parts`"),
+        ("libcusolver.so.99", "Add `cusolver` to a `cuda`"),
         ("libcudnn.so.99", "Add cudnn to the plan"),
     ],
 )

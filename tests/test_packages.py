@@ -374,6 +374,14 @@ def test_data_that_a_plain_removal_deletes_is_saved_and_named(machine, manager, 
     assert not list((root / "var/lib/small-store").glob("schema*"))
 
 
+def test_a_scripts_wildcards_reach_no_saved_copy(machine, manager, root):
+    machine("apply", wanting(machine, "small-spool"))
+    paths = [write(root / f"var/lib/{name}/data.db", "mine") for name in ("small-spool", "small-index")]
+    machine("uninstall", "a")
+    assert [os.listdir(path.parent) for path in paths] == [["data.db.gpusetup-save"]] * 2
+    assert [path.with_suffix(".db.gpusetup-save").read_text() for path in paths] == ["mine"] * 2
+
+
 def test_a_package_that_someone_has_since_asked_for_stays(machine, manager, root):
     manager.install(root, "small-daemon")
     root.run(f"{'apt-get' if manager.name == 'apt' else 'dnf'} remove -y small-daemon")

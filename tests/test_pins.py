@@ -359,3 +359,24 @@ def test_a_huge_lock_is_refused_unread(machine, by_path):
     machine.wrapper = ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "sh"]
     for command in (["apply"], ["lock", "--upgrade"]):
         assert "limit of 16 MiB" in machine.refuses(*command, plan, code=2)
+
+
+def test_a_token_that_is_all_of_the_query_may_choose_the_file():
+    assert len({origin_of(f"https://h/download?token={word}", UrlSecrets()) for word in "AB"}) == 2
+
+
+def test_a_plan_never_gets_the_files_of_another_that_reads_like_it(machine):
+    def fetch(project, name):
+        write(machine.folder / project / "x.tgz", ARCHIVES[project])
+        plan = machine.plan({"tool": custom({"path": "x.tgz"})}, f"{project}/plan.yaml")
+        plan.write_text(name + plan.read_text())
+        return machine("fetch", plan, "--to", "fetched")
+
+    fetch("1", "")
+    assert "which reads like this one" in fetch("2", "").err
+    apply = ["apply", machine.folder / "1/plan.yaml", "--offline", "--from", "fetched"]
+    assert "several plans that read like plan.yaml" in machine.refuses(*apply, code=2)
+    fetch("1", "name: first\n")
+    (machine.folder / "1/x.tgz").unlink()
+    machine(*apply)
+    assert installed(machine) == "1"

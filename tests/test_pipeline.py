@@ -76,7 +76,7 @@ def test_nothing_is_pruned_to_make_way_for_a_component_that_fails(machine, serve
     plan = machine.plan(
         {"new": custom(server.add("new.tgz", tar({"bin/run": "2"}), answer(404)), target=place)}
     )
-    assert "old is not pruned until this is done: new" in machine.refuses("apply", plan, "--prune")
+    assert "old is not removed until this is done: new" in machine.refuses("apply", plan, "--prune")
 
     machine("apply", plan, "--prune")
     assert machine.installs() == [("new", "")]

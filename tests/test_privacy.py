@@ -4,8 +4,8 @@ import hashlib
 import stat
 
 import pytest
-from support.archives import custom
-from support.machine import readable_by_all
+from support.archives import custom, tar
+from support.machine import readable_by_all, write
 
 SECRET = "S3CRET-0123"
 A_FILE = {"${target}/x": "x"}
@@ -81,10 +81,87 @@ def test_paths_versions_and_public_names_reach_everyone(machine):
     assert readable_by_all("kerberos", machine.prefix) == [machine.prefix / "job/.gpusetup/custom-job.json"]
 
 
-def test_a_key_that_begins_with_a_slash_is_no_path(machine):
-    plan = machine.plan({"job": custom(files=A_FILE, env={"KEY": "${env:KEY}"})})
-    machine("apply", plan, env={"KEY": f"/{SECRET}/K7MDENG+bPxRfiCY"})
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("KEY", "/wJalr/K7MDENG+bPxRfiCY"),
+        ("KEY", "/abc/j402xKfMxoApkfcNoSaApOXcVQdoN41TklAs"),
+        ("KEY", "/k3j9x0q2m"),
+        ("SSH", "/usr/bin/sshpass -p hunter2 ssh"),
+        ("DB_PASSWORD", "./hunter2"),
+        ("SLACK_TOKEN", "/services/T0/B0/hunter2"),
+    ],
+)
+def test_a_secret_that_resembles_a_path_is_private(machine, name, value):
+    plan = machine.plan({"job": custom(files=A_FILE, env={"X": f"${{env:{name}}}"})})
+    machine("apply", plan, env={name: value})
+    assert readable_by_all(value, machine.folder) == []
+
+
+def test_a_variable_that_makes_up_a_version_makes_no_namesake_public(machine):
+    job = custom(version="${V}", files=A_FILE, env={"V": "${env:S}", "W": "${env:V}"})
+    machine("apply", machine.plan({"job": job}, vars={"V": "1"}), env={"S": SECRET, "V": SECRET})
     assert readable_by_all(SECRET, machine.folder) == []
+
+
+def test_ordinary_values_in_the_plan_are_public_whatever_their_names(machine):
+    env = {"AUTH_METHOD": "kerberos", "TOKEN_MODEL": "gpt2-large", "EOS_TOKEN": "<|endoftext|>"}
+    env |= {"MAX_TOKEN": "100000", "DOCS": "https://example.com/?author=someone&keywords=design"}
+    machine("apply", machine.plan({"job": custom(files=A_FILE, env=env)}, modulefiles=machine.root))
+    assert [value for value in env.values() if value not in (machine.root / "job").read_text()] == []
+
+
+@pytest.mark.parametrize("name", ["auth", "first_pass", "pad_token"])
+def test_a_word_under_a_secrets_name_is_no_token_to_be_renewed(machine, server, name):
+    url = f"{server.url}/${{{name}}}/f.txt"
+    step = {"run": f'echo "${name}" >> trail'}
+    plan = machine.plan({"file": custom({"url": url}), "job": custom(steps=step)}, vars={name: ""})
+    for word in ("kerberos", "openldap"):
+        server.add(f"{word}/f.txt", word.encode())
+        machine("apply", plan, "--set", f"{name}={word}")
+    assert (machine.prefix / "file/f.txt").read_text() == "openldap"
+    assert (machine.folder / "trail").read_text().split() == ["kerberos", "openldap"]
+
+
+def test_a_key_at_the_end_of_a_url_goes_nowhere_else(machine, server):
+    key = "k7Mdeng9BpxRfiCy"
+    server.add(f"s/{key}", tar({"f": ""}))
+    plan = machine.plan({"job": custom({"url": f"{server.url}/s/${{env:SHARE}}"})})
+    said = "".join(machine(command, plan, env={"SHARE": key}).text for command in ("lock", "apply"))
+    assert key not in said
+    assert readable_by_all(key, machine.folder) == []
+
+
+def test_a_file_that_a_step_writes_a_token_to_is_closed(machine):
+    run = (
+        'mkdir "$target/d"; echo "$T" | tee "$target/d/key" > "$target/auth"; echo "$mode" > "$target/d/mode"'
+    )
+    step = {"run": run, "creates": "${target}/d", "env": {"T": "${env:HF_TOKEN}"}}
+    plan = machine.plan({"job": custom(steps=step)}, vars={"mode": ""})
+    said = machine("apply", plan, "--set", "mode=release", env={"HF_TOKEN": SECRET}).err
+    assert "a step wrote a private value into" in said
+    assert readable_by_all(SECRET, machine.folder) == []
+    assert readable_by_all(hashlib.sha256(f"{SECRET}\n".encode()).hexdigest(), machine.folder) == []
+    assert mode_of(machine.prefix / "job/d/mode") == 0o644
+
+
+def test_a_private_value_in_the_wrong_place_is_not_shown(machine):
+    for key, code in (("timeout", 2), ("requires", 1)):
+        plan = machine.plan({"job": custom(steps={"run": "true", key: "${env:K}"})})
+        assert SECRET not in machine.refuses("apply", plan, env={"K": SECRET}, code=code)
+
+
+def test_private_files_stay_private_on_their_way_through_a_fetched_folder(machine, server):
+    key = write(machine.folder / "licence.key", SECRET, 0o600)
+    signed = server.add("signed.txt", SECRET.encode() * 2)
+    plan = machine.plan(
+        {"job": custom({"path": key}), "other": custom(signed | {"url": f"{signed['url']}?sig=x"})}
+    )
+    machine("fetch", plan, "--to", "fetched")
+    key.unlink()
+    machine("apply", plan, "--offline", "--from", "fetched", "--only", "job")
+    assert readable_by_all(SECRET, machine.folder) == []
+    assert readable_by_all(hashlib.sha256(SECRET.encode()).hexdigest(), machine.prefix) == []
 
 
 def test_a_value_that_only_looks_like_a_secret_reaches_its_owner(machine):

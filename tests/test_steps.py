@@ -290,12 +290,12 @@ def test_an_undo_never_runs_with_a_hole_where_a_secret_was(machine, job):
     undo = ["sh", "-c", "echo $0 $1 >> trail", "${tokenizer}/${hf_token}", "http://127.0.0.1/api?id=5"]
     plan = job(
         {"run": "true", "undo": undo},
-        vars={"tokenizer": "bert-base", "hf_token": "SECRET1"},
+        vars={"tokenizer": "bert-base", "hf_token": ""},
         env={"AUTH": "false"},
     )
-    machine("apply", plan)
+    machine("apply", plan, "--set", "hf_token=SECRET1")
     assert machine("exec", "job", "--", "printenv", "AUTH").out == "false\n"
-    assert "needs hf_token, and secrets are never stored" in machine.refuses("uninstall", "job")
+    assert "needs hf_token, and such secrets are never stored" in machine.refuses("uninstall", "job")
     machine("uninstall", "job", env={"hf_token": "SECRET2"})
     assert trail(machine) == ["bert-base/SECRET2", "http://127.0.0.1/api?id=5"]
 
@@ -351,3 +351,14 @@ def test_the_prefix_goes_once_an_undo_has_emptied_it(machine, job):
     machine("apply", job({"run": 'touch "$target/../beside"', "undo": 'rm "$target/../beside"'}))
     machine("uninstall", "job")
     assert not machine.prefix.exists()
+
+
+def test_a_folder_that_an_uninstall_kept_is_not_taken_for_the_steps_result(machine, job, target):
+    plan = job({"run": 'mkdir "$target/venv"; touch "$target/venv/python"', "creates": "${target}/venv"})
+    machine("apply", plan)
+    write(target / "venv/added")
+    machine("uninstall", plan)
+    assert f"step 1 does not run while {target}/venv is there" in machine.refuses("apply", plan)
+    (target / "venv").rename(machine.home / "old")
+    machine("apply", plan)
+    assert files_in(target) == {"venv/python"}

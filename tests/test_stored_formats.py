@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from support import stored_everyday, stored_node
-from support.machine import REPOSITORY, need, readable_by_all
+from support.machine import REPOSITORY, need, readable_by_all, write
 from support.repository import NEW
 from support.stored import at_mnt
 
@@ -119,3 +119,12 @@ def test_a_receipt_that_is_up_to_date_is_migrated_without_a_change(machine, mnt)
     machine("apply", PLAN, "--exit-code")
     assert readable_by_all("touch /mnt/undone", mnt) == []
     assert mnt / "opt/job/.gpusetup/custom-job.json" in readable_by_all('"NOTE":"kept"', mnt)
+
+
+def test_a_finished_step_is_not_run_again_after_another_command_has_rewritten_its_receipt(machine, everyday):
+    sharing = "{name: sharing, prefix: /mnt/opt, components: {job: {kind: custom, files: {/mnt/more: x}}}}"
+    write(everyday / "plans/sharing.yaml", sharing)
+    machine("apply", "/mnt/plans/sharing.yaml")
+    assert readable_by_all(stored_everyday.SECRET, everyday / "own") == []
+    machine("apply", "/mnt/plans/secrets.yaml", "--set", "level=high")
+    assert (everyday / "runs").read_text() == "once\n"

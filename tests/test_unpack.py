@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from support import archives
 from support.archives import FOLDER, Link, member, noise, tar, within
-from support.machine import files_in, need, snapshot
+from support.machine import files_in, need, snapshot, write
 
 TREE = {
     "bin/run": "#!/bin/sh\n",
@@ -188,3 +188,10 @@ def test_what_other_encoders_write_installs(machine, tool, name):
 )
 def test_an_archive_that_cannot_be_unpacked_is_not_installed_as_a_file(machine, tool, name, data, said):
     assert said in machine.refuses("apply", tool(data, name))
+
+
+def test_a_tar_with_a_label_installs(machine, tool):
+    write(machine.folder / "in/f", "text")
+    data = subprocess.check_output(["tar", "-c", "-V", "a label", "-C", machine.folder / "in", "f"])
+    machine("apply", tool(data, "tool.tar"))
+    assert files_in(machine.prefix / "tool") == {"f"}

@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 from support.archives import custom, local
-from support.machine import Machine, actions, files_in, need, readable_by_all, write
+from support.machine import Machine, actions, eventually, files_in, need, readable_by_all, write
 
 ANN, BEN, ADMINS = 65534, 4243, 4300
 TOOL = {"bin/date": "#!/bin/sh\necho ours\n", "lib/a": "1"}
@@ -178,3 +178,48 @@ def test_another_user_previews_a_download_whose_url_they_cannot_read(machine, se
     assert readable_by_all(server.url, machine.prefix) == []
     machine.become(BEN)
     machine("apply", plan, "-n", "--exit-code")
+
+
+@pytest.mark.parametrize("shared", ["opt", "opt/tool"])
+@pytest.mark.parametrize("above", [0o755, 0o1777], ids=oct)
+def test_administrators_take_turns_wherever_the_first_puts_its_lock(machine, shared, above):
+    (machine.root / shared).mkdir(exist_ok=True)
+    for folder, mode in (((machine.root / shared).parent, above), (machine.root / shared, 0o2775)):
+        os.chown(folder, ANN, ADMINS)
+        folder.chmod(mode)
+    began, go = machine.root / shared / "began", machine.root / shared / "go"
+    wait = {"run": f"touch {began}; until test -e {go}; do sleep 0.05; done"}
+    before = custom(target=machine.root / shared / "before", steps={"run": "true"})
+    plan = machine.plan({"before": before, "tool": custom(steps=wait)})
+    machine.become(ANN, ADMINS)
+    with machine.start("apply", plan) as first:
+        eventually(began.exists)
+        # These users may read anything, so look at the modes too.
+        claims = list(machine.root.rglob("*.claim"))
+        assert claims
+        assert sorted(claims) == readable_by_all("state_folder", machine.root)
+        machine.become(BEN, ADMINS)
+        with machine.start("uninstall", machine.prefix / "tool") as second:
+            try:
+                assert "Waiting for another gpusetup" in second.stderr.readline()
+            finally:
+                write(go)
+            assert (first.wait(60), second.wait(60)) == (0, 0)
+
+
+def test_an_administrator_takes_over_what_anothers_steps_and_private_values_made(machine, plan):
+    os.chown(machine.prefix, 0, ADMINS)
+    machine.prefix.chmod(0o2775)
+    step = {
+        "run": 'mkdir -p "$target/venv/bin"; echo > "$target/venv/bin/python"',
+        "creates": "${target}/venv",
+    }
+    shared = plan(steps=step, files={"${target}/key": "${env:KEY}"})
+    machine.env["KEY"] = "the-groups-key"
+    machine.become(ANN, ADMINS)
+    machine("apply", shared)
+    assert stat.S_IMODE((machine.prefix / "tool/key").stat().st_mode) == 0o640
+    machine.become(BEN, ADMINS)
+    assert machine("apply", shared, "--json").json["changes"] == []
+    machine("uninstall", shared)
+    assert os.listdir(machine.prefix) == []

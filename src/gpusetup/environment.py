@@ -52,7 +52,7 @@ def environment_of(
         written = {name: revealed(value) for name, value in receipt.env.items() if not unavailable(value)}
         for name in receipt.env.keys() - written.keys():
             fix = f"Export {', '.join(unavailable(receipt.env[name]))} first."
-            reporter.warn(f"{name} is left out: it holds a secret, and those are never stored", fix)
+            reporter.warn(f"{name} is left out: it holds a token, and such secrets are never stored", fix)
         for name in receipt.private_env:
             if name not in receipt.env:
                 fix = "Set it yourself, or have its owner list it under `public` in the plan."

@@ -87,7 +87,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else ""
 
 
-_NO_ROOM = "Make room (`gpusetup cache clean` may help) or choose another disk, then run this again."
+_NO_ROOM = "Make room (`gpusetup cache clean` may help, also with --backups), then run this again."
 _NO_RIGHT = (
     "Run as a user who may write there, or choose another place (GPUSETUP_HOME moves state and cache)."
 )
@@ -97,6 +97,7 @@ _HINTS = {
     errno.EACCES: _NO_RIGHT,
     errno.EPERM: _NO_RIGHT,
     errno.EROFS: _NO_RIGHT,
+    errno.EFBIG: "Raise `ulimit -f`, or choose a filesystem that takes larger files.",
     errno.EMFILE: "Raise `ulimit -n`, then run this again.",
     errno.EAGAIN: "No process could be started. End some of your other programs, or raise `ulimit -u`.",
     errno.ENOMEM: "Raise `ulimit -v`, or run this where there is more memory.",

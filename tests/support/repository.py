@@ -82,6 +82,11 @@ def _every(proprietary, open_):
         after_removal="rm -rf /var/lib/small-queue",
         generated="var/lib/small-store/state",
     )
+    yield Package(
+        "small-spool",
+        after_install="mkdir -p /var/lib/small-spool",
+        after_removal="rm -f /var/lib/small-spool/*; cd /var/lib/small-index && rm -f *.db || true",
+    )
     yield Package("small-c++1.0")
     yield Package("small-library")
     yield Package("small-library", "2.0")

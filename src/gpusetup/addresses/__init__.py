@@ -23,7 +23,9 @@ _SESSION = r";(?i:jsessionid)=[^/]*"
 _TOKEN_PLACE = r"(?<=/)[tT]/(?:[\w-]+/|[a-z]{2}-(?=[\w-]*[0-9])[\w-]+$)"
 _IN_THE_PATH = f"{_SESSION}|{_TOKEN_PLACE}"
 _SHORTEST_TOKEN = len("t/12345678/")
-_SIGNED = r"(?i)token|hmac|sig|key|auth|secret|password|credential|expires"
+_SIGNED = (
+    r"(?i)token|hmac|(?<!de)(?<!as)sig|key(?!word)|auth(?!or(?!i[sz]))|secret|password|credential|expires"
+)
 
 
 class Url(Struct, frozen=True):

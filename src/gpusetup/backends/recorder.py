@@ -21,11 +21,12 @@ from gpusetup.notes import command_line
 from gpusetup.plan.privacy import is_path
 from gpusetup.secrets import in_every_spelling, masked, secrets_among
 from gpusetup.sources import remotes
+from gpusetup.state.backups import turn_into_backup
 from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path, write_receipt
 from gpusetup.system import disk, programs, workfiles
-from gpusetup.system.files import nearest_folder, status_of
+from gpusetup.system.files import is_in_group_folder, nearest_folder, real_path, size_of, status_of
 from gpusetup.system.programs import Ran
 
 
@@ -131,18 +132,33 @@ class Recorder:
                 log.write(f"{line}\n")
                 self.context.reporter.output(line)
 
-            ran = programs.run(
-                argv,
-                env={**dict.fromkeys(programs.TEMPORARY_VARIABLES, scratch), **env},
-                cwd=cwd,
-                timeout=timeout,
-                log=note,
-                mask=lambda line: masked(line, self.secrets),
-                pass_fds=self.context.locks,
-            )
+            is_shared = change.program.is_the_plans and is_in_group_folder(self.receipt.target)
+            succeeded = False
+            try:
+                ran = programs.run(
+                    argv,
+                    env={**dict.fromkeys(programs.TEMPORARY_VARIABLES, scratch), **env},
+                    cwd=cwd,
+                    timeout=timeout,
+                    log=note,
+                    mask=lambda line: masked(line, self.secrets),
+                    pass_fds=self.context.locks,
+                    umask=0o002 if is_shared else 0o022,
+                )
+                succeeded = ran.ok
+            finally:
+                if not succeeded and change.program.is_the_plans:
+                    self._save_scratch(real_path(scratch))
         # What it made must be on the disk before the receipt says that it is done.
         disk.sync_filesystems([nearest_folder(self.receipt.target), nearest_folder(change.path)])
         return ran
+
+    def _save_scratch(self, folder: str) -> None:
+        """Keep what a step left in its TMPDIR when it was cut short. It may have been moving a file."""
+        if size := size_of(folder):
+            backup = turn_into_backup(folder, self.context.machine.home.state, self.receipt.id)
+            message = f"{words.size(size)} that it left in its TMPDIR went to the backup {backup}"
+            self.warn(message, "`gpusetup cache clean --backups` frees the space.")
 
     def warn(self, message: str, fix: str = "") -> None:
         self.context.reporter.finding(*about(self.receipt.name, [Finding("warning", message, fix)]))
@@ -158,7 +174,7 @@ def _inodes(*paths: str) -> list[tuple[int, int] | None]:
 def _secrets_of(operation: Operation) -> dict[str, str]:
     """Map each spelling that is masked in programs' output to its name."""
     goal, receipt = operation.goal, operation.install
-    secrets = [(name, value) for name, value in secrets_among(os.environ).items() if not is_path(value)]
+    secrets = [(name, value) for name, value in secrets_among(os.environ).items() if not is_path(value, name)]
     for step in receipt.steps:
         secrets += step.values.items()
     if not isinstance(goal, ToInstall):

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gpusetup import sysroot
 from gpusetup.distro import scripts
+from gpusetup.paths import parents
 from gpusetup.system.files import is_folder, real_parent
 
 # Where people and services keep settings and data.
@@ -30,9 +31,13 @@ def endangered(contents: Contents) -> list[str]:
     named = [path for script in contents.scripts for path in scripts.deleted_by(script)]
     found = sysroot.find(*(path for path in named if re.match(DATA_PATHS, path) and "$" not in path))
     overwritten = [path for path in contents.saved.values() if os.path.isfile(path)]
-    candidates = sorted({real_parent(path.rstrip("/")) for path in (*found, *contents.changed, *overwritten)})
-    outermost = [path for path in candidates if not any(path.startswith(f"{top}/") for top in candidates)]
-    return [path for path in outermost if any(files_in(path))]
+    return [path for path in outermost([*found, *contents.changed, *overwritten]) if any(files_in(path))]
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Return the real paths of those that are not inside another."""
+    real = {real_parent(path.rstrip("/")) for path in paths}
+    return sorted(path for path in real if real.isdisjoint(parents(path)))
 
 
 def added_to_folders(contents: Contents) -> list[str]:

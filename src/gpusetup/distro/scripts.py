@@ -1,5 +1,6 @@
 """Read a package's shell scripts, without running them, for what they would delete."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -24,9 +25,13 @@ _ONLY_AT_PURGE = (
 def deleted_by(script: str) -> list[str]:
     """Return the absolute paths that a script deletes by name. They may hold wildcards and variables."""
     paths = []
+    folder = ""
     for program, *arguments in _commands(script):
-        if program in ("rm", "unlink") or (program == "find" and {"-delete", "rm"} & set(arguments)):
-            paths += [argument for argument in arguments if argument.startswith("/")]
+        if program == "cd":
+            folder = arguments[-1] if arguments and arguments[-1].startswith("/") else ""
+        elif program in ("rm", "unlink") or (program == "find" and {"-delete", "rm"} & set(arguments)):
+            operands = [argument for argument in arguments if not argument.startswith("-")]
+            paths += [posixpath.join(folder, name) for name in operands if folder or name.startswith("/")]
         elif program == "dpkg-maintscript-helper" and arguments[1:]:
             paths.append(f"{arguments[1]}.dpkg-*")  # where it once put an edited file
     return paths

@@ -23,7 +23,7 @@ from gpusetup.system import disk, workfiles
 from gpusetup.system.base import GONE, Status
 from gpusetup.system.files import real_path, status_of
 from gpusetup.system.locks import try_lock
-from gpusetup.system.privacy import is_private_file, make_private
+from gpusetup.system.privacy import is_private_file
 
 PACKAGE_LISTS = "gpusetup-package-lists"  # what apt and dnf keep while they answer a question
 _CHECKSUM = "[0-9a-f]{64}"
@@ -87,8 +87,6 @@ def admit(folder: str, verified: str, artifact: Artifact) -> str:
     """Move a verified file into a cache's folder."""
     home = f"{folder}/downloads/{artifact.sha256}"
     workfiles.ensure_folder(home)
-    if artifact.is_local and os.path.isfile(artifact.origin) and is_private_file(artifact.origin):
-        make_private(verified)
     workfiles.arrange(verified, f"{home}/{artifact.name}")
     return f"{home}/{artifact.name}"
 

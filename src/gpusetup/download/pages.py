@@ -11,7 +11,7 @@ from msgspec import Struct
 from gpusetup.addresses import Url
 from gpusetup.download import failures
 from gpusetup.download.failures import Passing
-from gpusetup.download.remote import is_private
+from gpusetup.download.remote import is_secure
 from gpusetup.download.transfer import FIRST_WAIT, patience
 from gpusetup.errors import DownloadError, Unreachable
 from gpusetup.reporter import QUIET_FOR
@@ -49,7 +49,7 @@ def _attempt(url: Url, accept: str, timeout: float) -> Page | None:
             return None
         if response.status_code != 200:
             raise failures.bad_status(url, response, "")
-        if is_private(url.without_credentials()) and not is_private(response.url):
+        if is_secure(url.without_credentials()) and not is_secure(response.url):
             raise DownloadError(f"{url} redirects to plain http")
         return Page(response.url, response.headers.get("Content-Type", ""), _body(url, response))
 

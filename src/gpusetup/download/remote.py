@@ -43,7 +43,7 @@ def file_name(origin: str) -> str:
     return name if name.strip(".") and name.isprintable() and not fault_in(name) else "download"
 
 
-def is_private(url: str) -> bool:
+def is_secure(url: str) -> bool:
     """Whether nobody on the way can change what this address gives."""
     parts = urlsplit(url)
     try:

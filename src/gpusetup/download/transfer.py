@@ -16,7 +16,7 @@ from gpusetup.download.failures import Passing
 from gpusetup.download.headers import size_stated, validator_of
 from gpusetup.download.partial import CHUNK, Abandoned, Partial
 from gpusetup.download.pieces import Pieces
-from gpusetup.download.remote import Remote, has_credentials, is_private
+from gpusetup.download.remote import Remote, has_credentials, is_secure
 from gpusetup.errors import DownloadError, Finding, UsageError
 from gpusetup.reporter import QUIET_FOR, Progress, Reporter
 from gpusetup.system.privacy import make_private
@@ -133,7 +133,7 @@ class _Transfer:
     def accept(self, response: requests.Response, asked_for_range: bool) -> bool:
         """Whether the answer continues what is there. Raises if it is not the file at all."""
         status = response.status_code
-        if not self.artifact.sha256 and not all(is_private(hop.url) for hop in [*response.history, response]):
+        if not self.artifact.sha256 and not all(is_secure(hop.url) for hop in [*response.history, response]):
             message = f"{self.url} redirects through plain http and has no checksum"
             raise DownloadError(message, "Add its `sha256` to the plan.")
         if status == 200:

@@ -14,7 +14,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.paths import parents
 from gpusetup.state.machine import Machine
 from gpusetup.state.target_locks import lock_targets
-from gpusetup.system.files import can_write_in, nearest_folder
+from gpusetup.system.files import can_write_in, is_open_to_all, nearest_folder
 
 
 @contextmanager
@@ -52,10 +52,10 @@ def _places_for_locks(forecast: Forecast, machine: Machine) -> dict[str, list[st
             places.insert(0, lasting_folder(above, made))
         elif operation.install.id in after_programs:  # which may mount a disk on that folder, or empty it
             places.insert(0, os.path.dirname(above))
-        for place in places:
-            if can_write_in(place):
-                targets_by_place[place].append(target)
-                break
+        # Where anyone can write, other users would not believe the lock.
+        writable = sorted(filter(can_write_in, places), key=is_open_to_all)
+        if writable:
+            targets_by_place[writable[0]].append(target)
     return targets_by_place
 
 

@@ -82,7 +82,7 @@ def _skipped(
 ) -> list[Finding]:
     if not isinstance(goal, ToInstall):
         names = ", ".join(one.install.name for one in awaited)
-        return [Finding("note", f"{foreseen.install.label} is not pruned until this is done: {names}")]
+        return [Finding("note", f"{foreseen.install.label} is not removed until this is done: {names}")]
     needed = [one.install.name for one in awaited if isinstance(one.goal, ToInstall)]
     if needed:
         return about(goal.name, [Finding("error", f"skipped, since it needs {', '.join(needed)}")])

@@ -74,7 +74,7 @@ def lock(plan: Plan, platforms: Sequence[str], options: Options, reporter: Repor
         unpinned = [remote for goal in goals for remote in remotes(goal) if not remote.artifact.sha256]
         pinned[name] = _lock_of(goals, unpinned, fetch_all(unpinned, cache, reporter))
     if is_foreign_file:
-        fetched_folder.set_aside(path, "could not be read as a lock file", reporter)
+        fetched_folder.rename_as_kept(path, "could not be read as a lock file", reporter)
     changed = write_pin_sets(path, [PinSet(name, pins) for name, pins in (earlier | pinned).items()])
     _warn_of_divergence(earlier, pinned, reporter)
     return Fetched(path, pinned, changed)
@@ -110,8 +110,12 @@ def _add_pins(folder: str, plan: Plan, pinned: Locks, options: Options, reporter
     label, request = fetched_folder.plan_label(plan), fetched_folder.request_digest(plan, options)
     was_asked_for = options.upgrade or os.path.exists(lock_path(plan))
     for name, pins in reversed(pinned.items()):
-        new = PinSet(name, pins, label, request)
-        before = next((old.pins for old in pin_sets if fetched_folder.is_same_request(old, new)), {})
+        new = PinSet(name, pins, label, request, fetched_folder.plan_identity(plan))
+        alike = [old for old in pin_sets if fetched_folder.is_same_request(old, new)]
+        if fetched_folder.are_ambiguous([new, *alike]):
+            message = f"{path} has other files for another {label}, which reads like this one"
+            reporter.warn(message, "Give each plan a `name`, or carry its lock file along with it.")
+        before = next((old.pins for old in alike if old.identity == new.identity), {})
         if not was_asked_for and (changes := differences(pins, before)):
             message = f"{path} now gives {label} other files than before: {'; '.join(changes)}"
             reporter.warn(message, "To keep to the same files, run `gpusetup lock` before you fetch.")

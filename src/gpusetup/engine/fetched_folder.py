@@ -13,12 +13,18 @@ from gpusetup.sources.origins import origin_of, portable_path
 from gpusetup.state.format.locks import PinSet
 from gpusetup.state.lockfile import FETCHED_LOCK, DamagedLock, read_pin_sets
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import sha256_of
+from gpusetup.system.files import real_path, sha256_of
+from gpusetup.system.privacy import is_private_file
 
 
 def plan_label(plan: Plan) -> str:
     """Return a name for a plan that it keeps on another machine."""
     return os.path.basename(plan.name)
+
+
+def plan_identity(plan: Plan) -> str:
+    """Return a digest that tells a plan from another with the same file name, on the machine that fetches."""
+    return sha256(os.fsencode(plan.name)).hexdigest()[:12]
 
 
 def request_digest(plan: Plan, options: Options) -> str:
@@ -51,17 +57,21 @@ def read_folder(folder: str) -> list[PinSet]:
 
 
 def add_pin_set(pin_sets: list[PinSet], new: PinSet, *, replacing: bool) -> list[PinSet]:
-    """Return a folder's sets with one more.
-
-    Another plan may read the same and have other pins in its lock file, so a set goes only on request.
-    """
+    """Return a folder's sets with one more. An older one goes only on request."""
     alike = [pin_set for pin_set in pin_sets if is_same_request(pin_set, new)]
-    if alike[:1] == [new]:
+    own = [pin_set for pin_set in alike if pin_set.identity == new.identity]
+    if alike and alike[0].pins == new.pins:
         return pin_sets
-    dropped = [new, *(alike[:1] if replacing else [])]
+    dropped = [new, *(own[:1] if replacing else [])]
     # The first folders name no plan, and their addresses may hold a token.
     dropped += [pin_set for pin_set in pin_sets if not pin_set.plan and _files_of(pin_set) == _files_of(new)]
     return [new, *(pin_set for pin_set in pin_sets if pin_set not in dropped)]
+
+
+def are_ambiguous(pin_sets: list[PinSet]) -> bool:
+    """Tell whether sets that were fetched for the same request come from several plans with other files."""
+    newest = {pin_set.identity: _files_of(pin_set) for pin_set in reversed(pin_sets)}
+    return len({frozenset(files) for files in newest.values()}) > 1
 
 
 def _files_of(pin_set: PinSet) -> set[tuple[str, ...]]:
@@ -85,16 +95,18 @@ def copy_into(folder: str, obtained: Obtained[bool], reporter: Reporter) -> bool
     unfinished = f"{folder}/.gpusetup-unfinished-{artifact.sha256}"
     disk.remove(unfinished)
     try:
-        workfiles.copy_content(obtained.path, unfinished)
+        workfiles.clone(
+            real_path(obtained.path), unfinished, 0o600 if is_private_file(obtained.path) else 0o644
+        )
         if os.path.lexists(path):
-            set_aside(path, "is not the download that its folder is named after", reporter)
+            rename_as_kept(path, "is not the download that its folder is named after", reporter)
         admit(folder, unfinished, artifact)
     finally:
         disk.remove(unfinished)
     return True
 
 
-def set_aside(path: str, fault: str, reporter: Reporter) -> None:
+def rename_as_kept(path: str, fault: str, reporter: Reporter) -> None:
     """Free a name that gpusetup needs, and keep what had it."""
     kept = f"{path}.kept-{os.urandom(4).hex()}"
     workfiles.arrange(path, kept)

@@ -199,6 +199,9 @@ def _refuse_stand_in(program: str, involved: list[Receipt]) -> None:
     ):
         return
     receipt, key = expected[-1]
+    if key in receipt.files and os.path.exists(absolute(receipt.target, key)):
+        fix = "If it holds a private value that is no secret, its plan can list that under `public`."
+        raise RefusedError(f"you may not run {absolute(receipt.target, key)}", fix)
     fix = "Apply its plan again, with the `parts` that have it."
     raise RefusedError(f"{receipt.label} has no {absolute(receipt.target, key)}", fix)
 

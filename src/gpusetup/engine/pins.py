@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gpusetup.addresses import url_from
-from gpusetup.download.remote import is_private
-from gpusetup.engine.fetched_folder import plan_label, request_digest
+from gpusetup.download.remote import is_secure
+from gpusetup.engine.fetched_folder import are_ambiguous, plan_label, request_digest
 from gpusetup.errors import DownloadError, Finding, GpusetupError, PlanError
 from gpusetup.model.options import Options
 from gpusetup.model.package import Lock, Package, is_left_open
@@ -61,6 +61,11 @@ def _ranked(
         return [FoundLock(path, pin_set.pins) for pin_set in pin_sets]
     request, label = request_digest(plan, options), plan_label(plan)
     pin_sets.sort(key=lambda pin_set: (pin_set.request != request, pin_set.plan != label, bool(pin_set.plan)))
+    alike = [pin_set for pin_set in pin_sets if (pin_set.request, pin_set.plan) == (request, label)]
+    if are_ambiguous(alike) and not os.path.exists(lock_path(plan)):
+        message = f"{path} has other files for each of several plans that read like {label}"
+        fix = "Put the plan's lock file beside it, or give each plan a `name` and fetch them again."
+        raise PlanError(message, fix)
     found = []
     for pin_set in pin_sets:
         if pin_set.request in (request, ""):
@@ -152,9 +157,7 @@ def check_served(package: Package, source: Source, query: Query, access: Access)
         if known.get(artifact.name) not in (None, "", artifact.sha256):
             fix = "Run `gpusetup fetch --to` again, for the folder that it serves."
             raise DownloadError(f"{url} has another checksum for {artifact.name} than its publisher", fix)
-    if not is_private(url.without_credentials()) and not all(
-        known.get(one.name) for one in package.artifacts
-    ):
+    if not is_secure(url.without_credentials()) and not all(known.get(one.name) for one in package.artifacts):
         message = f"the checksums come from {url}, and anyone on the way could replace them"
         yield Finding("warning", message, "Serve it over https, or keep a lock file beside the plan.")
 

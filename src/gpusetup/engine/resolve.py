@@ -166,6 +166,7 @@ class _Resolver:
         self.options = options
         self.access = access
         self.findings: list[Finding] = []
+        self.is_locked = False
         self.waits_for = tuple(earlier[name].id for name in component.requirements)
         compiler = earlier.get(component.host_compiler)
         self.host_compiler = f"{compiler.component.target}/bin/g++" if compiler else component.host_compiler
@@ -206,6 +207,7 @@ class _Resolver:
         package = self.pinned(lock.pins)
         if package and self.purpose == "lock":
             package = self.source.without_doubtful_pins(package, self.query, self.access)
+        self.is_locked = package is not None
         if package:
             locked_at, fix = os.stat(lock.path).st_mtime_ns, "`gpusetup lock --upgrade` takes it."
             self.findings += self.source.remarks(package, self.query, locked_at, fix)
@@ -235,6 +237,8 @@ class _Resolver:
         old = self.machine.receipts.get((bound.target, slot(bound.kind, bound.name)))
         if old:
             package = _as_recorded(package, old.package, self.purpose)
+        if old and old.redacted and old.id in self.machine.strangers and self.purpose == "install":
+            package = _as_redacted(package, old.package)
         if not old or old.package != package:
             self.findings += about(bound.name, sources.shortfall(package, bound.kind))
         request = request_for(self.plan, self.component, self.source.name, self.host, self.query.cuda)
@@ -248,6 +252,7 @@ class _Resolver:
             self.access.mirror,
             tuple(self.findings),
             waits_for=self.waits_for,
+            is_locked=self.is_locked,
             host_compiler=self.host_compiler,
             served=partial(served_files, self.access),
         )
@@ -335,10 +340,16 @@ def _as_recorded(package: Package, installed: Package, purpose: Purpose) -> Pack
     sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
     artifacts = []
     for artifact in package.artifacts:
-        same = artifact
-        if purpose == "install":
-            for origin in (redacted_origin(artifact.origin), artifact.origin):
-                same = recorded.get((artifact.sha256, origin), same)
+        same = recorded.get((artifact.sha256, artifact.origin)) if purpose == "install" else None
         size = artifact.size or sizes.get(artifact.sha256)  # which a lock or the catalog may not know
-        artifacts.append(replace(artifact, size=size, origin=same.origin, is_exact=same.is_exact))
+        artifacts.append(replace(artifact, size=size, is_exact=(same or artifact).is_exact))
+    return replace(package, artifacts=tuple(artifacts))
+
+
+def _as_redacted(package: Package, installed: Package) -> Package:
+    """Return a package with each file that another user has installed as their public receipt shows it."""
+    recorded = {(artifact.sha256, artifact.origin): artifact for artifact in installed.artifacts}
+    artifacts = (
+        recorded.get((file.sha256, redacted_origin(file.origin)), file) for file in package.artifacts
+    )
     return replace(package, artifacts=tuple(artifacts))

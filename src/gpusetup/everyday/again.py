@@ -92,9 +92,9 @@ def _choose(
         fitting = fitting or [receipt for receipt in installs if record_of(receipt).chose_cuda]
     in_prefix = [receipt for receipt in fitting if _is_in_prefix(receipt, placing, machine)]
     if in_prefix or placing.prefix:
-        return max(in_prefix, key=_merit, default=None)
+        return max(in_prefix, key=_preference, default=None)
     elsewhere = [receipt for receipt in fitting if ONE_LINE in receipt.requests]
-    best = max(elsewhere, key=_merit, default=None)
+    best = max(elsewhere, key=_preference, default=None)
     equals = [receipt for receipt in elsewhere if best and receipt.version == best.version]
     if best and len(equals) > 1:
         fix = "Say which, with --target, --prefix or --into."
@@ -102,7 +102,7 @@ def _choose(
     return best
 
 
-def _merit(receipt: Receipt) -> tuple[object, ...]:
+def _preference(receipt: Receipt) -> tuple[object, ...]:
     return ONE_LINE in receipt.requests, versions.fields(receipt.version)
 
 
@@ -131,7 +131,7 @@ def merge(asked: dict[str, Any], earlier: Receipt | None, placing: Placing, sour
     component.pop("parts", None)
     if parts := _merged_parts(earlier, asked.get("parts", [])):
         component["parts"] = parts
-    if _has_implied_parts(asked, placing) and _stays(earlier, asked["version"], source):
+    if _has_implied_parts(asked, placing) and _keeps_version(earlier, asked["version"], source):
         # Asking for nvcc does not narrow what `upgrade` may take.
         component["version"] = component_of(earlier).get("version", asked["version"])
     if earlier.package.cuda and "into" not in component and "cuda" not in component:
@@ -142,7 +142,7 @@ def merge(asked: dict[str, Any], earlier: Receipt | None, placing: Placing, sour
     return Wanted(component, prefix or earlier.requests.get(ONE_LINE, {}).get("prefix", ""), bin_dir, record)
 
 
-def _stays(earlier: Receipt, version: str, source: str) -> bool:
+def _keeps_version(earlier: Receipt, version: str, source: str) -> bool:
     """Tell whether a line with this version and --source leaves an install at its version."""
     has_version = _is_same_release(earlier, version) and versions.matches(version, earlier.version)
     return has_version and is_from(earlier.package, source)
@@ -171,7 +171,7 @@ def _merged_parts(earlier: Receipt, asked: list[str]) -> list[str]:
     else:
         parts = [part for request in requests for part in _spelled_out(request.get("parts", []), kind)]
     if not asked and record_of(earlier).implied_parts:
-        return _with_more(parts, _spelled_out([], kind), kind)
+        return _add_parts(parts, _spelled_out([], kind), kind)
 
     linked = set(kind.linked(kind.choose_parts(tuple(parts))))
     new = []
@@ -180,10 +180,10 @@ def _merged_parts(earlier: Receipt, asked: list[str]) -> list[str]:
         is_installed = set(choice.parts) <= set(earlier.package.parts)
         if not is_installed or not set(kind.linked(choice)) <= linked:
             new.append(part)
-    return _with_more(parts, new, kind)
+    return _add_parts(parts, new, kind)
 
 
-def _with_more(parts: list[str], more: list[str], kind: Kind) -> list[str]:
+def _add_parts(parts: list[str], more: list[str], kind: Kind) -> list[str]:
     spelled_out = _spelled_out(parts, kind)
     if set(more) <= set(spelled_out):
         return list(dict.fromkeys(parts))

@@ -14,7 +14,7 @@ from gpusetup.engine.targets import installs_named
 from gpusetup.errors import Finding, RefusedError, UsageError
 from gpusetup.everyday.again import Wanted, find_earlier, find_resolved, merge
 from gpusetup.everyday.needs import Need, need_of
-from gpusetup.everyday.replacing import remembering
+from gpusetup.everyday.replacing import add_history
 from gpusetup.everyday.save import Draft, existing_plan
 from gpusetup.everyday.specs import Components, Placing, components_for, escaped, links_for, one_line_plan
 from gpusetup.everyday.toolkits import Toolkit, toolkit_in_use, toolkit_named
@@ -69,7 +69,7 @@ def install_line(line: Line, context: Context) -> Outcome:
         draft.check_lock(context)
     records = {kind: product.record for kind, product in wanted.items()}
     try:
-        outcome = carry_out(remembering(agenda, records, [], context.machine), context)
+        outcome = carry_out(add_history(agenda, records, [], context.machine), context)
     except UnfinishedError as error:
         if draft and error.outcome.changed:  # what was installed is already the plan's
             draft.save(context)
@@ -87,6 +87,7 @@ def _settle(line: Line, context: Context) -> tuple[dict[str, Wanted], Draft | No
     saved_kinds = {component.kind for component in line.saved.components} if line.saved else set()
     remembered = [] if line.placing.exact else [kind for kind in line.components if kind not in saved_kinds]
 
+    # First, add to the installs that the line names outright.
     earlier = {
         kind: find_earlier(kind, line.components[kind], placing, cuda_in_use, machine) for kind in remembered
     }
@@ -95,6 +96,7 @@ def _settle(line: Line, context: Context) -> tuple[dict[str, Wanted], Draft | No
     components = _with_links(wanted, line, [])
     draft, agenda = _resolve(components, wanted, line, context)
 
+    # Second, to those that it turns out to mean: `cuda@12` may resolve to a 12.9 that is installed.
     for goal in agenda.installs:
         kind = goal.component.kind
         if kind in remembered and not earlier[kind]:
@@ -103,7 +105,7 @@ def _settle(line: Line, context: Context) -> tuple[dict[str, Wanted], Draft | No
         wanted, components = with_earlier, _with_links(with_earlier, line, [])
         draft, agenda = _resolve(components, wanted, line, context)
 
-    # Only now is it known which CUDA it is, and whether its source has an nvcc.
+    # Third, add gcc and the links, which depend on the version of CUDA and on whether its source has an nvcc.
     if gcc := _lacking_compiler(agenda, line.need.oldest_gcc if line.need else 0, context):
         wanted[GCC.name] = merge({"version": gcc}, None, Placing(prefix=line.placing.prefix), "")
     settled = _with_links(wanted, line, [part for goal in agenda.installs for part in goal.package.lacking])

@@ -44,11 +44,28 @@ def with_python(environment: Environment, python: PythonEnv, state: str) -> Envi
         values = {name: "" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)}
     if _is_conda(python):
         values |= {"CONDA_PREFIX": root, "CONDA_DEFAULT_ENV": root}
-    if (_is_venv(python) or _is_conda(python)) and not IS_WINDOWS:
-        folders.append(_refusing_pips(state))
+    if _is_venv(python) or _is_conda(python):
+        values |= _overriding_choices(root)
+        if not IS_WINDOWS:
+            folders.append(_refusing_pips(state))
     return replace(
         environment, values=environment.values | values, paths=environment.paths | {"PATH": folders}
     )
+
+
+def _overriding_choices(root: str) -> dict[str, str]:
+    """Return new values for the caller's variables that would send uv or pip to another environment."""
+    neutral = {
+        "UV_SYSTEM_PYTHON": "0",
+        "UV_PIP_SYSTEM_PYTHON": "0",
+        "UV_PYTHON": root,
+        "PIP_PYTHON": root,
+        # pip ignores a variable that is empty.
+        "PIP_PREFIX": "",
+        "PIP_TARGET": "",
+        "PIP_ROOT": "",
+    }
+    return {name: value for name, value in neutral.items() if os.environ.get(name)}
 
 
 def _is_venv(python: PythonEnv) -> bool:

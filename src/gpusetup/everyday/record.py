@@ -65,5 +65,5 @@ def component_of(receipt: Receipt) -> dict[str, Any]:
     return component_in(receipt.requests.get(ONE_LINE, {}))
 
 
-def as_it_is(receipt: Receipt) -> Earlier:
+def as_earlier(receipt: Receipt) -> Earlier:
     return Earlier(receipt.package, receipt.requests[ONE_LINE])

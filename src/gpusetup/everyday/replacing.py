@@ -8,7 +8,7 @@ from gpusetup import versions
 from gpusetup.engine.pruning import replacing
 from gpusetup.everyday.record import (
     Record,
-    as_it_is,
+    as_earlier,
     component_of,
     next_serial,
     record_of,
@@ -22,7 +22,7 @@ from gpusetup.reconcile.links import top_claimant
 from gpusetup.state.machine import Machine
 
 
-def remembering(
+def add_history(
     agenda: Agenda, records: Mapping[str, Record], replaced: Sequence[Receipt], machine: Machine
 ) -> Agenda:
     """Give each goal its record and what `rollback` would go back to, and add the removal of `replaced`.
@@ -62,7 +62,7 @@ def _with_history(
         goal = replace(goal, replaces=old.version, below=tuple(held_by_others))
     if old.version == goal.package.version:
         return replace(goal, previous=old.previous)
-    return replace(goal, previous=as_it_is(old))
+    return replace(goal, previous=as_earlier(old))
 
 
 def _as_recorded(goal: ToInstall, record: Record, there: Receipt) -> ToInstall:
@@ -93,7 +93,7 @@ def succession_of(receipt: Receipt, machine: Machine) -> list[Receipt]:
 
 def _succeeds(new: Receipt, old: Receipt) -> bool:
     """The serial in a request keeps a later install of the same version from being taken for `old`."""
-    return not new.guest and new.previous == as_it_is(old) and _age(new) > _age(old)
+    return not new.guest and new.previous == as_earlier(old) and _age(new) > _age(old)
 
 
 def _age(receipt: Receipt) -> tuple[int, tuple[int, ...]]:

@@ -13,8 +13,8 @@ from gpusetup.engine.begin import begin
 from gpusetup.engine.resolve import resolve
 from gpusetup.engine.select import ambiguous, not_installed, refuse_if_roots, select
 from gpusetup.errors import Finding, GpusetupError, RefusedError
-from gpusetup.everyday.record import as_it_is, record_in, record_of, with_version
-from gpusetup.everyday.replacing import remembering, succession_of, with_guests
+from gpusetup.everyday.record import as_earlier, record_in, record_of, with_version
+from gpusetup.everyday.replacing import add_history, succession_of, with_guests
 from gpusetup.everyday.specs import escaped, one_line_plan
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.library import suits
@@ -26,6 +26,7 @@ from gpusetup.model.plan import LATEST, ONE_LINE
 from gpusetup.model.receipt import Earlier, Receipt
 from gpusetup.paths import is_absolute
 from gpusetup.plan.request import component_in
+from gpusetup.reconcile.wanted import links_of
 from gpusetup.reporter import SILENT, Reporter
 from gpusetup.state.machine import Machine
 from gpusetup.system.programs import quoted
@@ -35,7 +36,7 @@ class _Group(Struct, frozen=True):
     """An install and the libraries in it, which change together."""
 
     main: Receipt
-    replaced: list[Receipt]  # all that are there now, as `remembering` takes them
+    replaced: list[Receipt]  # all that are there now, as `add_history` takes them
     wanted: dict[str, Earlier]  # by name, the request and the package of each
 
 
@@ -62,11 +63,16 @@ def upgrade(what: str | None, options: Options, reporter: Reporter) -> Outcome:
 
 
 def _chosen_to_upgrade(what: str, machine: Machine) -> tuple[list[Receipt], str]:
-    """Return the installs, and the version to take them to if NAME@VERSION names one that none has."""
+    """Return the installs, and the version to take them to if NAME@VERSION asks for another than they did."""
     name, _, version = what.rpartition("@")
     is_a_version = version == LATEST or version.replace(".", "").isdigit()
-    if not name or not is_a_version or select(what, machine).receipts or not select(name, machine).receipts:
+    if not name or not is_a_version or not select(name, machine).receipts:
         return _chosen(what, machine, _upgrade_by_plan), ""
+    if select(what, machine).receipts:
+        installs = list(_chosen(what, machine, _upgrade_by_plan))
+        asked = [component_in(receipt.requests[ONE_LINE])["version"] for receipt in installs]
+        is_wider = all(text != version and versions.matches(version, text) for text in asked)
+        return installs, version if is_wider else ""
     installs = _chosen(name, machine, _upgrade_by_plan)
     older = [receipt for receipt in installs if not versions.is_older(version, receipt.version)]
     if not older:
@@ -89,7 +95,7 @@ def _successions(chosen: Sequence[Receipt], machine: Machine) -> list[list[Recei
 def _upgrade(succession: list[Receipt], version: str, context: Context) -> Outcome:
     main, replaced = succession[-1], with_guests(succession, context.machine)
     installed = {receipt.name: receipt for receipt in replaced}  # of namesakes, the latest
-    wanted = {name: as_it_is(receipt) for name, receipt in installed.items()}
+    wanted = {name: as_earlier(receipt) for name, receipt in installed.items()}
     if version:
         wanted[main.name] = Earlier(main.package, with_version(main.requests[ONE_LINE], version))
     group = _Group(main, replaced, wanted)
@@ -106,7 +112,9 @@ def _upgrade(succession: list[Receipt], version: str, context: Context) -> Outco
     if held:
         agenda = _resolve(group, [goal.name for goal in held], context)
     if any(versions.is_older(goal.package.version, installed[goal.name].version) for goal in agenda.installs):
-        return _unchanged(group, context)  # as when a newer toolkit has only an older build of its library
+        message = f"{main.label} stays, since its upgrade would downgrade a library in it"
+        context.reporter.finding(Finding("note", message, "Uninstall that library, and upgrade again."))
+        return _unchanged(group, context)
     if other := _install_in_the_way(agenda, group, context.machine):
         context.reporter.finding(Finding("note", *_stays_beside(main, other)))
         return _unchanged(group, context)
@@ -114,7 +122,7 @@ def _upgrade(succession: list[Receipt], version: str, context: Context) -> Outco
     for goal in agenda.installs:
         _tell_of_newer_release(goal, group, context)
     records = {name: replace(record_of(receipt), by_rollback=False) for name, receipt in installed.items()}
-    return carry_out(remembering(agenda, records, replaced, context.machine), context)
+    return carry_out(add_history(agenda, records, replaced, context.machine), context)
 
 
 def _is_no_gain(offered: Package, installed: Package) -> bool:
@@ -159,13 +167,17 @@ def rollback(what: str, options: Options, reporter: Reporter) -> Outcome:
             raise ambiguous(what, [succession[-1] for succession in candidates])
         group = _group_to_roll_back(candidates[0], machine)
         agenda = _resolve_earlier(group, context)
-        if other := _install_in_the_way(agenda, group, machine):
-            raise RefusedError(*_stays_beside(group.main, other))
+        other = _install_in_the_way(agenda, group, machine)
+        if other and not _loses_nothing(other, agenda):
+            message = _stays_beside(group.main, other)[0]
+            raise RefusedError(
+                message, f"Run `gpusetup uninstall {quoted(other.target)}`, and roll back again."
+            )
         records = {
             name: replace(record_in(earlier.request), by_rollback=True)
             for name, earlier in group.wanted.items()
         }
-        return carry_out(remembering(agenda, records, group.replaced, machine), context)
+        return carry_out(add_history(agenda, records, group.replaced, machine), context)
 
 
 def _group_to_roll_back(succession: list[Receipt], machine: Machine) -> _Group:
@@ -174,14 +186,14 @@ def _group_to_roll_back(succession: list[Receipt], machine: Machine) -> _Group:
         fix = f"Run `gpusetup install {main.kind}@VERSION`, or `use` for one that is installed."
         raise RefusedError(f"{main.label} has not been upgraded or downgraded", fix)
     is_unfinished = len(succession) > 1 and record_of(main).by_rollback
-    earlier = as_it_is(main) if is_unfinished else main.previous
+    earlier = as_earlier(main) if is_unfinished else main.previous
     wanted = {main.name: earlier}
     guests = [receipt for receipt in replaced if receipt.host and receipt.name != main.name]
     for guest in guests:  # each stays as it is, if it can
         if suits(guest.package.cuda, earlier.package.version):
-            wanted[guest.name] = as_it_is(guest)
+            wanted[guest.name] = as_earlier(guest)
         else:
-            wanted.setdefault(guest.name, guest.previous or as_it_is(guest))
+            wanted.setdefault(guest.name, guest.previous or as_earlier(guest))
     return _Group(main, replaced, wanted)
 
 
@@ -225,6 +237,14 @@ def _install_in_the_way(agenda: Agenda, group: _Group, machine: Machine) -> Rece
         if goal.name == group.main.name and other and ONE_LINE in other.plans and other not in group.replaced:
             return other
     return None
+
+
+def _loses_nothing(install: Receipt, agenda: Agenda) -> bool:
+    """Tell whether the goal at an install's target has its version, and all of its parts and links."""
+    (goal,) = (goal for goal in agenda.installs if goal.id == install.id)
+    has_parts = set(install.package.parts) <= set(goal.package.parts)
+    has_links = install.links.keys() <= links_of(goal, install).keys()
+    return install.version == goal.package.version and has_parts and has_links
 
 
 def _stays_beside(receipt: Receipt, other: Receipt) -> tuple[str, str]:

@@ -136,7 +136,9 @@ def _how_to_get(sonames: list[str]) -> str:
         if library:
             fixes.append(f"Add {library} to the plan.")
         elif part:
-            fixes.append(f"Give the plan a `cuda` of the same major version with `{part}` among its `parts`.")
+            fixes.append(
+                f"Add `{part}` to a `cuda` of the same major version, under `parts` or with --parts."
+            )
         else:
             from_system.append(soname)
     if from_system and IS_WINDOWS:

@@ -56,6 +56,7 @@ class ToInstall(Struct, frozen=True):
     waits_for: tuple[InstallId, ...] = ()  # the goals without which it is skipped
     host_compiler: str = ""  # the path of the g++ that its plan names
     previous: Earlier | None = None
+    is_locked: bool = False  # a lock file has chosen its files
     replaces: str = ""  # the version of an install at another target that goes once this one is there
     below: tuple[str, ...] = ()  # links that it does not take from whoever holds them
     # The checksums of the mirror's files, if that is a fetched folder. Asking may take a request.

@@ -30,6 +30,7 @@ class Download(Struct, frozen=True):
 class File(Struct, frozen=True):
     text: str
     mode: int = 0o644
+    is_private: bool = False  # it holds a private value, and the plan gives it no mode that closes it
     mode_asked: int = 0  # what the plan wrote, if that would have shown a private value to everyone
 
     @property

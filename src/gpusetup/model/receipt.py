@@ -43,6 +43,7 @@ class StepRecord(Struct, frozen=True):
     timeout: int = 3600
     values: dict[str, str] = {}  # what the references stand for; secrets are read from the environment
     public_id: str = ""  # the id that other users see, if `id` depends on a private value
+    has_older_id: bool = False  # as in receipts of formats 1 and 2, until its plan is applied again
     touched: tuple[str, ...] = ()  # the keys of the archives' and the plan's files that it changed or removed
 
 

@@ -108,7 +108,7 @@ def _plan_from(document: Node, folder: str, vars: Mapping[str, str], problems: P
         framework=fields.get("for", ""),
         modulefiles=fields.get("modulefiles", ""),
     )
-    return with_private_values(plan, variables.from_environment, variables.public)
+    return with_private_values(plan, variables.from_environment, vars, variables.public)
 
 
 def _check_framework(text: str, line: int, problems: Problems) -> None:
@@ -245,8 +245,8 @@ def _file(value: str | Fields) -> File:
     if not isinstance(text, PrivateText):
         return File(text, mode or 0o644)
     if mode & stat.S_IRWXO:
-        return File(text, mode & stat.S_IRWXU, mode_asked=mode)
-    return File(text, mode or 0o600)
+        return File(text, mode & stat.S_IRWXU, is_private=True, mode_asked=mode)
+    return File(text, mode or 0o600, is_private=not mode)
 
 
 def _step(fields: Fields, problems: Problems) -> Step:

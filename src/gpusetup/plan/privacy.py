@@ -7,20 +7,25 @@ A name that suggests a secret makes a value private too, but no name makes one p
 
 import os
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.addresses import address_of, is_signed
 from gpusetup.model.plan import TARGET, Plan, UrlSecrets
-from gpusetup.paths import is_absolute, root_of, spelled
+from gpusetup.paths import is_absolute, spelled
 from gpusetup.plan.document import Node
-from gpusetup.secrets import SHORTEST, secrets_among
-
-# By its last word, so that HF_TOKEN is one, and TOKEN_LIMIT is not.
-_CREDENTIAL_NAME = (
-    r"(?i)((^|[_-])(pass|auth|pat|credentials?|(api|access|secret)[_-]?key)|passw(or)?d|token|secret)$"
+from gpusetup.secrets import (
+    SHORTEST,
+    ends_in_secret_word,
+    is_token,
+    looks_generated,
+    looks_secret,
+    secrets_among,
 )
+from gpusetup.system.files import with_home
+
 # The keys whose values anyone can see on the disk.
 _SHOWN_TO_ALL = ("prefix", "modulefiles", "target", "into", "version", "cuda")
 
@@ -29,54 +34,58 @@ class PrivateText(str):
     """Text that a private value was expanded into."""
 
 
-def is_private(name: str, value: str, public: Container[str], *, from_outside: bool = False) -> bool:
+class PublicNames(Struct, frozen=True):
+    listed: frozenset[str]  # under `public`
+    shown: frozenset[str]  # the references, such as `root` or `env:USER`, in a version or a directory
+
+
+def is_private(name: str, value: str, public: PublicNames, *, from_outside: bool = False) -> bool:
     """Tell whether a variable's value is kept from other users."""
-    if name in public:
+    if name in public.listed:
         return False
     if isinstance(value, PrivateText):
         return True
-    if not value or is_path(value):
+    if not value or is_path(value, name):
         return False
-    return from_outside or bool(secrets_among({name: value}))
+    return from_outside or looks_secret(name, value)
 
 
-def is_credential(name: str, value: str) -> bool:
-    """Tell whether a private value is a token or a password, which is renewed and is best not stored."""
-    return is_signed(value) or bool(re.search(_CREDENTIAL_NAME, name) and len(value) >= SHORTEST)
+def is_path(value: str, name: str = "") -> bool:
+    """Tell whether a variable's value is a path, or a list of paths, and not a secret that resembles one."""
+    for entry in map(spelled, value.split(os.pathsep)):
+        is_relative = entry in (".", "..", "~") or entry.startswith(("./", "../", "~/", TARGET))
+        if not is_relative and not is_absolute(entry):
+            return False
+        if os.path.lexists(with_home(entry)) or entry.startswith(TARGET):
+            continue
+        if ends_in_secret_word(name) or not _reads_like_a_path(entry):
+            return False
+    return True
 
 
-def is_path(value: str) -> bool:
-    """Tell whether a value is a path, or a list of paths."""
-    return "\n" not in value and all(_is_one_path(spelled(entry)) for entry in value.split(os.pathsep))
-
-
-def _is_one_path(text: str) -> bool:
-    if text in (".", "..", "~") or text.startswith(("./", "../", "~/", TARGET)):
+def _reads_like_a_path(text: str) -> bool:
+    """Tell a path that does not exist here from a command line, or a key in base64."""
+    names = text.split("/")
+    if re.search(r"[\s+=]", text) or any(map(looks_generated, names)):
+        return False
+    if not text.startswith("/"):
         return True
-    if not is_absolute(text):
-        return False
-    # A key in base64 may begin with a slash too, but not with the name of a directory.
-    root = root_of(text)
-    top = text.removeprefix(root).partition("/")[0]
-    return root != "/" or bool(re.fullmatch(r"[a-z][a-z0-9_.-]*", top)) or os.path.isdir(root + top)
+    return bool(re.fullmatch(r"[a-z][a-z_.-]+[a-z][0-9]*", names[1])) or os.path.isdir(f"/{names[1]}")
 
 
-def public_names(top: Mapping[str, Node]) -> set[str]:
-    """Return the names under `public`, and those of the variables that make up a version or a directory.
-
-    They are read ahead of the plan's other keys, whose expansion depends on them.
-    """
-    names = set(_texts(top.get("public")))
+def public_names(top: Mapping[str, Node]) -> PublicNames:
+    """Read which variables are public. That comes ahead of the other keys, whose expansion depends on it."""
     mappings = [top]
     components = top["components"].value if "components" in top else None
     if isinstance(components, dict):
         for node in components.values():
             mappings.append(node.value if isinstance(node.value, dict) else {"version": node})
+    shown = set()
     for mapping in mappings:
         for key in _SHOWN_TO_ALL:
             for text in _texts(mapping.get(key)):
-                names.update(re.findall(r"(?<!\$)\$\{(?:env:)?([^}]+)\}", text))
-    return names
+                shown.update(re.findall(r"(?<!\$)\$\{([^}]+)\}", text))
+    return PublicNames(frozenset(_texts(top.get("public"))), frozenset(shown))
 
 
 def _texts(node: Node | None) -> list[str]:
@@ -86,30 +95,36 @@ def _texts(node: Node | None) -> list[str]:
     return [item.value for item in items if isinstance(item.value, str)]
 
 
-def with_private_values(plan: Plan, from_environment: Mapping[str, str], public: Container[str]) -> Plan:
-    """Return the plan with its tables of private values and of secrets filled in."""
-    inputs = [*from_environment.items(), *plan.vars.items()]
-    private: list[tuple[str, str]] = [
-        (name, value) for name, value in inputs if isinstance(value, PrivateText)
-    ]
-    secrets = {value for name, value in private if is_credential(name, value)}
-    guessed_secrets = secrets_among({**plan.vars, **from_environment})
-
+def with_private_values(
+    plan: Plan, from_environment: Mapping[str, str], overrides: Mapping[str, str], public: PublicNames
+) -> Plan:
+    """Return the plan with its tables of private values and of tokens filled in."""
+    private: list[tuple[str, str]] = []
+    for name, value in (*from_environment.items(), *plan.vars.items()):
+        if isinstance(value, PrivateText):
+            private.append((name, value))
     tables = [component.env for component in plan.components]
     tables += [step.env for component in plan.components for step in component.steps]
     for table in tables:
-        for name, value in secrets_among(table).items():
-            guessed_secrets[name] = value
-            if is_private(name, value, public):
+        for name, value in table.items():
+            if is_private(name, value, public) and looks_secret(name, value):
                 private.append((name, value))
-                if isinstance(value, PrivateText) and is_credential(name, value):
-                    secrets.add(value)
 
+    # What is written in the plan is not renewed behind its back, so any edit of that is a change.
+    from_outside = {*from_environment.values(), *overrides.values()}
+    tokens = {
+        value
+        for name, value in private
+        if is_signed(value) or (value in from_outside and is_token(name, value))
+    }
     private_values = _by_distinct_names(private)
+    guessed_secrets: dict[str, str] = {}
+    for table in ({**plan.vars, **from_environment}, *tables):
+        guessed_secrets |= secrets_among(table)
     plan = replace(
         plan,
         private_values=private_values,
-        secrets={name: value for name, value in private_values.items() if value in secrets},
+        secrets={name: value for name, value in private_values.items() if value in tokens},
         guessed_secrets=guessed_secrets,
     )
     return replace(plan, url_secrets=_url_secrets(plan))
@@ -136,7 +151,9 @@ def _url_secrets(plan: Plan) -> UrlSecrets:
     renewable, others = {}, {}
     for name, value in shown_as_references(plan).items():
         if "://" in value:  # a whole URL, of which the folders may hold a token
-            others[name] = "/".join(address_of(value).split("/")[3:-1])
+            names = address_of(value).split("/")[3:]
+            is_a_key = bool(names) and "." not in names[-1] and looks_generated(names[-1])
+            others[name] = "/".join(names if is_a_key else names[:-1])
         elif name in plan.secrets:
             renewable[name] = value
         else:

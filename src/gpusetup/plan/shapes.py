@@ -11,8 +11,9 @@ from gpusetup.errors import did_you_mean
 from gpusetup.kinds import instead_of
 from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.plan.document import USE_SINGLE_QUOTES, Node
+from gpusetup.plan.privacy import PrivateText
 from gpusetup.plan.variables import Variables
-from gpusetup.secrets import without_secrets
+from gpusetup.secrets import SHORTEST, without_secrets
 
 
 class Text(Struct, frozen=True):
@@ -103,12 +104,14 @@ def _text(shape: Text, node: Node, name: str, variables: Variables) -> Any:
             problems.add(node.line, f"{spelling} is not known yet in `{name}`", "Use a variable from `vars`.")
     if len(problems.found) > known:
         return None
-    shown = _printable(text)[:80]
+    # A value that is put where no secret belongs is most likely a slip, so a short one is shown.
+    is_hidden = isinstance(text, PrivateText) and len(text) >= SHORTEST
+    shown = "the private value that it was given" if is_hidden else repr(_printable(text)[:80])
     if shape.choices and text not in shape.choices:
-        problems.add(node.line, f"`{name}` cannot be {shown!r}", instead_of(text, shape.choices))
+        problems.add(node.line, f"`{name}` cannot be {shown}", instead_of(text, shape.choices))
         return None
     if not re.fullmatch(shape.pattern, text):
-        what = f"cannot be {shown!r}" if text else "has no value"
+        what = f"cannot be {shown}" if text else "has no value"
         is_garbled = re.match(r"[A-Za-z]:.*[\t\n\r]", text)  # as "C:\tools\new" is
         fix = USE_SINGLE_QUOTES if is_garbled else f"Write {shape.expected}."
         problems.add(node.line, f"`{name}` {what}", fix)

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 from gpusetup.errors import did_you_mean
 from gpusetup.model.plan import TARGET, VERSION
 from gpusetup.paths import joined, normal, spelled
 from gpusetup.plan.document import MAX_BYTES, MAX_DEPTH, Node, Problems
-from gpusetup.plan.privacy import PrivateText, is_private
+from gpusetup.plan.privacy import PrivateText, PublicNames, is_private
 from gpusetup.system.files import with_home
 from gpusetup.system.identity import under_sudo
 from gpusetup.system.names import check_written
@@ -23,7 +23,7 @@ class Variables:
         self,
         written: Mapping[str, Node],
         overrides: Mapping[str, str],
-        public: Container[str],
+        public: PublicNames,
         problems: Problems,
         folder: str,
     ) -> None:
@@ -101,11 +101,14 @@ class Variables:
         if value is None:
             self.problems.add(line, f"the environment variable {name[4:]} is not set", "Export it first.")
             return name
-        self.from_environment[name[4:]] = self._marked(name[4:], value, from_outside=True)
+        self.from_environment[name[4:]] = self._marked(name, value, from_outside=True)
         return self.from_environment[name[4:]]
 
-    def _marked(self, name: str, value: str, *, from_outside: bool) -> str:
-        if is_private(name, value, self.public, from_outside=from_outside):
+    def _marked(self, reference: str, value: str, *, from_outside: bool) -> str:
+        name = reference.removeprefix("env:")
+        if reference not in self.public.shown and is_private(
+            name, value, self.public, from_outside=from_outside
+        ):
             return PrivateText(value)
         return str(value)
 

@@ -101,7 +101,10 @@ def _drop(draft: Draft, path: str, recorded: Entry, found: Entry | None) -> None
         draft.add("keep", mount, why=Why.MOUNTED)
     elif verdict is Verdict.KEEP:
         swapped = recorded.type == "folder" and found.type == "link"
-        _leave(draft, path, found, Why.SWAPPED if swapped else Why.EDITED)
+        if found.type == "file" and not found.sha256:
+            draft.add("keep", path, why=Why.PROTECTED)
+        else:
+            _leave(draft, path, found, Why.SWAPPED if swapped else Why.EDITED)
     elif found.type != "folder":
         draft.take(path, recorded, found, None)
     elif not draft.owner_of(path):

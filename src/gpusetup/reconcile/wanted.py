@@ -15,7 +15,7 @@ from gpusetup.paths import joined, key_for
 from gpusetup.reconcile.shims import with_launchers
 from gpusetup.reconcile.stand_ins import find_stand_in
 from gpusetup.secrets import with_references
-from gpusetup.system.files import real_parent
+from gpusetup.system.files import is_in_group_folder, real_parent
 from gpusetup.system.mounts import mount_of
 from gpusetup.system.names import link_between, shim_for
 
@@ -28,7 +28,7 @@ def wanted_receipt(goal: ToInstall, old: Receipt | None) -> Receipt:
         if path in goal.below or shim_for(path, claim.to) in goal.below:
             links[path] = replace(claim, rank=LOWEST)
     files = {
-        path: replace(text_file(file.content, file.mode), origin="plan")
+        path: replace(text_file(file.content, _mode_of(file, path)), origin="plan")
         for path, file in _files_of(goal, old).items()
     }
     # A secret from the environment is not stored, but read from there again whenever it is needed.
@@ -85,6 +85,13 @@ def links_of(goal: ToInstall, old: Receipt | None) -> dict[str, Claim]:
 
 def texts_of(goal: ToInstall, old: Receipt | None) -> dict[str, bytes]:
     return {path: file.content for path, file in _files_of(goal, old).items()}
+
+
+def _mode_of(file: File, path: str) -> int:
+    """Return a file's mode. The administrators of a shared prefix can read its private files."""
+    if file.is_private and is_in_group_folder(os.path.dirname(path)):
+        return file.mode | (file.mode & 0o500) >> 3
+    return file.mode
 
 
 def _files_of(goal: ToInstall, old: Receipt | None) -> dict[str, File]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from gpusetup.addresses import Url
-from gpusetup.download.remote import Remote, file_name, is_private
+from gpusetup.download.remote import Remote, file_name, is_secure
 from gpusetup.errors import DownloadError, Finding, GpusetupError, RefusedError, disk_errors
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.left_out import refuse_installer
@@ -127,7 +127,7 @@ def _is_in_doubt(download: Download, artifact: Artifact) -> bool:
 def _can_download(download: Download, secrets: UrlSecrets, access: Access) -> bool:
     from gpusetup.download.pages import require_file  # noqa: PLC0415
 
-    if access.cache.offline or not all(map(is_private, download.urls)):
+    if access.cache.offline or not all(map(is_secure, download.urls)):
         return False
     try:
         require_file(_urls(download, secrets)[0])
@@ -181,7 +181,7 @@ def _artifact(download: Download, earlier: tuple[Artifact, ...], query: Query) -
         with disk_errors(download.path):
             size = os.path.getsize(download.path)
             return replace(artifact, sha256=artifact.sha256 or sha256_of(download.path), size=size)
-    if not artifact.sha256 and not all(map(is_private, download.urls)):
+    if not artifact.sha256 and not all(map(is_secure, download.urls)):
         message = (
             f"{artifact.origin} is plain http and has no checksum, so anyone on the way could replace it"
         )

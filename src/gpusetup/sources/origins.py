@@ -8,17 +8,20 @@ from gpusetup.addresses import Address, address_of, choosing_parts
 from gpusetup.model.package import Artifact, redacted_origin
 from gpusetup.model.plan import UrlSecrets
 from gpusetup.paths import is_inside, key_for, relative
-from gpusetup.secrets import with_references
+from gpusetup.secrets import looks_generated, with_references
 from gpusetup.system.files import with_home
 
 _INSIDE, _OUTSIDE = "./", ".../"  # the plan's folder
 
 
 def shown_address(url: str, secrets: UrlSecrets) -> Address:
-    """Return an address that may be shown. Its last name stays unless it is a secret, as files go by it."""
-    folder, slash, name = address_of(url).rpartition("/")
+    """Return an address that may be shown. Its last name stays unless it is a key, as files go by it."""
+    address = address_of(url)
     hidden = secrets.others | secrets.renewable
-    return Address(with_references(with_references(folder, hidden) + slash + name, secrets.renewable))
+    folder, slash, name = address.rpartition("/")
+    if "." not in name and looks_generated(name):
+        return Address(with_references(address, hidden))
+    return Address(with_references(folder, hidden) + slash + with_references(name, secrets.renewable))
 
 
 def origin_of(url: str, secrets: UrlSecrets) -> str:
@@ -74,6 +77,9 @@ def may_be_path(recorded: str, path: str, plan_folder: str) -> bool:
 
 def _hidden_choices(url: str, secrets: UrlSecrets) -> list[str]:
     parts = [with_references(part, secrets.renewable) for part in choosing_parts(url)]
+    query = url.partition("?")[2].partition("#")[0]
+    if query and not parts and "&" not in query and "." not in address_of(url).rpartition("/")[2]:
+        parts.append(query)  # as in /download?token=..., where nothing else could choose the file
     whole_address = with_references(address_of(url), secrets.renewable)
     if whole_address != shown_address(url, secrets):
         parts.append(whole_address)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from gpusetup import versions, words
-from gpusetup.download.cache import Cache
+from gpusetup.download.cache import Cache, locate
 from gpusetup.download.obtain import Batch, Consume, Obtained, Wanted
 from gpusetup.download.remote import Remote
 from gpusetup.errors import ArchiveError, RefusedError, about
@@ -47,6 +47,7 @@ class Stager:
     ) -> None:
         self.goal = goal
         self.folder = folder
+        self.cache = cache
         self.machine = machine
         self.kind = KINDS[goal.component.kind]
         self.build = build_for(goal)
@@ -118,8 +119,9 @@ class Stager:
         return shortcut
 
     def _is_private_local_file(self, artifact: Artifact) -> bool:
-        is_there = artifact.is_local and os.path.isfile(artifact.origin)
-        return self.kind.keeps_private and is_there and is_private_file(artifact.origin)
+        """Ask the file itself or, where that is absent, its copy in a fetched folder."""
+        path = locate(self.cache, artifact) if artifact.is_local and self.kind.keeps_private else None
+        return path is not None and is_private_file(path)
 
     def _consumer(self, remote: Remote, index: int) -> "Consume[Unpacked]":
         from gpusetup.unpack.formats import Origin  # noqa: PLC0415

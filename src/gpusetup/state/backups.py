@@ -56,6 +56,15 @@ def record_text(backup: str) -> bytes:
     return os.fsencode(f"{backup}\0{mount_of(backup)}")
 
 
+def turn_into_backup(folder: str, state_folder: str, install: InstallId) -> str:
+    """Make a backup of a private folder by renaming it where it is, and return its new path."""
+    backup = new_backup_path(state_folder, install, os.path.dirname(folder), ())
+    disk.make_folders(f"{state_folder}/backups")
+    disk.write_durably(record_path(state_folder, backup), record_text(backup))
+    disk.rename(folder, backup)
+    return backup
+
+
 def list_backups(state_folder: str, receipts: Iterable[Receipt]) -> list[Backup]:
     needed = {backup: receipt.label for receipt in receipts for backup in receipt.displaced.values()}
     paths = [

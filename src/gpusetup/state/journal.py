@@ -22,17 +22,24 @@ class WorkFolders:
         self.journal = Journal(FORMAT)
         self._path = path
         self._name = f"{OWN_FOLDER}-{os.urandom(4).hex()}"
+        self._public_name = f"{OWN_FOLDER}-{os.urandom(4).hex()}"
         self._numbers = count()
         self._made: set[str] = set()
 
     def fresh_path(self, folder: str) -> str:
         """An unused path in a private work folder inside `folder`."""
-        work = joined(folder, self._name)
+        return self._path_in(joined(folder, self._name), 0o700)
+
+    def fresh_public_path(self, folder: str) -> str:
+        """Return an unused path in a work folder inside `folder` that everyone can read."""
+        return self._path_in(joined(folder, self._public_name), 0o755)
+
+    def _path_in(self, work: str, mode: int) -> str:
         if work not in self._made or not is_folder(work):  # a step may have removed it
             self.journal.work.append(work)
-            self.journal.mounts[work] = mount_of(folder)
+            self.journal.mounts[work] = mount_of(os.path.dirname(work))
             self.save()
-            disk.make_folder(work, 0o700)
+            disk.make_folder(work, mode)
             self._made.add(work)
         return f"{work}/{next(self._numbers)}"
 

@@ -25,14 +25,17 @@ _PUBLIC_KEYS = (
 
 def redact(receipt: Receipt) -> Receipt:
     """Return the receipt without all that is private. It is marked as redacted if anything was."""
+    checksums = {entry.sha256 for entry in receipt.files.values() if _is_private(entry)}
     previous = receipt.previous
     if previous:
         previous = replace(
-            previous, package=_redact_package(previous.package), request=_redact_request(previous.request)
+            previous,
+            package=_redact_package(previous.package, checksums),
+            request=_redact_request(previous.request),
         )
     public = replace(
         receipt,
-        package=_redact_package(receipt.package),
+        package=_redact_package(receipt.package, checksums),
         requests={plan: _redact_request(request) for plan, request in receipt.requests.items()},
         previous=previous,
         env={name: value for name, value in receipt.env.items() if name not in receipt.private_env},
@@ -42,14 +45,17 @@ def redact(receipt: Receipt) -> Receipt:
     return receipt if public == receipt else replace(public, redacted=True)
 
 
-def _redact_package(package: Package) -> Package:
-    """Leave out a plan's own URLs, since any part of one may be a token."""
+def _redact_package(package: Package, private_checksums: set[str]) -> Package:
+    """Leave out a plan's own URLs, since any part of one may be a token, and private files' checksums."""
     if package.source != OWN_DOWNLOADS:
         return package
     artifacts = []
     for artifact in package.artifacts:
-        is_url = "://" in artifact.origin
-        artifacts.append(replace(artifact, origin=redacted_origin(artifact.origin)) if is_url else artifact)
+        if "://" in artifact.origin:
+            artifact = replace(artifact, name="download", origin=redacted_origin(artifact.origin))
+        if artifact.sha256 in private_checksums:
+            artifact = replace(artifact, sha256="", size=None)
+        artifacts.append(artifact)
     return replace(package, artifacts=tuple(artifacts))
 
 
@@ -72,12 +78,15 @@ def _redact_step(step: StepRecord) -> StepRecord:
         state=step.state,
         creates=step.creates,
         folders=step.folders,
+        has_older_id=step.has_older_id,
         touched=step.touched,
     )
 
 
 def _redact_entry(entry: Entry) -> Entry:
     """Leave out the checksum of a private file, which would confirm a guess at its content."""
-    if entry.type != "file" or entry.mode & stat.S_IROTH:
-        return entry
-    return replace(entry, sha256="", size=0, patched="")
+    return replace(entry, sha256="", size=0, patched="") if _is_private(entry) else entry
+
+
+def _is_private(entry: Entry) -> bool:
+    return entry.type == "file" and not entry.mode & stat.S_IROTH

@@ -2,16 +2,13 @@
 
 A run claims its targets in a locked file, inside a work folder above them. It then looks for other runs'
 claims in every folder above those targets. Since each claims before it looks, at least one of two runs sees
-the other, and that one unlocks and waits. The claims go with the work folders, so they leave no trace.
+the other, and that one withdraws and waits. The claims go with the work folders, so they leave no trace.
 """
 
 import os
-import stat
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
 
 from msgspec import Struct, json
 
@@ -20,9 +17,9 @@ from gpusetup.kinds.content import find
 from gpusetup.model.tree import WORK_FOLDER_PATTERN
 from gpusetup.paths import parents
 from gpusetup.reporter import Reporter
-from gpusetup.state.journal import WorkFolders, is_half_done
-from gpusetup.system import workfiles
-from gpusetup.system.files import mode_of, private_mode
+from gpusetup.state.journal import WorkFolders, journal_path
+from gpusetup.system import disk, workfiles
+from gpusetup.system.files import is_open_to_all
 from gpusetup.system.locks import is_an_ancestor, try_lock, unlock, wait_for_lock
 from gpusetup.system.owners import stranger_behind
 
@@ -43,59 +40,71 @@ def lock_targets(
 
     Each place is a folder at or above its targets that outlasts the work.
     """
-    with ExitStack() as stack:
-        files: dict[str, BinaryIO] = {}
-        for place, targets in targets_by_place.items():
-            path = work_area.fresh_path(place) + _SUFFIX
-            claim = _Claim(os.getpid(), state_folder, targets)
-            workfiles.write_file(path, [json.encode(claim)], private_mode(place))
-            files[path] = stack.enter_context(workfiles.open_to_append(path))
-            stack.callback(unlock, files[path])  # also for a daemon that a step left running
-        wanted = {target for targets in targets_by_place.values() for target in targets}
-        _take_turn(files, wanted, state_folder, reporter)
-        yield [file.fileno() for file in files.values()]
-
-
-def is_in_use(work_folder: str) -> bool:
-    """Tell whether a work folder is that of a run which is still at work."""
-    return any(map(_is_held, find(work_folder, f"*{_SUFFIX}")))
-
-
-def _take_turn(
-    files: Mapping[str, BinaryIO], targets: set[str], state_folder: str, reporter: Reporter
-) -> None:
+    targets = {target for claimed in targets_by_place.values() for target in claimed}
     while True:
-        for file in files.values():
-            wait_for_lock(file)
-        rivals = _other_claims(targets, state_folder)
-        held = [path for path in rivals if _is_held(path)]
-        if not held:
-            _refuse_half_done(rivals.values(), targets)
-            return
-        for file in files.values():
-            unlock(file)
+        with ExitStack() as claims:
+            locks = []
+            for place, claimed in targets_by_place.items():
+                claim = _Claim(os.getpid(), state_folder, claimed)
+                locks.append(
+                    claims.enter_context(_holding(claim, work_area.fresh_public_path(place) + _SUFFIX))
+                )
+            rivals = _other_claims(targets, state_folder)
+            held = [path for path in rivals if _is_held(path)]
+            if not held:
+                _refuse_interrupted(rivals, targets)
+                yield locks
+                return
         _wait_for(held[0], rivals[held[0]], targets, reporter)
+
+
+@contextmanager
+def _holding(claim: _Claim, path: str) -> Iterator[int]:
+    """Write a claim and lock it. Others see it only while it is locked, unless this run is killed."""
+    unlocked = disk.unfinished_name(path)
+    workfiles.write_file(unlocked, [json.encode(claim)], 0o600)
+    with workfiles.open_to_append(unlocked) as file:
+        wait_for_lock(file)
+        try:
+            workfiles.set_mode(unlocked, 0o644)
+            workfiles.arrange(unlocked, path)
+            yield file.fileno()
+        finally:
+            with suppress(OSError):  # it goes with its work folder in any case
+                workfiles.discard(path)
+            unlock(file)  # also for a daemon that a step left running
+
+
+def is_in_use(folder: str, state_folder: str) -> bool:
+    """Tell whether a run with another state folder holds a claim in a folder or above it."""
+    claims = _claims_in([folder, *parents(folder)], state_folder)
+    return any(map(_is_held, claims))
 
 
 def _other_claims(targets: set[str], state_folder: str) -> dict[str, _Claim]:
     """Return the claims on any of these targets that come from other state folders, by their paths."""
+    folders = {folder for target in targets for folder in (target, *parents(target))}
+    claims = _claims_in(folders, state_folder)
+    return {path: claim for path, claim in claims.items() if not targets.isdisjoint(claim.targets)}
+
+
+def _claims_in(folders: Iterable[str], state_folder: str) -> dict[str, _Claim]:
     claims = {}
-    for folder in {folder for target in targets for folder in (target, *parents(target))}:
+    for folder in folders:
         for path in find(folder, f"{WORK_FOLDER_PATTERN}/*{_SUFFIX}"):
-            # One that is gone or still being written is not locked, and its run has yet to look for ours.
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError):  # its run has just ended
                 if not _may_claim(path, folder):
                     continue
-                claim = json.decode(Path(path).read_bytes(), type=_Claim)
-                if claim.state_folder != state_folder and not targets.isdisjoint(claim.targets):
+                with workfiles.open_to_read(path) as file:
+                    claim = json.decode(file.read(), type=_Claim)
+                if claim.state_folder != state_folder:
                     claims[path] = claim
     return claims
 
 
 def _may_claim(path: str, place: str) -> bool:
     """Tell whether a claim counts. Where anyone can write, as in /tmp, only the caller's and root's do."""
-    is_open_to_all = (mode_of(place) or 0) & stat.S_IWOTH
-    return not is_open_to_all or stranger_behind(path) in (None, 0)
+    return not is_open_to_all(place) or stranger_behind(path) in (None, 0)
 
 
 def _is_held(path: str) -> bool:
@@ -119,13 +128,21 @@ def _wait_for(path: str, claim: _Claim, targets: set[str], reporter: Reporter) -
             return
 
 
-def _refuse_half_done(claims: Collection[_Claim], targets: set[str]) -> None:
-    for claim in claims:
-        if is_half_done(claim.state_folder):
+def _refuse_interrupted(unlocked: Mapping[str, _Claim], targets: set[str]) -> None:
+    """Refuse a target that a killed run may have left half changed. Only its own journal can undo that."""
+    for path, claim in unlocked.items():
+        if os.path.exists(path) and _may_be_half_done(claim.state_folder):
             target = min(targets.intersection(claim.targets))
             message = (
                 f"a run with the state folder {claim.state_folder} was interrupted while it changed {target}"
             )
-            raise RefusedError(
-                message, "Have its owner run the same command again, which recovers from that."
-            )
+            fix = f"Have its owner run any apply, which recovers from that. To give it up, remove {path}."
+            raise RefusedError(message, fix)
+
+
+def _may_be_half_done(state_folder: str) -> bool:
+    try:
+        os.lstat(journal_path(state_folder, "open"))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

@@ -1,6 +1,7 @@
 """Questions to the disk. Nothing here changes it."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -100,7 +101,17 @@ def sha256_of(path: str) -> str:
 
 def private_mode(folder: str) -> int:
     """Return the mode of a private file in a folder. A group that manages the folder may read it too."""
-    return 0o640 if is_run_by_a_group(mode_of(nearest_folder(folder)) or 0) else 0o600
+    return 0o640 if is_in_group_folder(folder) else 0o600
+
+
+def is_in_group_folder(path: str) -> bool:
+    """Tell whether a group manages a folder, or the one in which it would be made."""
+    return is_run_by_a_group(mode_of(nearest_folder(path)) or 0)
+
+
+def is_open_to_all(path: str) -> bool:
+    """Tell whether anyone may write to a path."""
+    return bool((mode_of(path) or 0) & stat.S_IWOTH)
 
 
 def can_read(path: str) -> bool:

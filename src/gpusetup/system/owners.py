@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from gpusetup.system.base import A_GROUP, A_STRANGER
-from gpusetup.system.files import is_folder, is_link, mode_of
+from gpusetup.system.files import is_folder, is_link, is_open_to_all
 from gpusetup.system.identity import is_root
 from gpusetup.system.mounts import is_on
 
@@ -24,7 +24,7 @@ stranger_behind = _system.stranger_behind
 def is_sound(path: str) -> bool:
     """Whether it is a plain file in a real folder, and not just anyone may write to either."""
     folder = os.path.dirname(path)
-    is_open = any((mode_of(one) or 0) & stat.S_IWOTH for one in (path, folder))
+    is_open = is_open_to_all(path) or is_open_to_all(folder)
     return os.path.isfile(path) and not is_link(path) and is_folder(folder) and not is_open
 
 

@@ -56,6 +56,7 @@ _ARCHIVE_NAME = (
     r"(?i)\.(tar|tgz|taz|txz|tbz|tbz2|tb2|tz2|tzst|tzs|tlz|tlz4|tzo|gz|gzip|xz|bz|bz2|bzip2|bz3|zst|zstd"
     r"|lzma|lz|lz4|lzo|lrz|zip|zipx|whl|conda|deb|rpm|run|7z|rar|cab|cpio|tar\.(z|br|sz))$"
 )
+_GNU_LABEL, _GNU_DUMP_FOLDER = b"V", b"D"  # types of tar's entries
 _CONDA_PAYLOAD = r"pkg-[^/]*\.tar\.zst"
 
 
@@ -171,7 +172,8 @@ def _tar(stream: Stream) -> Members:
         tar: Any = tarfile.TarFile(fileobj=stream, encoding="utf-8")  # type: ignore[arg-type]
         while info := tar.next():
             tar.members.clear()  # or it would remember them all
-            yield _tar_member(tar, info, stream)
+            if info.type != _GNU_LABEL:
+                yield _tar_member(tar, info, stream)
             # tarfile takes a cut or spoilt header for the archive's end, so look at it first.
             stream.seek(tar.offset)
             if stream.peek(512) == bytes(512):
@@ -187,6 +189,8 @@ def _tar_member(tar: Any, info: tarfile.TarInfo, stream: Stream) -> Member:
         return Member(info.name, "file", info.mode, info.size, content=content)
     if info.issym() or info.islnk():
         return Member(info.name, "link" if info.issym() else "hardlink", to=info.linkname)
+    if info.type == _GNU_DUMP_FOLDER:
+        raise Damaged("is an incremental backup, as `tar -g` writes")
     return Member(info.name, "folder" if info.isdir() else "special", info.mode)
 
 

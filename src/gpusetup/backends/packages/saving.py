@@ -8,11 +8,12 @@ from itertools import count
 
 from gpusetup.backends.recorder import Recorder
 from gpusetup.distro.base import Manager
-from gpusetup.distro.contents import added_to_folders, endangered, files_in
+from gpusetup.distro.contents import Contents, added_to_folders, endangered, files_in, outermost
 from gpusetup.model.change import Change, Why
 from gpusetup.model.receipt import Receipt
+from gpusetup.paths import parents
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import is_folder
+from gpusetup.system.files import real_path
 
 
 def foresee(receipt: Receipt, names: Sequence[str], manager: Manager) -> list[Change]:
@@ -36,23 +37,42 @@ def foresee(receipt: Receipt, names: Sequence[str], manager: Manager) -> list[Ch
 def saving_data(names: Sequence[str], manager: Manager, recorder: Recorder) -> Iterator[None]:
     """Keep a copy of each endangered path while these packages go, and afterwards if it lost a file.
 
-    The copy lies beside the path and is made of hard links, so it takes no room and is no less private.
+    A copy is made of hard links, so it takes no room. Until the packages are gone, it lies in a folder
+    that is hidden and is outside theirs, where a script's wildcards do not reach.
     """
-    paths = endangered(manager.contents(names)) if names else []
-    copies = {path: _free_name(path) for path in paths}
-    for path, copy in copies.items():
-        recorder.context.reporter.status(f"{recorder.receipt.name}: saving {path} as {copy}")
-        workfiles.copy(path, copy, going=True)
+    contents = manager.contents(names) if names else Contents()
+    paths = endangered(contents)
+    if contents.scripts:  # which may delete more than can be read from them
+        paths = outermost([*paths, *added_to_folders(contents)])
+    copies = {path: _copy_out_of_reach(path, contents, recorder) for path in paths}
     try:
         yield
     finally:
         for path, copy in copies.items():
             if not _has_all_of(path, copy):
-                recorder.changes.append(_saved(recorder.receipt, path, copy))
-            elif is_folder(copy):
-                disk.remove_tree(copy)
-            else:
-                disk.remove(copy)
+                saved = _free_name(path)
+                _make_private_folders(os.path.dirname(saved))
+                disk.move_or_copy(copy, saved)
+                recorder.changes.append(_saved(recorder.receipt, path, saved))
+            disk.remove_tree(os.path.dirname(copy))
+
+
+def _copy_out_of_reach(path: str, contents: Contents, recorder: Recorder) -> str:
+    around = [folder for folder in parents(path) if folder in contents.own_folders]
+    outside = real_path(os.path.dirname(around[-1] if around else path))
+    folder = f"{outside}/.gpusetup-saving-{os.urandom(4).hex()}"
+    recorder.context.reporter.status(f"{recorder.receipt.name}: keeping a copy of {path} in {folder}")
+    disk.make_folder(folder, 0o700)
+    copy = f"{folder}/{os.path.basename(path)}"
+    workfiles.copy(path, copy, going=True)
+    return copy
+
+
+def _make_private_folders(path: str) -> None:
+    """Make again the folders that a script removed. They may have been private, so these are."""
+    for folder in reversed([path, *parents(path)]):
+        if not os.path.isdir(folder):
+            disk.make_folder(folder, 0o700)
 
 
 def _saved(receipt: Receipt, path: str, copy: str) -> Change:

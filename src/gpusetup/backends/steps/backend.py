@@ -44,6 +44,8 @@ class Steps(Backend):
         changes, findings = pending.foresee_steps(
             goal, receipt, after_files, files_known=operation.files_known
         )
+        if not operation.old:
+            findings += about(receipt.name, pending.check_leftovers(goal, machine))
         if operation.waits_for_reboot:
             return operation.adding(findings=findings)
         # A download with no checksum yet must be seen, to be pinned, even if no step turns out to run.

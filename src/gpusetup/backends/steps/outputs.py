@@ -4,6 +4,7 @@ That proves nothing of where a file came from, so none of them ever goes further
 """
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -43,6 +44,9 @@ def with_work_of(
         if before.get(path) == after.get(path) or (recorded and recorded.borrowed):
             continue
         found = machine.look(path, recorded or Entry())
+        status = after.get(path)
+        if found and status and status.type == "file" and not status.mode & stat.S_IROTH:
+            found = replace(found, mode=status.mode)  # so that its checksum stays private too
         if _is_as_recorded(found, recorded) or path in receipt.links or machine.owner_of(path, receipt.id):
             continue
         if key in patched or (recorded and recorded.origin != "step"):

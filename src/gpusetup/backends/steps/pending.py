@@ -112,14 +112,18 @@ def _record(step: Step, step_id: str, variables: dict[str, str], plan: Plan) -> 
 
 
 def with_current_ids(old: Receipt, goal: ToInstall) -> Receipt:
-    """Return the receipt with the ids that its steps have now, if it is redacted or of an older format."""
-    if not old.exposed and not old.redacted:
+    """Return the receipt with the ids that its steps have now, if it is redacted or its ids are older."""
+    if not old.redacted and not any(step.has_older_id for step in old.steps):
         return old
-    current = {}
-    for pending in steps_of(goal):
-        record = pending.record
-        current[pending.older_id if old.exposed else record.public_id] = record.id
-    steps = (replace(step, id=current.get(step.id, step.id)) for step in old.steps)
+    planned = steps_of(goal)
+    by_older_id = {pending.older_id: pending.record.id for pending in planned}
+    by_public_id = (
+        {pending.record.public_id: pending.record.id for pending in planned} if old.redacted else {}
+    )
+    steps = []
+    for step in old.steps:
+        current = by_older_id if step.has_older_id else by_public_id
+        steps.append(replace(step, id=current.get(step.id, step.id)))
     return replace(old, steps=tuple(steps))
 
 
@@ -189,6 +193,28 @@ def foresee_steps(
     return changes, about(receipt.name, findings)
 
 
+def check_leftovers(goal: ToInstall, machine: Machine) -> Iterator[Finding]:
+    """Object to a folder that would keep a step of a new install from running.
+
+    An uninstall leaves such a folder if a person has added to it, without what the step had made.
+    """
+    for pending in steps_of(goal):
+        creates = pending.record.creates
+        if not creates or not machine.is_folder(creates) or machine.owner_of(creates):
+            continue
+        message = (
+            f"step {pending.number} does not run while {creates} is there, and gpusetup did not make that"
+        )
+        if is_inside(creates, goal.component.target):
+            yield Finding(
+                "error", message, "Move it away or, if it is complete, guard the step with `unless`."
+            )
+        else:
+            yield Finding(
+                "warning", message, "If it is left from an uninstall, move it away and apply again."
+            )
+
+
 def _why_skipped(pending: Pending, receipt: Receipt) -> Iterator[Finding]:
     creates, what = pending.record.creates, f"step {pending.number}"
     entry = receipt.files.get(key_for(receipt.target, creates)) if creates else None
@@ -213,7 +239,7 @@ def _missing_programs(goal: ToInstall, pending: Pending) -> Iterator[Finding]:
         if not is_on_path(name):
             yield Finding(
                 "error",
-                f"its steps need {name}, which is not on PATH",
+                f"its steps need {concealed(name, shown_as_references(goal.plan))}, which is not on PATH",
                 "Install that first, or name its package under `packages`.",
             )
 

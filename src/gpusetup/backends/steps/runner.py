@@ -1,12 +1,14 @@
 """Run steps and their undo commands."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from gpusetup import words
 from gpusetup.backends.recorder import ProgramError, Recorder
-from gpusetup.backends.steps import outputs
+from gpusetup.backends.steps import leaks, outputs
 from gpusetup.backends.steps.pending import Pending, argv_of, is_due, steps_of, summary_of
 from gpusetup.environment import applied, environment_of, extended
 from gpusetup.errors import Finding, about
@@ -60,7 +62,8 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
     )
     before = outputs.snapshot(recorder.receipt, record, recorder.machine())
     change = pending.change(recorder.receipt, sure=True)
-    ran = recorder.run_program(change, argv_of(step.run), env, cwd, step.timeout)
+    with _closing_leaks(goal, creates, recorder):
+        ran = recorder.run_program(change, argv_of(step.run), env, cwd, step.timeout)
 
     files, ended = outputs.with_work_of(record, recorder.receipt, before, recorder.machine())
     made = not creates or os.path.lexists(creates)
@@ -83,6 +86,21 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
         )
     if step.unless and not _is_met(goal, pending, recorder):
         recorder.warn(f"the `unless` of {what} still fails, so it will run every time")
+
+
+@contextmanager
+def _closing_leaks(goal: ToInstall, creates: str, recorder: Recorder) -> Iterator[None]:
+    """Make private each file of the install that gets one of the plan's tokens meanwhile."""
+    tokens = leaks.tokens_of(goal.plan)
+    roots = [path for path in (goal.component.target, creates) if path and tokens]
+    before = leaks.public_files(roots)
+    try:
+        yield
+    finally:
+        written = {path: now for path, now in leaks.public_files(roots).items() if now != before.get(path)}
+        if closed := leaks.close_files_with(tokens, written):
+            message = f"a step wrote a private value into {words.some(closed)}, which only you can now read"
+            recorder.warn(message, "If it is no secret, list its variable under `public` in the plan.")
 
 
 def _is_met(goal: ToInstall, pending: Pending, recorder: Recorder) -> bool:
@@ -132,7 +150,7 @@ def check_undo(receipt: Receipt) -> list[Finding]:
             names.update(unavailable(text, record.values))
     if not names:
         return []
-    message = f"an undo command needs {', '.join(sorted(names))}, and secrets are never stored"
+    message = f"an undo command needs {', '.join(sorted(names))}, and such secrets are never stored"
     fix = "Export that in the environment, or use --skip-undo."
     return about(receipt.name, [Finding("error", message, fix)])
 

@@ -95,6 +95,8 @@ def shared_files(operation: Operation, machine: Machine) -> Iterator[Finding]:
 
 
 def first_use(goal: ToInstall, operation: Operation) -> Iterator[Finding]:
+    if goal.is_locked:
+        return
     known = {artifact.sha256 for artifact in operation.old.package.artifacts} if operation.old else set()
     known |= {"", *(download.sha256 for download in goal.component.downloads)}
     for artifact in operation.reads:

@@ -22,7 +22,7 @@ def check_stray_work(operations: Sequence[Operation], home: Home) -> Iterator[Fi
     known = known_work(home.state)
     for folder in dict.fromkeys(folder for target in targets for folder in (target, *parents(target))):
         for stray in find(folder, WORK_FOLDER_PATTERN):
-            if stray not in known and not is_in_use(stray):
+            if stray not in known and not is_in_use(folder, home.state):
                 message = f"{stray} is from a run that this state folder has no journal of"
                 fix = "If no gpusetup is at work there, remove it. It may hold files that the run replaced."
                 yield Finding("warning", message, fix)

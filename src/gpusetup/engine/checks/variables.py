@@ -30,7 +30,5 @@ def check_private_values(goal: ToInstall, operation: Operation) -> Iterator[Find
         yield Finding("warning", f"its modulefile leaves out what is private: {names}", _MAKE_PUBLIC)
     for path, file in component.files.items():
         if file.mode_asked:
-            message = (
-                f"{path} holds a private value, so its mode is {file.mode:04o}, not {file.mode_asked:04o}"
-            )
+            message = f"{path} holds a private value, so it does not get the mode {file.mode_asked:04o}"
             yield Finding("warning", message, _MAKE_PUBLIC)

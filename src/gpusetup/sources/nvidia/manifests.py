@@ -8,7 +8,7 @@ import msgspec
 from gpusetup import versions
 from gpusetup.addresses import Url, url_from
 from gpusetup.download.cache import recall, remember
-from gpusetup.download.remote import is_private
+from gpusetup.download.remote import is_secure
 from gpusetup.errors import DownloadError, Unreachable
 from gpusetup.kinds import KINDS
 from gpusetup.kinds.cuda import CUDA
@@ -93,7 +93,7 @@ def _listed(product: str, access: Access) -> list[str]:
 
 def _read(product: str, label: str, pin: str, access: Access) -> list[Offer]:
     url = mirrored(catalog.manifest_address(product, label), access.mirror)
-    if not pin and not is_private(url.without_credentials()):
+    if not pin and not is_secure(url.without_credentials()):
         raise DownloadError(f"{url} is plain http and has no checksum, so anyone on the way could replace it")
     data = recall(access.cache, url.cache_key) if pin else None
     if data is None or sha256(data).hexdigest() != pin:

@@ -6,7 +6,7 @@ import sys
 from urllib.parse import urlsplit
 
 from gpusetup.addresses import address_of
-from gpusetup.download.remote import is_private
+from gpusetup.download.remote import is_secure
 from gpusetup.errors import UsageError
 from gpusetup.system.files import with_home
 from gpusetup.system.identity import IS_WINDOWS
@@ -26,7 +26,7 @@ def index_url() -> str:
             f"the index in {where} is not a web address", "Give an http or https index, or use --mirror URL."
         )
     trusted = _setting("trusted-host")[0].split()
-    if not is_private(url) and {parts.hostname, parts.netloc.rpartition("@")[2]}.isdisjoint(trusted):
+    if not is_secure(url) and {parts.hostname, parts.netloc.rpartition("@")[2]}.isdisjoint(trusted):
         message = (
             f"the index {address_of(url)} in {where} is plain http, so anyone on the way could change it"
         )

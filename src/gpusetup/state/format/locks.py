@@ -22,6 +22,7 @@ class PinSet(Struct, frozen=True):
     pins: Lock
     plan: str = ""  # its `name`, or else the name of its file
     request: str = ""  # a digest of the files that it asked for
+    identity: str = ""  # a digest of its `name`, or else of its path where it was fetched
 
 
 class _Pin(Stored, frozen=True):
@@ -29,6 +30,7 @@ class _Pin(Stored, frozen=True):
     release: StoredPackage
     plan: str = ""
     request: str = ""
+    identity: str = ""
 
 
 class _Lock(Stored, frozen=True):
@@ -59,7 +61,9 @@ def _pin_sets_in(groups: list[dict[str, _Pin]]) -> list[PinSet]:
     for group in groups:
         for name, pin in group.items():
             platform = pin.release.platform
-            pin_set = by_platform.setdefault(platform, PinSet(platform, {}, pin.plan, pin.request))
+            pin_set = by_platform.setdefault(
+                platform, PinSet(platform, {}, pin.plan, pin.request, pin.identity)
+            )
             pin_set.pins[name] = Pin(pin.kind, package_from(pin.release, pin.kind))
     return list(by_platform.values())
 
@@ -69,7 +73,13 @@ def encode_pin_sets(pin_sets: list[PinSet]) -> bytes:
     earlier = []
     for pin_set in pin_sets:
         group = {
-            name: _Pin(pin.kind, stored_package(pin.package, pin.kind), pin_set.plan, pin_set.request)
+            name: _Pin(
+                pin.kind,
+                stored_package(pin.package, pin.kind),
+                pin_set.plan,
+                pin_set.request,
+                pin_set.identity,
+            )
             for name, pin in pin_set.pins.items()
         }
         if pin_set.platform in newest:

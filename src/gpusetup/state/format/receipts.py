@@ -48,6 +48,7 @@ class _Step(Stored, frozen=True):
     timeout: int = 3600
     values: dict[str, str] = {}
     public_id: str = ""
+    has_older_id: bool = False
     touched: tuple[str, ...] = ()
 
 
@@ -200,7 +201,7 @@ def _private_env(receipt: _Receipt) -> tuple[str, ...]:
     """Older receipts do not tell where a value came from, so all but paths count as private."""
     if receipt.private_env is not None:
         return receipt.private_env
-    return tuple(name for name, value in receipt.env.items() if not is_path(value))
+    return tuple(name for name, value in receipt.env.items() if not is_path(value, name))
 
 
 def _is_exposed(receipt: _Receipt) -> bool:
@@ -215,6 +216,8 @@ def _is_exposed(receipt: _Receipt) -> bool:
 
 def _steps(receipt: _Receipt) -> tuple[StepRecord, ...]:
     steps = tuple(StepRecord(**asdict(step)) for step in receipt.steps)
+    if receipt.format < NEWEST:
+        steps = tuple(replace(step, has_older_id=True) for step in steps)
     if not steps or any(step.touched for step in steps):
         return steps
     # The first receipts tell what was patched, but not by which step. One with no guard is likeliest.
