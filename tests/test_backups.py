@@ -90,9 +90,10 @@ def test_a_backup_that_an_uninstall_puts_back_is_kept(machine):
 def test_what_a_failed_step_left_in_its_tmpdir_is_set_aside(machine, job):
     (machine.folder / "tmp").mkdir()
     env = {"TMPDIR": str(machine.folder / "tmp")}
-    said = machine("apply", job('mv ~/licence "$TMPDIR"; false'), env=env, code=1).err
+    said = machine("apply", job('mv ~/licence "$TMPDIR"; chmod 755 "$TMPDIR"; false'), env=env, code=1).err
     (saved,) = holders_of(MINE, machine.folder)
     assert f"12 B that it left in its TMPDIR went to the backup {saved.parent}" in said
+    assert saved.parent.stat().st_mode & 0o777 == 0o700
     machine("apply", job('echo junk > "$TMPDIR/f"; mkdir "$target/app"'), env=env)
     machine("cache", "clean", "--backups")
     assert os.listdir(machine.folder / "tmp") == []

@@ -245,6 +245,14 @@ def test_an_encoded_download_that_is_cut_begins_again(machine, server):
     assert server.ranges() == [None, None]
 
 
+@pytest.mark.parametrize(("coding", "encode"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_an_encoded_body_that_ends_early_is_not_taken_for_whole(machine, server, coding, encode):
+    sent = encode(CONTENT * 2)
+    replies = [answer(200, body, Content_Encoding=coding) for body in (sent[:400_000], sent)]
+    machine("apply", handing_over(machine, {"url": server.add("data", b"", *replies)["url"]}))
+    assert (machine.prefix / "tool/data").read_bytes() == CONTENT * 2
+
+
 def test_an_encoding_that_cannot_be_decoded_is_refused(machine, server):
     url = server.add("setup.sh", b"", answer(200, b"\x1f\x9ddata", Content_Encoding="compress"))["url"]
     assert "Content-Encoding: compress" in machine.refuses("apply", handing_over(machine, {"url": url}))

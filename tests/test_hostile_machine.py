@@ -149,9 +149,8 @@ def test_a_folder_swapped_for_a_link_leads_no_change_outside(machine, tool, swap
         assert "Traceback" not in process.communicate(timeout=60)[1]
     # An apply takes a moved install up where it is, which rewrites its receipt there.
     changed = {path for path, _ in snapshot(outside).items() ^ before.items()}
-    assert changed <= (
-        {".gpusetup/custom-tool.json", "tool/.gpusetup/custom-tool.json"} if "apply" in command else set()
-    )
+    receipt = {f"{top}.gpusetup/custom-tool.{end}" for top in ("", "tool/") for end in ("json", "private")}
+    assert changed <= (receipt if "apply" in command else set())
 
 
 def test_a_receipt_copy_that_anyone_could_have_written_is_not_believed(machine, tool):

@@ -378,8 +378,9 @@ def test_a_scripts_wildcards_reach_no_saved_copy(machine, manager, root):
     machine("apply", wanting(machine, "small-spool"))
     paths = [write(root / f"var/lib/{name}/data.db", "mine") for name in ("small-spool", "small-index")]
     machine("uninstall", "a")
-    assert [os.listdir(path.parent) for path in paths] == [["data.db.gpusetup-save"]] * 2
-    assert [path.with_suffix(".db.gpusetup-save").read_text() for path in paths] == ["mine"] * 2
+    assert not any(path.exists() for path in paths)
+    saved = ("small-spool/data.db.gpusetup-save", "small-index.gpusetup-save/data.db")
+    assert [(root / f"var/lib/{path}").read_text() for path in saved] == ["mine"] * 2
 
 
 def test_a_package_that_someone_has_since_asked_for_stays(machine, manager, root):

@@ -363,6 +363,9 @@ def test_a_huge_lock_is_refused_unread(machine, by_path):
 
 def test_a_token_that_is_all_of_the_query_may_choose_the_file():
     assert len({origin_of(f"https://h/download?token={word}", UrlSecrets()) for word in "AB"}) == 2
+    keys = ("first1", "other2")
+    assert len({origin_of(f"https://h/download?access_token={key}", UrlSecrets()) for key in keys}) == 1
+    assert len({origin_of(f"https://h/download?token={key}", UrlSecrets({"T": key})) for key in keys}) == 1
 
 
 def test_a_plan_never_gets_the_files_of_another_that_reads_like_it(machine):

@@ -136,9 +136,9 @@ def test_a_file_that_a_step_writes_a_token_to_is_closed(machine):
     run = (
         'mkdir "$target/d"; echo "$T" | tee "$target/d/key" > "$target/auth"; echo "$mode" > "$target/d/mode"'
     )
-    step = {"run": run, "creates": "${target}/d", "env": {"T": "${env:HF_TOKEN}"}}
+    step = {"run": run, "creates": "${target}/d", "env": {"T": "${env:DB_PW}"}}
     plan = machine.plan({"job": custom(steps=step)}, vars={"mode": ""})
-    said = machine("apply", plan, "--set", "mode=release", env={"HF_TOKEN": SECRET}).err
+    said = machine("apply", plan, "--set", "mode=release", env={"DB_PW": SECRET}).err
     assert "a step wrote a private value into" in said
     assert readable_by_all(SECRET, machine.folder) == []
     assert readable_by_all(hashlib.sha256(f"{SECRET}\n".encode()).hexdigest(), machine.folder) == []
@@ -230,3 +230,12 @@ def test_a_step_runs_again_for_another_query_and_not_for_another_signature(machi
     for query, runs in (("id=7&token=aaaaaaaa", 1), ("id=7&token=bbbbbbbb", 1), ("id=8&token=bbbbbbbb", 2)):
         machine("apply", plan, "--set", f"url=https://example.com/get?{query}")
         assert (machine.folder / "trail").read_text() == "\n" * runs
+
+
+def test_a_path_is_public_before_and_after_a_step_has_made_it(machine):
+    job = custom(env={"OUT": "${env:OUT}"}, steps={"run": ["mkdir", "${env:OUT}"]})
+    plan = machine.plan({"job": job}, modulefiles=machine.root)
+    machine.env["OUT"] = str(machine.home / "Llama3Checkpoints")
+    machine("apply", plan)
+    assert "Llama3Checkpoints" in (machine.root / "job").read_text()
+    machine("apply", plan, "--exit-code")

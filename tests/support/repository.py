@@ -85,7 +85,8 @@ def _every(proprietary, open_):
     yield Package(
         "small-spool",
         after_install="mkdir -p /var/lib/small-spool",
-        after_removal="rm -f /var/lib/small-spool/*; cd /var/lib/small-index && rm -f *.db || true",
+        after_removal="rm -f /var/lib/small-spool/*\n"
+        "cd /var/lib/small-index && find . -name x -delete && rm -f *.db || true",
     )
     yield Package("small-c++1.0")
     yield Package("small-library")

@@ -55,6 +55,7 @@ def store_in_format_1(machine):
 
 
 def make(machine, mnt):
+    machine.env["GPUSETUP_PREFIX"] = "/mnt/opt"
     lay_out(mnt, {"etc/rc": "theirs", "bin": None, "plans/plan.yaml": PLAN})
     (mnt / "bin/ncu").symlink_to("theirs")
     for version in ("2023.3.1", "2024.1.1"):

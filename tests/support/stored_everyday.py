@@ -9,7 +9,7 @@ import tempfile
 
 from support import publishers
 from support.archives import tar
-from support.machine import Machine, write
+from support.machine import AS_USER, Machine, write
 from support.server import Server
 from support.stored import at_mnt
 
@@ -59,9 +59,13 @@ def make(machine, mnt, server):
     machine("upgrade")
 
     write(mnt / "plans/kit.tgz", tar({"etc/kit.conf": "original\n"}))
+    as_root = machine.wrapper
+    machine.wrapper = [*as_root, *AS_USER]  # root gets no hard links
     for name, mode in (("production", "copy"), ("trial", "hardlink")):
         write(mnt / f"plans/{name}.yaml", LINKED.format(name=name))
         machine("apply", f"/mnt/plans/{name}.yaml", "--link-mode", mode)
+
+    machine.wrapper = as_root
 
     for processor in ("x86_64", "aarch64"):
         publishers.nccl_wheel(server, "2.27.3", 12, f"manylinux2014_{processor}")

@@ -26,7 +26,7 @@ from gpusetup.state.commit import commit
 from gpusetup.state.machine import Machine
 from gpusetup.state.receipts import receipt_path, write_receipt
 from gpusetup.system import disk, programs, workfiles
-from gpusetup.system.files import is_in_group_folder, nearest_folder, real_path, size_of, status_of
+from gpusetup.system.files import nearest_folder, real_path, size_of, status_of
 from gpusetup.system.programs import Ran
 
 
@@ -132,7 +132,6 @@ class Recorder:
                 log.write(f"{line}\n")
                 self.context.reporter.output(line)
 
-            is_shared = change.program.is_the_plans and is_in_group_folder(self.receipt.target)
             succeeded = False
             try:
                 ran = programs.run(
@@ -143,7 +142,6 @@ class Recorder:
                     log=note,
                     mask=lambda line: masked(line, self.secrets),
                     pass_fds=self.context.locks,
-                    umask=0o002 if is_shared else 0o022,
                 )
                 succeeded = ran.ok
             finally:

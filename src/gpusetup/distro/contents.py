@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpusetup import sysroot
 from gpusetup.distro import scripts
-from gpusetup.paths import parents
+from gpusetup.paths import normal, parents
 from gpusetup.system.files import is_folder, real_parent
 
 # Where people and services keep settings and data.
@@ -36,7 +36,7 @@ def endangered(contents: Contents) -> list[str]:
 
 def outermost(paths: Iterable[str]) -> list[str]:
     """Return the real paths of those that are not inside another."""
-    real = {real_parent(path.rstrip("/")) for path in paths}
+    real = {real_parent(normal(path)) for path in paths}
     return sorted(path for path in real if real.isdisjoint(parents(path)))
 
 

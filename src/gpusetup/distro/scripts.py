@@ -31,7 +31,11 @@ def deleted_by(script: str) -> list[str]:
             folder = arguments[-1] if arguments and arguments[-1].startswith("/") else ""
         elif program in ("rm", "unlink") or (program == "find" and {"-delete", "rm"} & set(arguments)):
             operands = [argument for argument in arguments if not argument.startswith("-")]
-            paths += [posixpath.join(folder, name) for name in operands if folder or name.startswith("/")]
+            paths += [
+                posixpath.normpath(posixpath.join(folder, name))
+                for name in operands
+                if folder or name.startswith("/")
+            ]
         elif program == "dpkg-maintscript-helper" and arguments[1:]:
             paths.append(f"{arguments[1]}.dpkg-*")  # where it once put an edited file
     return paths

@@ -224,7 +224,8 @@ def _remove_unless_held(path: str, dry_run: bool) -> bool:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(*GONE), os.scandir(folder) as entries:
+    # In a cache that several users share, one may have closed a folder to the others.
+    with suppress(*GONE, PermissionError), os.scandir(folder) as entries:
         return list(entries)
     return []
 

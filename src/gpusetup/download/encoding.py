@@ -1,7 +1,10 @@
 """Content-Encoding, which some servers apply though asked not to, and others only claim of a .tar.gz."""
 
+import gzip
 import io
 import re
+import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -11,6 +14,11 @@ import requests
 import urllib3
 
 from gpusetup.download.partial import CHUNK
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _ENOUGH_TO_DECODE = 256 << 10
 _CODINGS = ("gzip", "deflate", "zstd", "br", "compress")
@@ -29,7 +37,7 @@ def codings_of(response: requests.Response) -> list[str]:
 
 
 def can_decode(response: requests.Response) -> bool:
-    return set(codings_of(response)) <= set(urllib3.HTTPResponse.CONTENT_DECODERS)
+    return set(codings_of(response)) <= _DECODERS.keys()
 
 
 def names_own_format(response: requests.Response, name: str) -> bool:
@@ -67,19 +75,50 @@ def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def decoded(response: requests.Response, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    headers = {"Content-Encoding": ", ".join(codings_of(response))}
-    body = urllib3.HTTPResponse(_Reader(chunks), headers, preload_content=False)
-    return iter(lambda: body.read1(CHUNK, decode_content=True), b"")
+    """Decode a body. urllib3 would take one that is cut short for whole."""
+    for coding in reversed(codings_of(response)):
+        chunks = _DECODERS[coding](chunks)
+    try:
+        yield from filter(None, chunks)
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        raise urllib3.exceptions.DecodeError(f"its Content-Encoding cannot be decoded: {error}") from None
+
+
+def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=_Reader(chunks)) as file:
+        yield from iter(lambda: file.read1(CHUNK), b"")
+
+
+def _unzstd(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    with zstd.ZstdFile(_Reader(chunks)) as file:
+        yield from iter(lambda: file.read1(CHUNK), b"")
+
+
+def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    decoder = zlib.decompressobj()
+    for chunk in chunks:
+        while chunk and not decoder.eof:
+            yield decoder.decompress(chunk, CHUNK)
+            chunk = decoder.unconsumed_tail
+    yield decoder.flush()
+    if not decoder.eof:
+        raise EOFError("it ends early")
+
+
+_DECODERS = {"gzip": _gunzip, "zstd": _unzstd, "deflate": _inflate}
 
 
 class _Reader(io.BufferedIOBase):
-    """The chunks as a file, which is what urllib3 decodes."""
+    """The chunks as a file."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._ready = b""
+        self._chunks = filter(None, chunks)
+        self._ready = bytearray()
 
-    def read1(self, size: int = CHUNK) -> bytes:
-        ready = self._ready or next(self._chunks, b"")
-        piece, self._ready = ready[:size], ready[size:]
+    def read(self, size: int | None = CHUNK) -> bytes:
+        size = CHUNK if size is None else size
+        while len(self._ready) < size and (chunk := next(self._chunks, b"")):
+            self._ready += chunk
+        piece = bytes(self._ready[:size])
+        del self._ready[:size]
         return piece

@@ -60,7 +60,7 @@ def add_pin_set(pin_sets: list[PinSet], new: PinSet, *, replacing: bool) -> list
     """Return a folder's sets with one more. An older one goes only on request."""
     alike = [pin_set for pin_set in pin_sets if is_same_request(pin_set, new)]
     own = [pin_set for pin_set in alike if pin_set.identity == new.identity]
-    if alike and alike[0].pins == new.pins:
+    if alike[:1] == [new]:
         return pin_sets
     dropped = [new, *(own[:1] if replacing else [])]
     # The first folders name no plan, and their addresses may hold a token.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpusetup.addresses import address_of, is_signed
 from gpusetup.model.plan import TARGET, Plan, UrlSecrets
-from gpusetup.paths import is_absolute, spelled
+from gpusetup.paths import is_absolute, root_of, spelled
 from gpusetup.plan.document import Node
 from gpusetup.secrets import (
     SHORTEST,
@@ -24,7 +24,6 @@ from gpusetup.secrets import (
     looks_secret,
     secrets_among,
 )
-from gpusetup.system.files import with_home
 
 # The keys whose values anyone can see on the disk.
 _SHOWN_TO_ALL = ("prefix", "modulefiles", "target", "into", "version", "cuda")
@@ -51,26 +50,31 @@ def is_private(name: str, value: str, public: PublicNames, *, from_outside: bool
 
 
 def is_path(value: str, name: str = "") -> bool:
-    """Tell whether a variable's value is a path, or a list of paths, and not a secret that resembles one."""
-    for entry in map(spelled, value.split(os.pathsep)):
-        is_relative = entry in (".", "..", "~") or entry.startswith(("./", "../", "~/", TARGET))
-        if not is_relative and not is_absolute(entry):
-            return False
-        if os.path.lexists(with_home(entry)) or entry.startswith(TARGET):
-            continue
-        if ends_in_secret_word(name) or not _reads_like_a_path(entry):
-            return False
-    return True
+    """Tell whether a variable's value is a path, or a list of paths, and not a secret that resembles one.
+
+    Of the disk, only the top folder counts, so that the answer stays the same once the path has been made.
+    """
+    return all(_is_one_path(spelled(entry), name) for entry in value.split(os.pathsep))
 
 
-def _reads_like_a_path(text: str) -> bool:
-    """Tell a path that does not exist here from a command line, or a key in base64."""
-    names = text.split("/")
-    if re.search(r"[\s+=]", text) or any(map(looks_generated, names)):
+def _is_one_path(text: str, name: str) -> bool:
+    if is_absolute(text) and root_of(text) != "/":  # on a drive or a share
+        return " -" not in text and " /" not in text
+    if re.search(r"\s", text):  # it may be a command line
         return False
-    if not text.startswith("/"):
+    if text in (".", "..", "~") or text.startswith(("~/", TARGET)):
         return True
-    return bool(re.fullmatch(r"[a-z][a-z_.-]+[a-z][0-9]*", names[1])) or os.path.isdir(f"/{names[1]}")
+    if text.startswith(("./", "../")):
+        return not ends_in_secret_word(name)
+    if not text.startswith("/"):
+        return False
+    top, *below = text[1:].split("/")
+    if os.path.isdir(f"/{top}"):
+        return True
+    # A key in base64 may begin with a slash too.
+    reads_like_a_key = re.search("[+=]", text) or any(map(looks_generated, below))
+    is_a_word = re.fullmatch(r"[a-z][a-z_.-]+[a-z][0-9]*", top)
+    return bool(is_a_word) and not reads_like_a_key and not ends_in_secret_word(name)
 
 
 def public_names(top: Mapping[str, Node]) -> PublicNames:

@@ -77,9 +77,10 @@ def may_be_path(recorded: str, path: str, plan_folder: str) -> bool:
 
 def _hidden_choices(url: str, secrets: UrlSecrets) -> list[str]:
     parts = [with_references(part, secrets.renewable) for part in choosing_parts(url)]
-    query = url.partition("?")[2].partition("#")[0]
-    if query and not parts and "&" not in query and "." not in address_of(url).rpartition("/")[2]:
-        parts.append(query)  # as in /download?token=..., where nothing else could choose the file
+    # In /download?token=... nothing else could choose the file, unless the plan says that it is a credential.
+    query = with_references(url.partition("?")[2].partition("#")[0], secrets.renewable)
+    if re.fullmatch(r"token=[^&$]+", query) and "." not in address_of(url).rpartition("/")[2]:
+        parts.append(query)
     whole_address = with_references(address_of(url), secrets.renewable)
     if whole_address != shown_address(url, secrets):
         parts.append(whole_address)

@@ -16,7 +16,7 @@ from msgspec import Struct
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.paths import is_inside, joined
 from gpusetup.state.receipts import receipt_path
-from gpusetup.system import disk
+from gpusetup.system import disk, workfiles
 from gpusetup.system.files import is_folder, matching, size_of
 from gpusetup.system.mounts import is_unmounted, mount_of
 
@@ -57,8 +57,9 @@ def record_text(backup: str) -> bytes:
 
 
 def turn_into_backup(folder: str, state_folder: str, install: InstallId) -> str:
-    """Make a backup of a private folder by renaming it where it is, and return its new path."""
+    """Make a backup of a folder by renaming it where it is, and return its new path."""
     backup = new_backup_path(state_folder, install, os.path.dirname(folder), ())
+    workfiles.set_mode(folder, 0o700)
     disk.make_folders(f"{state_folder}/backups")
     disk.write_durably(record_path(state_folder, backup), record_text(backup))
     disk.rename(folder, backup)

@@ -94,7 +94,6 @@ def run(
     log: Callable[[str], None] = lambda line: None,
     mask: Callable[[str], str] = without_secrets,
     pass_fds: Sequence[int] = (),
-    umask: int = 0o022,
 ) -> Ran:
     try:
         os.getcwd()
@@ -111,7 +110,7 @@ def run(
         kept.append(mask(line.decode(errors="replace")))
         log(kept[-1])
 
-    return Ran(spawn(argv, env, cwd, timeout, note, pass_fds, umask), "\n".join(kept))
+    return Ran(spawn(argv, env, cwd, timeout, note, pass_fds), "\n".join(kept))
 
 
 def restart_in_utf8() -> None:

@@ -3,7 +3,7 @@
 import filecmp
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 
 from gpusetup.backends.recorder import Recorder
@@ -13,7 +13,7 @@ from gpusetup.model.change import Change, Why
 from gpusetup.model.receipt import Receipt
 from gpusetup.paths import parents
 from gpusetup.system import disk, workfiles
-from gpusetup.system.files import real_path
+from gpusetup.system.mounts import can_link_between
 
 
 def foresee(receipt: Receipt, names: Sequence[str], manager: Manager) -> list[Change]:
@@ -44,28 +44,35 @@ def saving_data(names: Sequence[str], manager: Manager, recorder: Recorder) -> I
     paths = endangered(contents)
     if contents.scripts:  # which may delete more than can be read from them
         paths = outermost([*paths, *added_to_folders(contents)])
-    copies = {path: _copy_out_of_reach(path, contents, recorder) for path in paths}
+    with ExitStack() as copies:
+        for path in paths:
+            copies.enter_context(_saving(path, recorder))
+        yield
+
+
+@contextmanager
+def _saving(path: str, recorder: Recorder) -> Iterator[None]:
+    # No package deletes the state folder, or the outermost folder of a filesystem.
+    places = [recorder.context.machine.home.state, *reversed([*parents(path)])]
+    place = next((place for place in places if can_link_between(place, path)), places[0])
+    folder = f"{place}/.gpusetup-saving-{os.urandom(4).hex()}"
+    copy = f"{folder}/{os.path.basename(path)}"
+    recorder.context.reporter.status(f"{recorder.receipt.name}: keeping a copy of {path} in {folder}")
+    disk.make_folder(folder, 0o700)
+    try:
+        workfiles.copy(path, copy, going=True)
+    except OSError:
+        disk.remove_tree(folder)
+        raise
     try:
         yield
     finally:
-        for path, copy in copies.items():
-            if not _has_all_of(path, copy):
-                saved = _free_name(path)
-                _make_private_folders(os.path.dirname(saved))
-                disk.move_or_copy(copy, saved)
-                recorder.changes.append(_saved(recorder.receipt, path, saved))
-            disk.remove_tree(os.path.dirname(copy))
-
-
-def _copy_out_of_reach(path: str, contents: Contents, recorder: Recorder) -> str:
-    around = [folder for folder in parents(path) if folder in contents.own_folders]
-    outside = real_path(os.path.dirname(around[-1] if around else path))
-    folder = f"{outside}/.gpusetup-saving-{os.urandom(4).hex()}"
-    recorder.context.reporter.status(f"{recorder.receipt.name}: keeping a copy of {path} in {folder}")
-    disk.make_folder(folder, 0o700)
-    copy = f"{folder}/{os.path.basename(path)}"
-    workfiles.copy(path, copy, going=True)
-    return copy
+        if not _has_all_of(path, copy):
+            saved = _free_name(path)
+            _make_private_folders(os.path.dirname(saved))
+            disk.move_or_copy(copy, saved)
+            recorder.changes.append(_saved(recorder.receipt, path, saved))
+        disk.remove_tree(folder)
 
 
 def _make_private_folders(path: str) -> None:

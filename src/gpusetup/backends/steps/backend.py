@@ -44,7 +44,7 @@ class Steps(Backend):
         changes, findings = pending.foresee_steps(
             goal, receipt, after_files, files_known=operation.files_known
         )
-        if not operation.old:
+        if not operation.old or goal.plan.name not in operation.old.plans:
             findings += about(receipt.name, pending.check_leftovers(goal, machine))
         if operation.waits_for_reboot:
             return operation.adding(findings=findings)

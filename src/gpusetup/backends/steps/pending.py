@@ -194,7 +194,7 @@ def foresee_steps(
 
 
 def check_leftovers(goal: ToInstall, machine: Machine) -> Iterator[Finding]:
-    """Object to a folder that would keep a step of a new install from running.
+    """Object to a folder that would keep a step from running when its plan is first applied.
 
     An uninstall leaves such a folder if a person has added to it, without what the step had made.
     """
@@ -207,7 +207,7 @@ def check_leftovers(goal: ToInstall, machine: Machine) -> Iterator[Finding]:
         )
         if is_inside(creates, goal.component.target):
             yield Finding(
-                "error", message, "Move it away or, if it is complete, guard the step with `unless`."
+                "error", message, "Move it away or, if it is complete, replace `creates` with `unless`."
             )
         else:
             yield Finding(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpusetup import words
 from gpusetup.backends.recorder import ProgramError, Recorder
-from gpusetup.backends.steps import leaks, outputs
+from gpusetup.backends.steps import modes, outputs
 from gpusetup.backends.steps.pending import Pending, argv_of, is_due, steps_of, summary_of
 from gpusetup.environment import applied, environment_of, extended
 from gpusetup.errors import Finding, about
@@ -62,7 +62,7 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
     )
     before = outputs.snapshot(recorder.receipt, record, recorder.machine())
     change = pending.change(recorder.receipt, sure=True)
-    with _closing_leaks(goal, creates, recorder):
+    with _correcting_modes(goal, creates, recorder):
         ran = recorder.run_program(change, argv_of(step.run), env, cwd, step.timeout)
 
     files, ended = outputs.with_work_of(record, recorder.receipt, before, recorder.machine())
@@ -89,18 +89,21 @@ def _run(goal: ToInstall, pending: Pending, recorder: Recorder, downloads: dict[
 
 
 @contextmanager
-def _closing_leaks(goal: ToInstall, creates: str, recorder: Recorder) -> Iterator[None]:
-    """Make private each file of the install that gets one of the plan's tokens meanwhile."""
-    tokens = leaks.tokens_of(goal.plan)
-    roots = [path for path in (goal.component.target, creates) if path and tokens]
-    before = leaks.public_files(roots)
+def _correcting_modes(goal: ToInstall, creates: str, recorder: Recorder) -> Iterator[None]:
+    keys = modes.keys_of(goal.plan)
+    roots = [path for path in (goal.component.target, creates) if path]
+    searched = roots if keys else []
+    before = modes.public_files(searched)
     try:
         yield
     finally:
-        written = {path: now for path, now in leaks.public_files(roots).items() if now != before.get(path)}
-        if closed := leaks.close_files_with(tokens, written):
+        for root in roots:
+            modes.share_folders(root)
+        written = {path: now for path, now in modes.public_files(searched).items() if now != before.get(path)}
+        if closed := modes.close_files_with(keys, written):
             message = f"a step wrote a private value into {words.some(closed)}, which only you can now read"
-            recorder.warn(message, "If it is no secret, list its variable under `public` in the plan.")
+            fix = "If it is no secret, list its variable under `public`, then uninstall and apply again."
+            recorder.warn(message, fix)
 
 
 def _is_met(goal: ToInstall, pending: Pending, recorder: Recorder) -> bool:

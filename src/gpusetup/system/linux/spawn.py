@@ -27,7 +27,6 @@ def spawn(
     timeout: float,
     note: Callable[[bytes], None],
     pass_fds: Sequence[int],
-    umask: int,
 ) -> int | None:
     """Its exit status, or None if it ran out of time. `note` gets each line that it prints."""
     machine = LocalMachine()
@@ -42,7 +41,7 @@ def spawn(
         stderr=subprocess.STDOUT,
         new_session=True,
         pass_fds=pass_fds,
-        umask=umask,
+        umask=0o022,
     )
     try:
         for line in _lines(process, time.monotonic() + timeout):

@@ -37,7 +37,6 @@ def spawn(
     timeout: float,
     note: Callable[[bytes], None],
     pass_fds: Sequence[int],
-    umask: int,
 ) -> int | None:
     """A lock cannot be handed on, so the program ends if gpusetup does."""
     ctypes.WinDLL("kernel32").SetErrorMode(_NO_DIALOGS)
