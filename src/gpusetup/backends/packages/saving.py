@@ -43,7 +43,8 @@ def saving_data(names: Sequence[str], manager: Manager, recorder: Recorder) -> I
     contents = manager.contents(names) if names else Contents()
     paths = endangered(contents)
     if contents.scripts:  # which may delete more than can be read from them
-        paths = outermost([*paths, *added_to_folders(contents)])
+        added = [path for path in added_to_folders(contents) if not _is_built_by_dkms(path)]
+        paths = outermost([*paths, *added])
     with ExitStack() as copies:
         for path in paths:
             copies.enter_context(_saving(path, recorder))
@@ -73,6 +74,10 @@ def _saving(path: str, recorder: Recorder) -> Iterator[None]:
             disk.move_or_copy(copy, saved)
             recorder.changes.append(_saved(recorder.receipt, path, saved))
         disk.remove_tree(folder)
+
+
+def _is_built_by_dkms(path: str) -> bool:
+    return os.path.dirname(path) == "/var/lib/dkms" and os.path.isdir(path)
 
 
 def _make_private_folders(path: str) -> None:
