@@ -1,4 +1,4 @@
-"""Which settings and data the removal of packages would touch."""
+"""Find the settings and data that the removal of packages would touch."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Which files in the cache of conda-forge's index are those that rattler wrote."""
+"""Tell which files in the cache of conda-forge's index rattler wrote."""
 
 import os
 import re

@@ -157,7 +157,9 @@ def check_served(package: Package, source: Source, query: Query, access: Access)
         if known.get(artifact.name) not in (None, "", artifact.sha256):
             fix = "Run `gpusetup fetch --to` again, for the folder that it serves."
             raise DownloadError(f"{url} has another checksum for {artifact.name} than its publisher", fix)
-    if not is_secure(url.without_credentials()) and not all(known.get(one.name) for one in package.artifacts):
+    if not is_secure(url.without_credentials()) and not all(
+        known.get(file.name) for file in package.artifacts
+    ):
         message = f"the checksums come from {url}, and anyone on the way could replace them"
         yield Finding("warning", message, "Serve it over https, or keep a lock file beside the plan.")
 

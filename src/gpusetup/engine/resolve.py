@@ -99,7 +99,7 @@ def _resolve_with(run: _Run, chosen: list[Component], lock: FoundLock | None, pi
     goals: dict[str, ToInstall] = {}
     used: Lock = {}
     findings = list(sources.check_together(chosen, plan))
-    misfits = sorted(lock.pins.keys() - {one.name for one in plan.components}) if lock else []
+    misfits = sorted(lock.pins.keys() - {entry.name for entry in plan.components}) if lock else []
     for component in _with_toolkits(plan, chosen):
         try:
             refuse_kind(component.kind, run.platform)

@@ -1,4 +1,4 @@
-"""Which toolkit a library is for: the one in use, or the one that --into names."""
+"""Find the toolkit that a library is for: the one in use, or the one that --into names."""
 
 import os
 

@@ -27,7 +27,7 @@ _turns: dict[int, Lock] = defaultdict(Lock)
 
 
 def write_file(path: str, chunks: Iterable[bytes | memoryview], mode: int) -> int:
-    """Of the mode, only one thing counts here: whether other users may read the file."""
+    """The mode decides only whether other users may read the file."""
     announce("create", path)
     with closing(os.open(path, _NEW_FILE) if mode & stat.S_IROTH else create_private_file(path)) as file:
         for chunk in chunks:
