@@ -65,6 +65,7 @@ def test_one_line_installs_the_compiler_and_offers_the_wheels(machine, server):
     given = variables(machine, "--for", f"{env}/bin/python", env={"LD_LIBRARY_PATH": "/mine"})
     assert given["LD_LIBRARY_PATH"] == "/mine"
     assert os.path.realpath(f"{given['CUDA_HOME']}/lib64/libcudart.so").endswith("cu13/lib/libcudart.so.13")
+    assert given["FORCE_CUDA"] == "1"
     assert given["TORCH_CUDA_ARCH_LIST"] == "7.5;8.0;8.6;9.0;10.0;12.0+PTX"
     assert "CXX" not in given
     assert (server.requests, take_snapshot(machine.directory / env, times=True)) == ([], before)
@@ -147,6 +148,80 @@ def test_the_architectures_are_the_users_else_the_gpus(machine):
     )
 
 
+@pytest.mark.parametrize(
+    ("accepted", "expected"), [("'9.0', '10.0', '10.3a'", "10.3"), ("'8.7', '10.0'", "10.0")]
+)
+def test_only_an_architecture_that_this_pytorch_accepts_is_named(machine, accepted, expected):
+    hosts.write_sysroot(machine, hosts.compiler_files("12"), hosts.gpu_files("3182"))
+    source = {"torch/utils/cpp_extension.py": f"    supported_arches = [{accepted}]\n"}
+    given = variables(machine, "--for", venv(machine, torch("13.0"), source), env={"FORCE_CUDA": "0"})
+    assert (given["TORCH_CUDA_ARCH_LIST"], given["FORCE_CUDA"]) == (f"{expected}+PTX", "0")
+
+
+@pytest.mark.parametrize(("version", "needs_gcc"), [("2.11.0", False), ("2.12.0", True)])
+def test_a_pytorch_that_needs_cpp20_gets_a_compiler_for_it(machine, version, needs_gcc):
+    hosts.write_sysroot(machine, hosts.compiler_files("10"))
+    assert ("CXX" in variables(machine, "--for", f"torch=={version}+cu130")) == needs_gcc
+
+
+def uv_lock(*packages):
+    """Return a uv.lock. Each package is "NAME VERSION", and then any marker."""
+    entries = []
+    for text in packages:
+        name, version, *markers = text.split(" ", 2)
+        entries.append(
+            f'[[package]]\nname = "{name}"\nversion = "{version}"\nresolution-markers = {markers}\n'
+        )
+    return "version = 1\n" + "".join(entries)
+
+
+def test_a_project_with_only_a_lock_file_gets_the_maths_headers_too(machine, server):
+    hosts.write_sysroot(machine, hosts.compiler_files("12"))
+    variables(machine, "--for", venv(machine, torch("13.0")))
+    shutil.rmtree(machine.directory / ".venv")
+    write(machine.directory / "uv.lock", uv_lock("torch 2.14.1", "nvidia-cuda-runtime 13.0.96"))
+    assert "lacks nvrtc" in machine("env", "--for", ".").err
+    assert "could not be added" in machine("exec", "--for", ".", "--offline", "--", "true").err
+    for name in (".", ".venv", "uv.lock"):
+        assert Path(variables(machine, "--for", name)["CUDA_HOME"], "include/cublas.h").exists()
+    assert machine.list_installs() == [("cuda", "13.0.2")]
+    assert not (machine.directory / ".venv").exists()
+
+
+BY_PYTHON = ("torch 2.8.0 python_full_version < '3.10'", "torch 2.14.1 python_full_version >= '3.10'")
+
+
+@pytest.mark.parametrize(
+    ("files", "cuda"),
+    [
+        ({"uv.lock": uv_lock("torch 2.8.0+cu126", "torch 2.8.0 sys_platform == 'darwin'")}, "12.6"),
+        ({"uv.lock": uv_lock("torch 2.8.0+cpu", "torch 2.8.0+cu129")}, "12.9"),
+        ({"uv.lock": uv_lock(*BY_PYTHON), ".python-version": "3.9\r\n"}, "12.8"),
+        ({"uv.lock": uv_lock("jax-cuda12-plugin 0.6.2", "nvidia-cuda-nvcc-cu12 12.9.86")}, "12.9"),
+        ({"uv.lock": uv_lock("tensorflow 2.19.0")}, "12.5"),
+        ({"uv.lock": uv_lock("pycuda 2026.1")}, "latest"),
+        ({"pylock.toml": "\ufeff[[packages]]\r\nname = 'cupy-cuda13x'\r\nversion = '14.0.0'\r\n"}, "13"),
+    ],
+)
+def test_each_lock_file_tells_its_cuda(machine, files, cuda):
+    write_tree(machine.directory, files)
+    assert f"    version: {cuda}\n" in machine("init", "--for", ".", "-o", "-").out
+
+
+@pytest.mark.parametrize(
+    ("lock", "code", "expected"),
+    [
+        (uv_lock(*BY_PYTHON), 1, '--for "torch==2.8.0+cu128" or --for "torch==2.14.1+cu130"'),
+        (uv_lock("torch 2.8.0+cpu"), 1, "only builds without CUDA"),
+        ("<<<<<<< HEAD\n", 2, "uv.lock cannot be read as a lock file"),
+    ],
+    ids=["two builds", "for the CPU", "damaged"],
+)
+def test_a_lock_file_that_decides_nothing_says_why(machine, lock, code, expected):
+    write(machine.directory / "uv.lock", lock)
+    assert expected in machine.refuses("exec", "--for", ".", "--", "true", code=code)
+
+
 TENSORFLOW = {
     "tensorflow/python/platform/build_info.py": "build_info = OrderedDict([('cuda_version', '12.5.1')])"
 }
@@ -162,6 +237,9 @@ RUNTIME = package("nvidia_cuda_runtime_cu12", "12.8.90")
         ([package("tensorflow", "2.19.0", TENSORFLOW)], "12.5"),
         ([package("cupy_cuda13x", "14.0.0"), torch(None)], "13"),
         ([package("onnxruntime_gpu", "1.22.0", ONNX)], "12.2"),
+        ([package("numba_cuda", "0.20.0"), RUNTIME], "12.8"),
+        ([package("numba_cuda", "0.20.0"), package("cuda_bindings", "13.1.1")], "13"),
+        ([package("pycuda", "2026.1")], "latest"),
     ],
 )
 def test_each_framework_tells_its_cuda(machine, packages, cuda):
@@ -171,7 +249,6 @@ def test_each_framework_tells_its_cuda(machine, packages, cuda):
 @pytest.mark.parametrize(
     ("packages", "expected"),
     [
-        ([], "has no PyTorch, JAX"),
         ([torch(None)], "only builds without CUDA: PyTorch 2.14.1"),
         (
             [torch("13.0"), package("cupy_cuda12x", "13.4.1")],

@@ -27,7 +27,8 @@ def test_check_refuses_and_names_what_works(machine, components, top, flags, exp
 
 def test_apply_checks_this_machine_before_it_downloads(machine, server, toolkit):
     plan = machine.plan({"cuda": toolkit("13.0")})
-    assert "note: no NVIDIA GPU or driver" in machine("apply", plan, "-n").err
+    assert "note: no NVIDIA GPU or driver" in machine("check", plan).text
+    assert "no NVIDIA GPU" not in machine("apply", plan, "-n").err
     hosts.write_sysroot(machine, hosts.gpu_files("V100"), hosts.driver_files("580.95.05"))
     assert "CUDA 13.0 does not support Tesla V100" in machine.refuses("apply", plan)
     assert server.requests == []

@@ -142,7 +142,7 @@ def test_a_printed_modulefile_leaves_out_private_values(machine):
     assert 'setenv NOTE "public"' in result.out
     assert "s3cret" not in result.text
     assert "private-word" not in result.text
-    assert "private values of base: API_TOKEN" in result.err
+    assert "private values of base are left out: API_TOKEN" in result.err
 
 
 def test_exec_refuses_a_set_value_that_was_not_applied(machine):

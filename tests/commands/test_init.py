@@ -15,18 +15,20 @@ from support.machine import write
 def test_init_writes_a_plan_that_passes_check(machine, framework, gpu, expected):
     hosts.write_sysroot(machine, hosts.gpu_files(gpu))
     machine("init", "--for", framework)
-    assert [text for text in expected if text not in (machine.directory / "plan.yaml").read_text()] == []
-    machine("check", "plan.yaml")
+    assert [text for text in expected if text not in (machine.directory / "gpusetup.yaml").read_text()] == []
+    machine("check")
 
 
 @pytest.mark.parametrize(("gpu", "driver", "cuda"), [("H100", "580", "12.8"), ("GTX 1080 Ti", "580", "12.6")])
 def test_init_for_pytorch_names_the_compiler_of_a_build_that_suits(machine, gpu, driver, cuda):
     written = machine("init", "--for", "torch==2.9", "--gpu", gpu, "--driver", driver, "-o", "-").out
-    assert f"version: {cuda}\n    source: auto\n    parts: [compiler]" in written
+    assert f"version: {cuda}\n    source: auto\n    parts: [compiler, " in written
 
 
 def test_init_never_overwrites_and_refuses_what_cannot_work(machine):
-    mine = write(machine.directory / "plan.yaml", "mine")
+    write(machine.directory / "plan.yaml", "mine")
+    assert "would take a new gpusetup.yaml in its place" in machine("init", code=1).err
+    mine = (machine.directory / "plan.yaml").rename(machine.directory / "gpusetup.yaml")
     assert "never overwrites" in machine("init", code=1).err
     assert mine.read_text() == "mine"
     assert (

@@ -10,8 +10,11 @@ from gpusetup.cli.output.results import print_json
 from gpusetup.cli.output.shells import FORMATTERS
 from gpusetup.cli.output.terminal import echo
 from gpusetup.commands.env import env, env_for_build
+from gpusetup.commands.env_github import export_to_github
 from gpusetup.commands.shared.arguments import find_default_plan
 from gpusetup.system.programs import DEFAULT_SHELL
+
+_GITHUB = "github"
 
 
 @click.command(
@@ -22,15 +25,17 @@ from gpusetup.system.programs import DEFAULT_SHELL
 @options.for_option
 @click.option(
     "--shell",
-    type=click.Choice(list(FORMATTERS)),
+    type=click.Choice([*FORMATTERS, _GITHUB]),
     default=DEFAULT_SHELL,
-    help="The shell to print it for. The default is sh, or powershell on Windows.",
+    help="The shell to print it for. The default is sh, or powershell on Windows. "
+    "github appends it to the files that GITHUB_ENV and GITHUB_PATH name.",
 )
 @options.set_option
 @options.json_option
 def command(what: str | None, for_env: str | None, shell: str, vars: dict[str, str], as_json: bool) -> None:
     """Print the environment of an install, a plan, or a build."""
-    public_only = shell == "modulefile"  # Other users read a modulefile, so it must hold no private value.
+    # Others read a modulefile, an image and a job's log, so these must hold no private value.
+    public_only = shell in ("modulefile", "dockerfile", _GITHUB)
     if for_env is None:
         if what is None:
             what = find_default_plan()
@@ -41,6 +46,8 @@ def command(what: str | None, for_env: str | None, shell: str, vars: dict[str, s
         raise click.UsageError("give either WHAT or --for")
     if as_json:
         print_json({"values": environment.values, "paths": environment.paths})
+    elif shell == _GITHUB:
+        echo(f"Set for the later steps: {', '.join(export_to_github(environment))}", err=True)
     else:
         lines = FORMATTERS[shell](environment)
         echo(os.fsencode("\n".join(lines)))  # As bytes, so that paths come out exactly as they are on disk.

@@ -1,14 +1,17 @@
 """Parse the arguments of `gpusetup init`, call `commands/init.py`, and print the plan."""
 
+import os
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpusetup.cli import options
 from gpusetup.cli.output.progress import TerminalReporter
 from gpusetup.cli.output.results import print_json
 from gpusetup.cli.output.terminal import echo, gpusetup_command, print_table, quote_path
 from gpusetup.commands.init import describe_examples, init
+from gpusetup.common.errors import RefusedError
 
 
 def _complete_example_names(context: click.Context, parameter: click.Parameter, prefix: str) -> list[str]:
@@ -30,7 +33,7 @@ def _complete_example_names(context: click.Context, parameter: click.Parameter, 
 @click.option(
     "-o",
     "--output",
-    default="plan.yaml",
+    default="gpusetup.yaml",
     show_default=True,
     metavar="FILE",
     help="The file to write, or - for stdout.",
@@ -48,6 +51,10 @@ def command(output: str, list_examples: bool, as_json: bool, **flags: Any) -> No
     if (has_framework and "example" in flags) or (has_hardware and not has_framework):
         raise click.UsageError("give either an EXAMPLE or --for; --gpu and --driver require --for")
 
+    is_default_name = click.get_current_context().get_parameter_source("output") is ParameterSource.DEFAULT
+    if is_default_name and os.path.lexists("plan.yaml"):
+        message = f"plan.yaml exists, and commands would take a new {output} in its place"
+        raise RefusedError(message, "Name the new file with -o.")
     path = None if output == "-" else output
     text = init(path, reporter=TerminalReporter(), **flags)
     if as_json:

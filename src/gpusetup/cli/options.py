@@ -40,7 +40,7 @@ for_option = click.option(
     "--for",
     "for_env",
     metavar="ENV",
-    help='For building extensions of this Python environment, or of a framework such as "torch 2.8".',
+    help='For building in this Python environment or project, or for a framework such as "torch 2.8".',
 )
 platforms_option = click.option(
     "--platform",

@@ -6,21 +6,28 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpusetup.commands.ad_hoc.resolution import InstallLine
+from gpusetup.commands.ad_hoc.specs import Components
 from gpusetup.commands.build_env.activation import check_pip_is_present
 from gpusetup.commands.build_env.requirements import find_build_requirements
-from gpusetup.commands.build_env.toolkit import find_missing_components, find_toolkit, missing_tool_error
+from gpusetup.commands.build_env.toolkit import (
+    find_missing_gcc,
+    find_toolkit,
+    list_missing_parts,
+    make_toolkit_component,
+    missing_tool_error,
+)
 from gpusetup.commands.build_env.variables import make_build_environment
 from gpusetup.commands.exec_with import add_products, parse_products
 from gpusetup.commands.shared.arguments import Vars, find_default_plan
 from gpusetup.commands.shared.environment import select_environment
 from gpusetup.commands.shared.on_demand import install_on_demand
-from gpusetup.common.errors import UsageError
+from gpusetup.common.errors import GpusetupError, UsageError
 from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.installation.engine.begin import read_visible_machine
 from gpusetup.installation.engine.find_installs import select_installs
 from gpusetup.installation.environment.variables import to_process_env
+from gpusetup.installation.state.machine import Machine
 from gpusetup.model.options import Options
-from gpusetup.model.receipt import TOOLKIT
 from gpusetup.products.kinds.kind import Environment
 
 
@@ -76,13 +83,25 @@ def _prepare_build(for_env: str, program: str, options: Options, reporter: Repor
     if requirements.python_env:
         check_pip_is_present(program, requirements.python_env)
 
-    if missing := find_missing_components(requirements, machine, options.source):
-        # --source applies to the toolkit, not to gcc.
-        install_options = options if TOOLKIT in missing else replace(options, source="")
-        line = InstallLine(components=missing, requirements=requirements)
-        install_on_demand(line, install_options, reporter, purpose=requirements.framework_title)
-        machine = read_visible_machine(SILENT)
+    def install(components: Components, install_options: Options) -> Machine:
+        line = InstallLine(components=components, requirements=requirements)
+        install_on_demand(line, install_options, reporter, purpose=requirements.purpose)
+        return read_visible_machine(SILENT)
+
     toolkit = find_toolkit(requirements, machine, options.source)
+    missing_parts = list_missing_parts(requirements, toolkit) if toolkit else []
+    if not toolkit or missing_parts:
+        try:
+            machine = install(make_toolkit_component(requirements, toolkit), options)
+        except GpusetupError as error:
+            if not toolkit:
+                raise
+            # Many builds need only nvcc, and a compute node may have no network.
+            message = f"{toolkit.label} lacks {', '.join(missing_parts)}, which could not be added"
+            reporter.warn(f"{message}: {error.message}", error.hint)
+        toolkit = find_toolkit(requirements, machine, options.source)
     if not toolkit:
         raise missing_tool_error(for_env, requirements, has_toolkit=False)
+    if gcc := find_missing_gcc(requirements, toolkit, machine):
+        machine = install(gcc, replace(options, source=""))  # --source applies only to the toolkit.
     return make_build_environment(requirements, toolkit, machine, reporter)

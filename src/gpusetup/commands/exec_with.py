@@ -117,8 +117,7 @@ def _check_hardware(receipt: Receipt, machine: Machine) -> list[Finding]:
 
 def _has_parts(receipt: Receipt, component: ComponentKeys) -> bool:
     selection = KINDS[receipt.kind].choose_parts(tuple(component.get("parts", ())))
-    optional = {*receipt.package.missing_parts, *selection.later_defaults} - set(selection.required)
-    return set(selection.parts) - optional <= set(receipt.package.parts)
+    return selection.is_covered_by(receipt.package)
 
 
 def _source_for(kind: str, source: str) -> str:

@@ -176,9 +176,8 @@ def _make_runtime_plan(framework: Framework, stack: Stack, comments: list[str]) 
 
 def _make_compiler_plan(requirements: BuildRequirements, stack: Stack, header: list[str]) -> str:
     """Return a plan with only the compilers that build extensions, for a framework that bundles CUDA."""
-    title = requirements.framework_title
     lines = [
-        f"# The compiler for extensions of {title}, which brings its own CUDA and cuDNN to run on.",
+        f"# The compiler for extensions of {' '.join(requirements.purpose.split())}.",
         *header,
         "components:",
         "  cuda:",
@@ -186,8 +185,10 @@ def _make_compiler_plan(requirements: BuildRequirements, stack: Stack, header: l
         "    source: auto",
         f"    parts: [{', '.join(requirements.parts)}]",
     ]
+    if requirements.cuda == LATEST:
+        return "\n".join(lines) + "\n"
     if gcc_version := compilers.choose_gcc_if_missing(requirements.cuda, (), requirements.oldest_gcc):
-        lines.append(f"  gcc: {gcc_version}  # no g++ here suits this nvcc")
+        lines.append(f"  gcc: {gcc_version}  # no g++ here suits these builds")
     if facts.find_driver_rows(requirements.cuda):
         lines.append(_format_driver_comment(stack, requirements.cuda))
     return "\n".join(lines) + "\n"

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from gpusetup.common.paths import is_absolute
 
+_INDEXES = ("pypi", "conda-forge")  # The origin of a file from one of these is NAME:PATH.
+
 
 class Artifact(Struct, frozen=True):
     """One file to download or read. It holds no secret, so it may be stored."""
@@ -23,6 +25,12 @@ class Artifact(Struct, frozen=True):
     @property
     def is_local(self) -> bool:
         return is_absolute(self.origin)
+
+    @property
+    def index(self) -> str:
+        """The package index that it comes from, or an empty string if it is from none."""
+        name, _, _path = self.origin.partition(":")
+        return name if name in _INDEXES else ""
 
 
 def redacted_origin(origin: str) -> str:
@@ -52,7 +60,8 @@ class Package(Struct, frozen=True):
     platform: str
     artifacts: tuple[Artifact, ...] = ()
     parts: tuple[str, ...] = ()
-    missing_parts: tuple[str, ...] = ()  # the default parts that the source does not have
+    # The default parts that the source does not have, and the tools that it lacks of a part that it has.
+    missing_parts: tuple[str, ...] = ()
     cuda: str = ""  # the CUDA version that a library was built for
     licence: str = ""
     # The backend that installs it, if it is not a tree of files. Its target then holds only the receipt.
@@ -62,6 +71,12 @@ class Package(Struct, frozen=True):
     def is_file_tree(self) -> bool:
         """Whether gpusetup puts its files in the target, as opposed to a runfile or a package manager."""
         return not self.installer
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Its source, and then the other index if `auto` took some of its files from there."""
+        indexes = [artifact.index for artifact in self.artifacts if artifact.index]
+        return tuple(dict.fromkeys((self.source, *indexes)))
 
     @property
     def archives(self) -> list[Artifact]:

@@ -34,6 +34,9 @@ rename = _system.rename
 touch_ctime = _system.touch_ctime
 """Set a path's ctime to now, and leave its other timestamps as they are."""
 
+set_mtime = _system.set_mtime
+"""Set a path's modification time, in nanoseconds. A link is not followed."""
+
 remove = _system.remove
 """Remove a file or link, if it exists."""
 

@@ -67,6 +67,13 @@ def create_text_file(path: str) -> TextIO:
     return open(path, "x", encoding="utf-8")
 
 
+def append_text(path: str, text: str) -> None:
+    """Append to a UTF-8 file, which is created if it is missing. Line breaks are written as they are."""
+    announce("write", path)
+    with open(path, "a", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        file.write(text)
+
+
 def ensure_dir(path: str) -> None:
     """Create a directory and its parents if missing. The umask applies, so that a group can share a cache."""
     announce("mkdir", path)

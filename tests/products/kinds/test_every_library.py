@@ -10,14 +10,12 @@ from gpusetup.products.kinds.windows import WINDOWS_KINDS
 
 VERSION = "9.8.7"
 SITE_PACKAGES = "opt/venv/lib/python3.12/site-packages"
-# No source offers TensorRT's wheels, so the row has no published name for them.
-UNPUBLISHED_WHEELS = {"tensorrt": "tensorrt_cu12_libs"}
 
 pytestmark = pytest.mark.parametrize("library", LIBRARIES, ids=lambda library: library.name)
 
 
 def library_tree(library, directory):
-    header = (library.version_headers or library.headers).replace("*/", "detail/").replace("*", "")
+    header = (library.version_headers or library.headers).replace("*/", "detail/").replace("*", "") or "x.h"
     return prefix_paths(directory, replicas.library_tree(library.stem, header, library.macros, VERSION))
 
 
@@ -26,7 +24,7 @@ def installs_in(report):
 
 
 def test_doctor_lists_the_wheel(machine, library):
-    wheel = UNPUBLISHED_WHEELS.get(library.name, f"{library.published.wheel}_cu12".replace("-", "_"))
+    wheel = library.published.name_wheel(12).replace("-", "_")
     root = write_sysroot(machine, {f"{SITE_PACKAGES}/{wheel}-{VERSION}.dist-info": None})
     report = run_doctor(machine, root / "opt/venv")
     assert installs_in(report) == [(library.name, VERSION, "wheels")]
@@ -42,7 +40,7 @@ def test_doctor_lists_the_directory(machine, library):
 
 def test_doctor_finds_the_directory_that_the_root_variable_names(machine, library):
     write_sysroot(machine, library_tree(library, "opt/library"))
-    report = run_doctor(machine, **{f"{library.name.upper()}_ROOT": "/opt/library"})
+    report = run_doctor(machine, **{f"{library.name.upper().replace('-', '_')}_ROOT": "/opt/library"})
     assert installs_in(report) == [(library.name, VERSION, "runfile or by hand")]
 
 

@@ -64,6 +64,9 @@ def test_a_release_of_archives_takes_its_own_components_and_no_driver(machine):
         "cuda_cccl-12.3.101",
         "cuda_cudart-12.3.101",
         "cuda_nvcc-12.3.107",
+        "cuda_nvml_dev-12.3.101",
+        "cuda_nvtx-12.3.101",
+        "cuda_profiler_api-12.3.101",
         "libcusparse-12.2.0.103",
         "libnvjitlink-12.3.101",
     ]

@@ -32,7 +32,6 @@ def test_wheels_become_a_toolkit_of_one_release_and_leave_no_trace(machine, serv
         server.upload("nvidia-nvjitlink", version, data, publishers.TAG)
     plan, before = machine.plan({"cuda": "13.4"}, source="pypi"), machine.snapshot()
     output = machine("apply", plan, "-n").err
-    assert "no driver stub" in output
     assert "pypi lacks these parts of CUDA 13.4.2: nvtx" in output
 
     machine("apply", plan)

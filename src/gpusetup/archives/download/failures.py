@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
+from gpusetup.archives.download.certificates import CERTIFICATE_FIX
 from gpusetup.common.errors import DownloadError
 from gpusetup.common.urls import Url, is_signed, redact_url
 
@@ -30,6 +31,10 @@ class TransientError(DownloadError):
 
 class LoginRequiredError(DownloadError):
     """The server refused the request with HTTP 401 or 403."""
+
+
+class ForbiddenError(LoginRequiredError):
+    """The status was 403, which some servers also give for a file that they do not have."""
 
 
 def is_web_page(head: bytes, *, is_labelled_html: bool) -> bool:
@@ -58,9 +63,8 @@ def make_status_error(url: Url, response: requests.Response, alternatives: str =
         expiry = _describe_expiry(url) or "has expired or is incomplete"
         return DownloadError(f"{message}: the signed link {expiry}", _EXPIRED_URL_FIX)
     if status in (401, 403):
-        return LoginRequiredError(
-            f"{message}: it needs a login, or is blocked from here", _MANUAL_DOWNLOAD_FIX
-        )
+        error_type = ForbiddenError if status == 403 else LoginRequiredError
+        return error_type(f"{message}: it needs a login, or is blocked from here", _MANUAL_DOWNLOAD_FIX)
     return DownloadError(message, f"Check the URL. {alternatives}")
 
 
@@ -85,8 +89,10 @@ def make_request_error(url: Url, error: BaseException, alternatives: str = "") -
 
     if isinstance(root_cause, ssl.SSLCertVerificationError):
         message = f"the certificate of {shown_url} is not trusted: {root_cause.verify_message}"
-        fix = "If a proxy re-signs traffic here, set REQUESTS_CA_BUNDLE to its certificate."
-        return DownloadError(message, fix)
+        return DownloadError(message, CERTIFICATE_FIX)
+    if isinstance(root_cause, ssl.SSLError) and "CERTIFICATE_REQUIRED" in str(root_cause):
+        fix = "Name one in pip's `client-cert`, SSL_CLIENT_CERT or conda's `client_ssl_cert`."
+        return DownloadError(f"{shown_url} needs a client certificate", fix)
     if isinstance(error, requests.TooManyRedirects):
         message = f"{shown_url} redirects too many times, which may mean that it needs a login"
         return DownloadError(message, _MANUAL_DOWNLOAD_FIX)
@@ -96,11 +102,13 @@ def make_request_error(url: Url, error: BaseException, alternatives: str = "") -
 
     if isinstance(root_cause, TimeoutError):
         reason = "it timed out"
+    elif refusal := re.match("Tunnel connection failed: ([0-9]{3})", str(root_cause)):
+        reason = f"the proxy answered HTTP {refusal[1]}"
     else:
         reason = getattr(root_cause, "strerror", None) or "the connection broke"
     if isinstance(error, requests.exceptions.ProxyError):
         message = f"cannot reach {shown_url} through the proxy: {reason}"
-        return TransientError(message, f"Check https_proxy and no_proxy. {alternatives}")
+        return TransientError(message, f"Check https_proxy, no_proxy and any `proxy` setting. {alternatives}")
     message = f"cannot download {shown_url}: {reason}"
     return TransientError(message, f"Run this again to resume, or set https_proxy. {alternatives}")
 

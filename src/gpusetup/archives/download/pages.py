@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from gpusetup.archives.download import failures
 from gpusetup.archives.download.failures import TransientError
-from gpusetup.archives.download.redirects import is_every_hop_secure, make_session
 from gpusetup.archives.download.remote import is_secure
+from gpusetup.archives.download.session import is_every_hop_secure, make_headers, make_session
 from gpusetup.archives.download.transfer import FIRST_RETRY_DELAY, read_timeout
 from gpusetup.common.errors import DownloadError, UnreachableError
 from gpusetup.common.reporter import SECONDS_BEFORE_WAIT_MESSAGE
@@ -70,10 +70,10 @@ def _request_page(url: Url, accept: str, timeout: float) -> Page | None:
 @contextmanager
 def _open_url(url: Url, accept: str, timeout: float) -> Iterator[requests.Response]:
     """Yield the response to a GET. A network error, also one inside the block, is an UnreachableError."""
-    headers = {"Accept": accept, "User-Agent": "gpusetup", **url.auth_headers()}
+    headers = {"Accept": accept, **make_headers(url)}
     try:
         with (
-            make_session() as session,
+            make_session(url.options) as session,
             session.get(url.without_credentials(), headers=headers, timeout=timeout, stream=True) as response,
         ):
             yield response

@@ -20,7 +20,8 @@ import urllib3
 from gpusetup.archives.download.connections import ServerConnections
 from gpusetup.archives.download.headers import parse_validator
 from gpusetup.archives.download.partial import CHUNK_SIZE, Cancelled, PartialFile
-from gpusetup.archives.download.redirects import make_session
+from gpusetup.archives.download.session import make_session
+from gpusetup.common.urls import RequestOptions
 from gpusetup.system.threads import try_start_thread
 
 _PIECE_SIZE = 4 << 20
@@ -45,6 +46,7 @@ class SplitDownload:
         partial: PartialFile,
         server: ServerConnections,
         *,
+        options: RequestOptions,
         file_size: int,
         timeout: float,
         on_progress: Callable[[], None],
@@ -52,6 +54,7 @@ class SplitDownload:
         self._main_response = main_response
         self._partial = partial
         self._server = server
+        self._options = options
         self._file_size = file_size
         self._timeout = timeout
         self._on_progress = on_progress
@@ -136,7 +139,7 @@ class SplitDownload:
     def _run_helper(self, piece: range | None) -> None:
         """Fetch this piece and then others, until none is left or the server has too many connections."""
         try:
-            with make_session() as session:
+            with make_session(self._options) as session:
                 on_connected: Callable[[], None] | None = self._server.mark_helper_connected
                 while piece:
                     self._fetch_piece(session, piece, on_connected)

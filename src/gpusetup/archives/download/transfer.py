@@ -22,8 +22,8 @@ from gpusetup.archives.download.failures import TransientError
 from gpusetup.archives.download.headers import is_strong_etag, parse_file_size, parse_validator
 from gpusetup.archives.download.partial import CHUNK_SIZE, Cancelled, PartialFile
 from gpusetup.archives.download.pieces import SplitDownload
-from gpusetup.archives.download.redirects import is_every_hop_secure, make_session
 from gpusetup.archives.download.remote import RemoteFile, has_credentials
+from gpusetup.archives.download.session import is_every_hop_secure, make_headers, make_session
 from gpusetup.common.errors import DownloadError, Finding, UsageError
 from gpusetup.common.reporter import SECONDS_BEFORE_WAIT_MESSAGE, Progress, Reporter
 from gpusetup.common.urls import Url, is_signed
@@ -45,10 +45,10 @@ def download(
     """Complete the partial file from the first URL that works, or raise the errors of all the URLs."""
     partial.hash_existing_bytes()
     findings: list[Finding] = []
-    with make_session() as session:
-        urls = remote.find_urls() if remote.find_urls else remote.urls
-        for url in urls:
-            try:
+    urls = remote.find_urls() if remote.find_urls else remote.urls
+    for url in urls:
+        try:
+            with make_session(url.options) as session:
                 transfer = _Transfer(
                     url,
                     remote,
@@ -59,9 +59,9 @@ def download(
                     reporter=reporter,
                 )
                 transfer.run()
-                return
-            except DownloadError as error:
-                findings += error.findings
+            return
+        except DownloadError as error:
+            findings += error.findings
     raise DownloadError(findings)
 
 
@@ -157,7 +157,7 @@ class _Transfer:
 
     def make_headers(self) -> dict[str, str]:
         """Return the request's headers, with a Range if the partial file can be resumed."""
-        headers = {"Accept-Encoding": "identity", "User-Agent": "gpusetup", **self.url.auth_headers()}
+        headers = {"Accept-Encoding": "identity", **make_headers(self.url)}
         validator = self.partial.read_validator()
         # With neither a checksum nor a validator, nothing would show that both parts are of the same file.
         if self.partial.size and (self.artifact.sha256 or validator) and not self.is_decoding:
@@ -230,6 +230,7 @@ class _Transfer:
             response,
             partial,
             server,
+            options=self.url.options,
             file_size=size_to_split,
             timeout=read_timeout(),
             on_progress=lambda: self.progress(partial.size, expected_size),

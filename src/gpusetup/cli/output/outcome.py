@@ -85,7 +85,7 @@ def _format_heading(operation: Operation, dry_run: bool) -> str:
 
     heading = verb if dry_run else _PAST_TENSE[verb]
     if source != OWN_DOWNLOADS and operation.changes_version:
-        heading += f" from {source}"
+        heading += f" from {' and '.join(operation.receipt.package.sources)}"
     if verb in ("upgrade", "downgrade") and operation.version_before:
         tense = "now" if dry_run else "was"
         heading += f" ({tense} {operation.version_before})"

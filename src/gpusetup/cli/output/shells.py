@@ -1,4 +1,4 @@
-"""Format an environment as commands for a shell or a module system, for `gpusetup env`.
+"""Format an environment as commands for a shell, a Dockerfile or a module system, for `gpusetup env`.
 
 An environment has `values`, which are variables to set, and `paths`, which are directories to put at the
 front of a variable such as PATH. The commands are quoted, and running them twice adds no directory twice.
@@ -16,6 +16,7 @@ from gpusetup.system import batch, powershell
 from gpusetup.system.identity import IS_WINDOWS
 
 _USE_POWERSHELL = "Use --shell powershell, or `gpusetup exec`."
+_GPU_HOOK_VARIABLES = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
 
 
 def _refuse_on_windows() -> None:
@@ -96,6 +97,22 @@ def _format_cmd_assignment(name: str, value: str) -> str:
     return f"@set {name}=" + re.sub(r'["^&|<>()]', r"^\g<0>", batch.escape(value))
 
 
+def _format_dockerfile(environment: Environment) -> Iterator[str]:
+    """Yield ENV lines, with the two variables without which the container runtime gives an image no GPU."""
+    for name, value in (_GPU_HOOK_VARIABLES | environment.values).items():
+        yield f'ENV {name}="{_escape_for_dockerfile(name, value)}"'
+    for name, directories in environment.paths.items():
+        new_dirs = _escape_for_dockerfile(name, ":".join(directories))
+        yield f'ENV {name}="{new_dirs}${{{name}:+:${name}}}"'
+
+
+def _escape_for_dockerfile(name: str, value: str) -> str:
+    if re.search("[\r\n]", value):
+        message = f"a Dockerfile cannot set {name}, because its value has a line break"
+        raise RefusedError(message, "Use `gpusetup exec`.")
+    return re.sub(r'["$\\]', r"\\\g<0>", value)
+
+
 FORMATTERS: dict[str, Callable[[Environment], Iterator[str]]] = {
     "sh": _format_sh,
     "bash": _format_sh,
@@ -104,5 +121,6 @@ FORMATTERS: dict[str, Callable[[Environment], Iterator[str]]] = {
     "powershell": _format_powershell,
     "pwsh": _format_powershell,
     "cmd": _format_cmd,
+    "dockerfile": _format_dockerfile,
     "modulefile": modulefile.format_lines,
 }

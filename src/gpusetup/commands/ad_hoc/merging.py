@@ -11,6 +11,7 @@ Its *record* holds what a plan has no key for (record.py).
 import os
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup.commands.ad_hoc.existing_installs import is_same_release
 from gpusetup.commands.ad_hoc.record import InstallRecord, read_record, requested_component
@@ -23,9 +24,9 @@ from gpusetup.commands.ad_hoc.specs import (
 )
 from gpusetup.common import versions
 from gpusetup.model.plan import AD_HOC_PLAN
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.plan.request import component_in_request
-from gpusetup.products.kinds import kind_of
+from gpusetup.products.kinds import KINDS, kind_of
 from gpusetup.products.kinds.kind import Kind
 from gpusetup.products.sources import AUTO, SYSTEM, is_allowed_by_source
 
@@ -55,6 +56,12 @@ def merge_product(
         old_links = list(requested_component(existing).get("links", ()))
         bin_dir = os.path.dirname(old_links[0]) if old_links else record.bin_dir
     return MergedProduct(_merge_component(requested, existing, flags, source), prefix, bin_dir, record)
+
+
+def add_parts(toolkit: MergedProduct, new_parts: list[str]) -> MergedProduct:
+    """Return a toolkit with more parts."""
+    parts = _add_parts(toolkit.component.get("parts", []), new_parts, KINDS[TOOLKIT])
+    return replace(toolkit, component=toolkit.component | {"parts": parts})
 
 
 def _merge_record(requested: ComponentKeys, existing: Receipt | None, flags: InstallFlags) -> InstallRecord:
@@ -133,7 +140,7 @@ def _merge_parts(existing: Receipt, requested_parts: list[str]) -> list[str]:
     new_parts = []
     for part in requested_parts:
         choice = kind.choose_parts((part,))
-        is_installed = set(choice.parts) <= set(existing.package.parts)
+        is_installed = choice.is_covered_by(existing.package)
         is_linked = set(kind.list_commands_to_link(choice)) <= linked_commands
         if not (is_installed and is_linked):
             new_parts.append(part)

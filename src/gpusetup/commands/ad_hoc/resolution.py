@@ -17,7 +17,7 @@ from gpusetup.commands.ad_hoc.existing_installs import (
     find_before_resolving,
 )
 from gpusetup.commands.ad_hoc.library_toolkit import ActiveToolkit, needs_toolkit
-from gpusetup.commands.ad_hoc.merging import MergedProduct, merge_product
+from gpusetup.commands.ad_hoc.merging import MergedProduct, add_parts, merge_product
 from gpusetup.commands.ad_hoc.record import InstallRecord
 from gpusetup.commands.ad_hoc.specs import (
     Components,
@@ -38,7 +38,7 @@ from gpusetup.installation.engine.resolve import resolve
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.goal import Resolution, ToInstall
 from gpusetup.model.plan import Plan
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.plan.defaults import default_prefix
 from gpusetup.products.compat.stack import Stack
 from gpusetup.products.kinds import KINDS
@@ -94,7 +94,10 @@ def resolve_line(line: InstallLine, context: Context) -> ResolvedLine:
         components = _add_links(products, line)
         resolution, plan_edit = _resolve_once(components, products, line, context)
 
-    # Step 3: add a gcc if this version of nvcc needs one, and drop the links to parts that the source lacks.
+    # Step 3: add the parts that the libraries need and a gcc that nvcc needs, and drop the links to parts
+    # that the source lacks.
+    if parts := _choose_parts_to_add(resolution, line, context.reporter):
+        products[TOOLKIT] = add_parts(products[TOOLKIT], parts)
     if gcc_version := _choose_gcc_to_add(resolution, line, context):
         gcc_flags = InstallFlags(prefix=line.flags.prefix)
         products[GCC.name] = merge_product({"version": gcc_version}, None, gcc_flags, source="")
@@ -222,6 +225,22 @@ def _resolve_by_prefix(components: Components, products: _Products, context: Con
     return Resolution(ordered_goals, plan, tuple(dict.fromkeys(findings)))
 
 
+def _choose_parts_to_add(resolution: Resolution, line: InstallLine, reporter: Reporter) -> list[str]:
+    """Return and report the parts that the line's libraries need, and that the line's toolkit lacks."""
+    toolkits = [goal.package for goal in resolution.installs if goal.component.kind == TOOLKIT]
+    if not toolkits or TOOLKIT not in line.components or line.flags.exact:
+        return []
+    known_parts = (*toolkits[0].parts, *toolkits[0].missing_parts)
+    added_parts = []
+    for goal in resolution.installs:
+        needed_parts = KINDS[goal.component.kind].required_toolkit_parts(goal.package.version)
+        if parts := [part for part in needed_parts if part not in known_parts]:
+            message = f"{goal.name} needs {' and '.join(parts)}, so the toolkit gets that too"
+            reporter.finding(Finding("note", message))
+            added_parts += parts
+    return added_parts
+
+
 def _choose_gcc_to_add(resolution: Resolution, line: InstallLine, context: Context) -> str:
     """Return and report a version of gcc if a new nvcc supports no g++ on this machine, or else return ""."""
     if any(goal.component.kind == GCC.name or goal.host_compiler for goal in resolution.installs):
@@ -234,7 +253,10 @@ def _choose_gcc_to_add(resolution: Resolution, line: InstallLine, context: Conte
         if gcc_version := compilers.choose_gcc_if_missing(
             cuda, context.machine.installs.runnable().values(), oldest_gcc
         ):
-            message = f"CUDA {cuda} supports no g++ on this machine, so gcc {gcc_version} is added"
+            users = f"CUDA {cuda}"
+            if line.requirements and oldest_gcc:
+                users += f" and {line.requirements.purpose}"
+            message = f"no g++ on this machine suits {users}, so gcc {gcc_version} is added"
             context.reporter.finding(Finding("note", message))
             return gcc_version
     return ""

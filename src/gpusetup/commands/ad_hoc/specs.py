@@ -87,7 +87,12 @@ def make_links(
     choice = KINDS[kind].choose_parts(tuple(parts))
     available_parts = tuple(part for part in choice.parts if part not in missing_parts)
     commands = KINDS[kind].list_commands_to_link(replace(choice, parts=available_parts))
-    return {join_path(bin_dir, os.path.basename(command)): command for command in commands}
+    command_by_name = {os.path.basename(command): command for command in commands}
+    return {
+        join_path(bin_dir, name): command
+        for name, command in command_by_name.items()
+        if name not in missing_parts
+    }
 
 
 def make_ad_hoc_plan(components: Components, prefix: str) -> Plan:

@@ -54,7 +54,7 @@ def make_installs_environment(
 ) -> Environment:
     """Return the environment of these installs and their dependencies, with the host compiler for nvcc.
 
-    `public_only` leaves out private values, for a modulefile, which is meant for other users to read.
+    `public_only` leaves out private values, for output that others read, such as a modulefile.
     A value is private if it comes from outside the plan, or its name suggests a secret (plan/privacy.py).
     """
     # The state directory may lack a dependency's receipt, so load the copy that is kept in its target.
@@ -81,9 +81,7 @@ def make_installs_environment(
 def _without_private_env(receipt: Receipt, reporter: Reporter) -> Receipt:
     if not receipt.private_env:
         return receipt
-    message = (
-        f"the modulefile leaves out the private values of {receipt.label}: {', '.join(receipt.private_env)}"
-    )
+    message = f"the private values of {receipt.label} are left out: {', '.join(receipt.private_env)}"
     reporter.warn(
         message, "If one is not a secret, list its variable under `public`, and apply the plan again."
     )

@@ -1,9 +1,8 @@
 """Keep a URL as it is requested apart from the form of it that may be printed or stored."""
 
 import re
-from base64 import b64encode
 from typing import NamedTuple, NewType
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
@@ -28,11 +27,41 @@ _SECRET_FIELD = (
 )
 
 
+ANY_HOST = "*"
+
+
+class RequestOptions(Struct, frozen=True, kw_only=True):
+    """How to reach a URL's server. The settings of pip, uv or conda give these for their indexes."""
+
+    # The proxy for each scheme, or for a scheme and a host. These override variables such as https_proxy.
+    proxies: tuple[tuple[str, str], ...] = ()
+    trusted_hosts: tuple[str, ...] = ()  # Their certificates are not checked. Each may have a port.
+    client_certificate: tuple[str, str] = ("", "")  # the paths of a certificate and, if it is apart, its key
+    uses_keyring: bool = False
+    user_agent: str = "gpusetup"
+    # Whether the user named the server. No other gets the `default` password of ~/.netrc.
+    is_users_server: bool = True
+
+    def __repr__(self) -> str:
+        """Leave out the content, since a proxy's URL may have a password."""
+        return "RequestOptions()"
+
+    def trusts(self, url: str) -> bool:
+        """Return whether a URL's host is one of `trusted_hosts`."""
+        parts = urlsplit(url)
+        _credentials, _, hostname_and_port = parts.netloc.lower().rpartition("@")
+        names = [ANY_HOST, parts.hostname, hostname_and_port]
+        if hostname_and_port == parts.hostname:
+            names.append(f"{parts.hostname}:{443 if parts.scheme == 'https' else 80}")
+        return any(host.lower() in names for host in self.trusted_hosts)
+
+
 class Url(Struct, frozen=True):
     """A URL that prints without its credentials, so that a message cannot leak them by mistake."""
 
     unredacted: str  # for requests only
     redacted: RedactedUrl
+    options: RequestOptions = RequestOptions()
 
     def __repr__(self) -> str:
         return self.redacted
@@ -42,20 +71,16 @@ class Url(Struct, frozen=True):
         """A text that distinguishes URLs that print alike. It may be private, so store only its digest."""
         return " ".join([self.redacted, *file_selecting_parts(self.unredacted)])
 
-    def auth_headers(self) -> dict[str, str]:
-        """Return the HTTP header that carries the URL's user and password, if it has any."""
-        credentials = _split(self.unredacted).credentials.removesuffix("@")
-        if not credentials:
-            return {}
-        user, _, password = credentials.partition(":")
-        token = b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
-        return {"Authorization": f"Basic {token}"}
+    @property
+    def credentials(self) -> str:
+        """Its USER or USER:PASSWORD, still quoted, or an empty string."""
+        return _split(self.unredacted).credentials.removesuffix("@")
 
     def share_credentials_with(self, other: str) -> "Url":
         """Return another URL on the same server, with this one's credentials unless it has its own."""
         parts = _split(other)
         credentials = parts.credentials or _split(self.unredacted).credentials
-        return parse_url(parts.scheme + credentials + parts.location + parts.query)
+        return parse_url(parts.scheme + credentials + parts.location + parts.query, self.options)
 
     def without_credentials(self) -> str:
         """Return the URL to request: without its user and password, but with its query."""
@@ -63,8 +88,8 @@ class Url(Struct, frozen=True):
         return parts.scheme + parts.location + parts.query
 
 
-def parse_url(text: str) -> Url:
-    return Url(text, redact_url(text))
+def parse_url(text: str, options: RequestOptions | None = None) -> Url:
+    return Url(text, redact_url(text), options or RequestOptions())
 
 
 def redact_url(url: str) -> RedactedUrl:

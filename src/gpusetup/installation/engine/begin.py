@@ -15,6 +15,7 @@ from gpusetup.installation.state.listings import delete_unused_listings
 from gpusetup.installation.state.machine import Machine, read_machine
 from gpusetup.installation.state.receipts import find_other_state_owner, read_receipts
 from gpusetup.installation.state.recovery import find_unrecovered_paths, recover
+from gpusetup.installation.state.source_date import read_source_date
 from gpusetup.installation.state.transaction import open_staging_dirs
 from gpusetup.installation.state.trash import empty_trash, find_dirs_with_trash, read_trash
 from gpusetup.model.operation import Interrupted, Operation, Outcome, UnfinishedError
@@ -30,6 +31,7 @@ from gpusetup.system.owners import describe_user
 @contextmanager
 def begin_command(options: Options, reporter: Reporter) -> Iterator[Context]:
     """Yield a command's context. Unless this is a dry run, first lock and recover from interrupted runs."""
+    read_source_date()  # An invalid one is refused before anything is changed.
     home = find_home()
     done: list[Operation] = []
     with _attach_outcome_to_errors(done), convert_os_errors(home.state), ExitStack() as stack:

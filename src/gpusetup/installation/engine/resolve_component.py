@@ -30,7 +30,7 @@ from gpusetup.installation.engine.pins import (
 from gpusetup.installation.environment import desktop, modulefile
 from gpusetup.installation.state.installs import written_at
 from gpusetup.installation.state.machine import Machine
-from gpusetup.installation.suitability.builds import make_build_checker
+from gpusetup.installation.suitability.builds import describe_missing_hardware, make_build_checker
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.options import Options
 from gpusetup.model.package import ALREADY_PRESENT, OWN_DOWNLOADS, Lock, Package, is_unpinned, redacted_origin
@@ -198,7 +198,13 @@ class ComponentResolver:
 
         query = self.source.make_query(component, context.plan, context.platform, toolkit_version)
         return replace(
-            query, skip_checks=context.options.skip_checks, check_build=lambda build: get_checker()(build)
+            query,
+            has_toolkit=bool(component.into or find_toolkit_for_library(component, context.plan.components)),
+            skip_checks=context.options.skip_checks,
+            check_build=lambda build: get_checker()(build),
+            describe_missing_hardware=lambda: describe_missing_hardware(
+                component, context.plan, context.machine.hardware()
+            ),
         )
 
     def _find_toolkit(self) -> tuple[str, str]:

@@ -24,7 +24,11 @@ def make_build(goal: ToInstall, include_and_lib: tuple[str, str] | None = None) 
         package.platform,
         is_in_toolkit=bool(goal.component.into),
         cuda=goal.cuda or package.cuda,
-        from_wheels=any(archive.name.endswith(".whl") for archive in package.archives),
+        from_index=any(archive.index for archive in package.archives),
+        from_wheels=any(
+            archive.name.endswith(".whl") and archive.index in ("", package.source)
+            for archive in package.archives
+        ),
     )
     if not include_and_lib:
         return build

@@ -23,6 +23,7 @@ from gpusetup.installation.staging.product_check import make_wrong_product_error
 from gpusetup.installation.staging.reuse import link_or_copy
 from gpusetup.installation.state.listings import write_listing
 from gpusetup.installation.state.machine import Machine
+from gpusetup.installation.state.source_date import date_staged_files
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Artifact, Package
 from gpusetup.model.tree import ArchiveListing
@@ -91,11 +92,13 @@ class Stager:
         content_findings = self._kind.check_contents(archives, layout.tree, build, chosen_parts)
         findings = (*self.goal.findings, *attribute_to(self.goal.name, content_findings))
         staged_dir = ""
+        tree = layout.tree
         if self.directory:
             staged_dir = f"{self.directory}/tree"
             _assemble_tree(staged_dir, layout, [file.result for file in files])
+            tree = date_staged_files(staged_dir, tree)
             self._write_listings(files)
-        prepared = replace(prepared, tree=layout.tree, staged_dir=staged_dir)
+        prepared = replace(prepared, tree=tree, staged_dir=staged_dir)
         return replace(self.goal, package=package, prepared=prepared, findings=findings)
 
     def _pin_package(self, files: "list[ObtainedFile[Unpacked]]") -> Package:
@@ -132,7 +135,9 @@ class Stager:
         for file in files:
             unpacked = file.result
             if unpacked.all_names:  # There are none for a reused archive, which has a listing already.
-                entries = {name: unpacked.entries.get(name) for name in unpacked.all_names}
+                # Without the times of this unpacking, an archive's listing is always the same.
+                undated = {name: replace(entry, mtime=0) for name, entry in unpacked.entries.items()}
+                entries = {name: undated.get(name) for name in unpacked.all_names}
                 listing = ArchiveListing(file.artifact.size or 0, entries)
                 write_listing(self._machine.home.state, self._kind.name, file.artifact, listing)
 

@@ -14,6 +14,7 @@ from gpusetup.installation.state.backups import format_pointer, pointer_path
 from gpusetup.installation.state.format.journals import Move
 from gpusetup.installation.state.format.receipts import encode_receipt
 from gpusetup.installation.state.receipts import receipt_path
+from gpusetup.installation.state.source_date import date_committed_paths
 from gpusetup.installation.state.transaction import Transaction, begin_transaction
 from gpusetup.model.change import Edit
 from gpusetup.model.operation import Operation
@@ -57,6 +58,7 @@ def commit(
         builder.add_receipt(state_file, public, private)
         if former_id:
             builder.add_receipt(receipt_path(state_dir, former_id), b"", b"")
+    date_committed_paths(operation, state_file)
 
 
 def _stage_target(transaction: Transaction, target: str, staged_dir: str) -> str:

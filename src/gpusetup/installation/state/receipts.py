@@ -15,7 +15,7 @@ from gpusetup.installation.state.format.base import NewerFormatError
 from gpusetup.installation.state.format.receipts import decode_receipt, encode_receipt
 from gpusetup.model.receipt import InstallId, Receipt, private_path
 from gpusetup.system import disk
-from gpusetup.system.files import can_read, choose_private_mode, glob_paths, is_real_dir
+from gpusetup.system.files import can_read, choose_private_mode, glob_paths, is_real_dir, read_ctime
 from gpusetup.system.owners import find_non_root_owner, find_untrusted_owner, is_safe_regular_file
 
 
@@ -98,9 +98,16 @@ def find_differing_copy(receipt: Receipt, state_dir: str) -> Receipt | None:
         copy = read_receipt_copy(receipt.copy_in_target)
         if not copy:
             return None
-        if copy.id != receipt.id or os.lstat(copy_file).st_mtime > os.lstat(state_file).st_mtime:
+        if copy.id != receipt.id or _is_newer(copy_file, state_file):
             return copy
     return None
+
+
+def _is_newer(path: str, other_path: str) -> bool:
+    mtime = os.lstat(path).st_mtime_ns
+    if mtime % 10**9 == 0:  # A whole second may be SOURCE_DATE_EPOCH, and not when the file was written.
+        return read_ctime(path) > read_ctime(other_path)
+    return mtime > os.lstat(other_path).st_mtime_ns
 
 
 def write_receipt(state_dir: str, receipt: Receipt) -> None:

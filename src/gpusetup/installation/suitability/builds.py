@@ -57,6 +57,19 @@ def make_build_checker(
     return check_build
 
 
+def describe_missing_hardware(component: Component, plan: Plan, hardware: Stack) -> str:
+    """Return what the choice of a component's build depends on and is not there, such as "GPU or driver"."""
+    depends_on_hardware = component.kind in ("cuda", *PROFILERS) or KINDS[component.kind].is_library
+    if not depends_on_hardware or hardware.needs_no_gpu:
+        return ""
+    missing = []
+    if not hardware.gpus:
+        missing.append("GPU")
+    if not hardware.driver and not any(other.kind == "driver" for other in plan.components):
+        missing.append("driver")
+    return " or ".join(missing)
+
+
 def _find_cudnn_version(toolkit: Component, plan: Plan) -> str:
     """Return the version of cuDNN that the plan names for a toolkit, or "" if it names none."""
     for component in plan.components:

@@ -70,7 +70,7 @@ def check_plan(
     # The framework is checked only against the whole plan, since a part may lack the toolkit that it needs.
     findings += _check_stacks(stacks, base, check_framework=bool(plan.framework) and checked == components)
     if stacks or plan.framework or _of_kind(checked, "nsight-compute"):
-        findings += _note_unchecked_hardware(host)
+        findings += [rules.make_unknown_note(gpu.name) for gpu in host.gpus if not gpu.compute_capability]
     return list(dict.fromkeys(findings))
 
 
@@ -188,18 +188,3 @@ def _add_advice(stack: Stack, findings: list[Finding]) -> Iterator[Finding]:
         if finding.level == "error":
             finding = replace(finding, fix=f"{finding.fix} {suggestion}".strip())
         yield finding
-
-
-def _note_unchecked_hardware(host: Stack) -> Iterator[Finding]:
-    missing = []
-    if not host.gpus:
-        missing.append("GPU")
-    if not host.driver:
-        missing.append("driver")
-    if missing and not host.needs_no_gpu:
-        message = f"no NVIDIA {' or '.join(missing)} was found here, so versions were not checked against one"
-        fix = "For another machine, give --gpu NAME and --driver VERSION."
-        yield Finding("note", message, fix)
-    for gpu in dict.fromkeys(host.gpus):
-        if not gpu.compute_capability:
-            yield rules.make_unknown_note(gpu.name)

@@ -20,6 +20,7 @@ from gpusetup.products.kinds.cuda_parts import (
     part_of_moved_header,
     parts_in_component,
 )
+from gpusetup.products.kinds.driver_stub import make_driver_stub
 from gpusetup.products.kinds.inspection import make_linker_links
 from gpusetup.products.kinds.kind import Archive, Build, PartSelection, PathMapper
 
@@ -178,6 +179,9 @@ def make_extra_entries(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
         entries["lib"] = link_entry(lib_dir)
     if "bin/nvcc" in tree:
         entries[NVCC_WRAPPER] = _WRAPPER_TEXT
+        stub = f"{lib_dir}/stubs/libcuda.so"
+        if build.from_index and stub not in tree:
+            entries[stub] = make_driver_stub(build.version, build.platform)
     entries |= _make_links_at_standard_paths(tree, build)
     entries |= make_linker_links(tree, lib_dir)
     return entries | _make_pkg_config_files([*tree, *entries], build)

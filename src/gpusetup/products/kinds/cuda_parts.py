@@ -38,6 +38,7 @@ class _MovedHeaders(Struct, frozen=True):
 
 
 OTHER_PART = "other"  # the part for every component that NVIDIA adds and this table does not list
+TOOLS_PART = "binutils"  # the part whose components are independent, so that a source may lack some
 STATIC_PART = "static"  # the part for the other parts' static libraries, if a source ships them separately
 PARTS = {
     "compiler": Part(("cuda_nvcc", "libnvvm", "libnvptxcompiler"), requires=("runtime",)),
@@ -57,7 +58,7 @@ PARTS = {
     "cusparse": Part(("libcusparse",), "(lib)?cusparse", ("nvjitlink",)),
     "npp": Part(("libnpp",), "(lib)?npp"),
     "nvjpeg": Part(("libnvjpeg",), "(lib)?nvjpeg"),
-    "binutils": Part(
+    TOOLS_PART: Part(
         ("cuda_cuobjdump", "cuda_cuxxfilt", "cuda_nvdisasm", "cuda_nvprune"),
         r"cuobjdump|cu\+\+filt|nvdisasm|nvprune",
     ),
@@ -88,15 +89,25 @@ _NON_DEFAULT_PARTS = (
 )
 # Default parts that older receipts and lock files do not list.
 _LATER_DEFAULTS = ("tileiras", OTHER_PART)
+# These small parts come with the compiler, since builds assume them. Older receipts and locks lack them.
+_HEADER_PARTS = ("nvtx", "nvml", "profiler-api")
+_MATH_PARTS = ("cublas", "cufft", "curand", "cusolver", "cusparse", "npp", "nvjpeg")
+_LIBRARY_PARTS = ("runtime", "nvrtc", "nvjitlink", "nvfatbin", "cufile", *_MATH_PARTS)
 # Names for several parts, each of which a source must offer.
 PART_GROUPS = {
-    "math": ("cublas", "cufft", "curand", "cusolver", "cusparse", "npp", "nvjpeg"),
-    "tools": ("binutils", "sanitizer", "gdb", "nvprof"),
+    "math": _MATH_PARTS,
+    "tools": (TOOLS_PART, "sanitizer", "gdb", "nvprof"),
 }
 # Names for several parts, of which a source supplies as many as it has.
-_BEST_EFFORT_GROUPS = {
+BEST_EFFORT_GROUPS = {
     "default": tuple(part for part in PARTS if part not in _NON_DEFAULT_PARTS),
     "all": tuple(PARTS),
+    "headers": _HEADER_PARTS,
+    # PyTorch's wheels bring these libraries, so its headers and its extensions assume them.
+    "framework-libraries": ("nvrtc", "cublas", "cufft", "curand", "cusolver", "cusparse"),
+    # These are named after NVIDIA's metapackages.
+    "libraries": (*_LIBRARY_PARTS, "profiler-api"),
+    "command-line-tools": (*PART_GROUPS["tools"], "cupti", "nvtx"),
 }
 # Drivers, fabric tools, profilers that are kinds of their own, Jetson's files, samples and manuals.
 _NON_TOOLKIT_COMPONENTS = (
@@ -115,8 +126,8 @@ OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")
 PART_OF_TOOL = {
     "cuda-gdb": "gdb",
     "compute-sanitizer": "sanitizer",
-    "cuobjdump": "binutils",
-    "nvdisasm": "binutils",
+    "cuobjdump": TOOLS_PART,
+    "nvdisasm": TOOLS_PART,
 }
 
 PART_OF_COMPONENT = {component: name for name, part in PARTS.items() for component in part.components}
@@ -124,7 +135,7 @@ PART_OF_COMPONENT = {component: name for name, part in PARTS.items() for compone
 
 def are_only_tools(parts: Collection[str]) -> bool:
     """Return whether these parts are debugging tools and nothing else, and so of no use for a build."""
-    return bool(parts) and set(parts) <= set(PART_OF_TOOL.values())
+    return bool(parts) and set(parts) <= {*PART_OF_TOOL, *PART_OF_TOOL.values()}
 
 
 def short_component_name(component: str) -> str:
@@ -132,13 +143,35 @@ def short_component_name(component: str) -> str:
     return re.sub("^(cuda_|lib)", "", component).replace("_", "-")
 
 
-# A plan may also select a part by NVIDIA's name for one of its components.
-_PART_ALIASES = {
-    alias: part
-    for component, part in PART_OF_COMPONENT.items()
-    for alias in (short_component_name(component), component)
-} | {"profiler": "profiler-api"}
-ACCEPTED_NAMES = tuple(dict.fromkeys((*PARTS, *PART_GROUPS, *_BEST_EFFORT_GROUPS, *_PART_ALIASES)))
+# The tools of TOOLS_PART, each with its component.
+COMPONENT_OF_TOOL = {short_component_name(component): component for component in PARTS[TOOLS_PART].components}
+
+
+def _list_aliases() -> dict[str, str]:
+    """Return NVIDIA's names for components and packages, each with the part, tool or group that it means."""
+    aliases = {"profiler": "profiler-api", "minimal-build": "compiler", "cuda-minimal-build": "compiler"}
+    aliases |= {"driver-dev": "runtime", "cuda-driver-dev": "runtime", "cuda-compiler": "compiler"}
+    aliases |= {"cuda-command-line-tools": "command-line-tools", "cuda-sanitizer": "sanitizer"}
+    meanings = {"cuda_libraries": "libraries"}
+    for component, part in PART_OF_COMPONENT.items():
+        meanings[component] = short_component_name(component) if part == TOOLS_PART else part
+    for component, meaning in meanings.items():
+        short_name = short_component_name(component)
+        package_name = component.replace("_", "-")
+        names = [short_name, component, package_name, short_name.replace("-", "_")]
+        # apt, dnf and the installer for Windows each have a suffix for a library's headers.
+        if meaning in (*_LIBRARY_PARTS, "libraries", "cupti", "opencl"):
+            for name in (short_name, package_name):
+                names += [f"{name}-dev", f"{name}-devel"]
+            names.append(f"{short_name}_dev")
+        if short_name.endswith("-dev"):
+            names += [f"{short_name}el", f"{package_name}el"]
+        aliases |= dict.fromkeys(names, meaning)
+    return aliases
+
+
+_ALIASES = _list_aliases()
+ACCEPTED_NAMES = tuple(dict.fromkeys((*PARTS, *PART_GROUPS, *BEST_EFFORT_GROUPS, *_ALIASES)))
 
 
 def choose_parts(requested: tuple[str, ...]) -> PartSelection:
@@ -146,16 +179,30 @@ def choose_parts(requested: tuple[str, ...]) -> PartSelection:
     # `static` only adds to other parts, so by itself it selects the default ones too.
     if set(requested) <= {STATIC_PART}:
         requested = (*requested, "default")
-    named = {_PART_ALIASES.get(name, name) for name in requested} & PARTS.keys()
-    from_groups = [part for name in requested for part in PART_GROUPS.get(name, ())]
-    best_effort = [part for name in requested for part in _BEST_EFFORT_GROUPS.get(name, ())]
+    names = [_ALIASES.get(name, name) for name in requested]
+    named = {part_of_tool(name) for name in names} & PARTS.keys()
+    from_groups = [part for name in names for part in PART_GROUPS.get(name, ())]
+    best_effort = [part for name in names for part in BEST_EFFORT_GROUPS.get(name, ())]
     required = _add_dependencies([*named, *from_groups])
+    parts = _add_dependencies([*required, *best_effort])
+    headers = [part for part in _HEADER_PARTS if "compiler" in parts and part not in parts]
     return PartSelection(
-        parts=_add_dependencies([*required, *best_effort]),
+        parts=_add_dependencies([*parts, *headers]),
         required=required,
         named=tuple(sorted(named)),
-        later_defaults=tuple(part for part in _LATER_DEFAULTS if part not in required),
+        named_tools=tuple(tool for tool in COMPONENT_OF_TOOL if tool in names),
+        later_defaults=(*(part for part in _LATER_DEFAULTS if part not in required), *headers),
     )
+
+
+def part_of_tool(name: str) -> str:
+    """Return TOOLS_PART for one of its tools. Any other name is returned unchanged."""
+    return TOOLS_PART if name in COMPONENT_OF_TOOL else name
+
+
+def list_components(name: str) -> tuple[str, ...]:
+    """Return the components of a part, or the one of a tool of TOOLS_PART."""
+    return (COMPONENT_OF_TOOL[name],) if name in COMPONENT_OF_TOOL else PARTS[name].components
 
 
 def _add_dependencies(parts: Iterable[str]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 
 from gpusetup.common.errors import Finding, Level
+from gpusetup.model.package import Package
 from gpusetup.model.tree import Entry, Tree
 from gpusetup.products.kinds.trial import Trial
 
@@ -31,6 +32,7 @@ class Build(Struct, frozen=True):
     # Whether this is a library that is installed into a toolkit's directory.
     is_in_toolkit: bool = False
     from_wheels: bool = False
+    from_index: bool = False  # Its files are from PyPI or conda-forge.
     # The CUDA version that a library must be compatible with. If it is empty, that is not checked.
     cuda: str = ""
     # The g++ for nvcc. If it is empty, nvcc uses the one on PATH.
@@ -80,8 +82,20 @@ class PartSelection(Struct, frozen=True):
     required: tuple[str, ...] = ()
     # The parts that the release must have, because the plan lists them by name.
     named: tuple[str, ...] = ()
+    # The tools that the plan lists by name, of a part that a source may have only some tools of.
+    named_tools: tuple[str, ...] = ()
     # Default parts that older receipts and lock files do not list. Those still match the plan.
     later_defaults: tuple[str, ...] = ()
+
+    def is_covered_by(self, package: Package) -> bool:
+        """Return whether a package has these parts.
+
+        A part that is not required may be missing if the source does not have it, or if it became a default
+        after the package was pinned.
+        """
+        optional = {*package.missing_parts, *self.later_defaults} - set(self.required)
+        has_tools = set(self.named_tools).isdisjoint(package.missing_parts)
+        return has_tools and set(self.parts) - optional <= set(package.parts)
 
 
 class PublishedNames(Struct, frozen=True, kw_only=True):
@@ -98,12 +112,19 @@ class PublishedNames(Struct, frozen=True, kw_only=True):
     conda_lacks: tuple[str, ...] = ()  # the parts that those packages do not have
     # For a part, the other packages that it brings along if the channel has them, each with its version.
     conda_extras: dict[str, dict[str, str]] = {}
-    # Its project on PyPI, without the -cu12.
+    # The name of its project on PyPI, before the -cu12 and after it.
     wheel: str = ""
+    wheel_suffix: str = ""
+    wheels_lack_headers: bool = False
+    variants: tuple[str, ...] = ()  # the kinds that are variants of it, and have wheels where it has none
     # The first major CUDA that has such a project. Earlier names are not NVIDIA's, and are never requested.
     wheel_since: int = 11
     # The version from which its wheels for Windows have no import library.
     dlls_only_since: str = ""
+
+    def name_wheel(self, cuda_major: int) -> str:
+        """Return the name of its project on PyPI for one major version of CUDA."""
+        return f"{self.wheel}-cu{cuda_major}{self.wheel_suffix}"
 
 
 class BinaryGroup(Struct, frozen=True):
@@ -146,6 +167,8 @@ class Kind(Struct, frozen=True, kw_only=True):
     name: str
     # The name that messages use, such as "cuDNN".
     title: str
+    # For a variant of a product, a sentence that says how it differs from the product itself.
+    variant_note: str = ""
 
     # --- Where it comes from ---
 
@@ -165,6 +188,10 @@ class Kind(Struct, frozen=True, kw_only=True):
     is_library: bool = False
     # Takes a library's version, and returns the parts that a toolkit must have for the library to work.
     required_toolkit_parts: Callable[[str], tuple[str, ...]] = lambda version: ()
+    # Takes a library's version, and returns the parts whose shared libraries it loads when it runs.
+    loaded_toolkit_parts: Callable[[str], tuple[str, ...]] = lambda version: ()
+    # Whether it loads those only when a function first needs them.
+    loads_parts_late: bool = False
 
     # --- When apt or dnf installs it ---
 

@@ -52,6 +52,8 @@ _BIN_PATTERN = r"(?:^|/)bin/([^/.][^/]*)$"
 _PYTHON_PATTERN = r"^[^/]+/python/([^/]+\.whl)$"
 # cuTENSOR's older archives hold a build for each CUDA version, in directories such as lib/11.0.
 _PER_CUDA_DIR = r"(?<=/lib/)([0-9]{2}(?:\.[0-9])?)/"
+_TOOLKIT_ARCHIVE = r"(?:nvidia_(?:cuda_)?|lib|cuda-)(cublas|nvrtc)(?:_cu[0-9]+)?-[0-9]"
+_TOOLKIT_LIBRARY = r"/lib(cublas|nvblas|nvrtc)[^/]*$"
 _ADOPTABLE_PATHS = (
     r"(?i)(include|lib|lib64|bin|python|targets|samples|data|docs?|(licen|nvidia_sla)[^/]*)(/|$)"
 )
@@ -65,15 +67,16 @@ class Library(Struct, frozen=True, kw_only=True):
     title: str
     # The file name of its main shared library, up to ".so".
     stem: str
-    # A glob for its headers.
-    headers: str
+    # A glob for its headers, if it has any.
+    headers: str = ""
     # A glob for the headers that may define its version, if they are in a subdirectory.
     version_headers: str = ""
     # The macros that define its major, minor and patch version.
-    macros: tuple[str, ...]
+    macros: tuple[str, ...] = ()
     published: PublishedNames = PublishedNames()
     # The toolkit parts that it loads when it runs, each with the first version of the library that does so.
     runtime_parts: dict[str, str] = {}
+    loads_parts_late: bool = False  # It loads without them, and opens them when a function needs them.
     # The toolkit parts whose headers it includes, each with the first version that stopped doing so.
     header_parts: dict[str, str] = {}
     # The stems of its other shared libraries that the main one cannot work without.
@@ -85,11 +88,12 @@ class Library(Struct, frozen=True, kw_only=True):
     # Its CMake targets, each with its file. The default is NAME::NAME, for the main library.
     cmake_targets: dict[str, str] = {}
     linux_only: bool = False
+    is_on_nvidias_site: bool = True
+    # For a variant of a product, a sentence that says how it differs from the product itself.
+    variant_note: str = ""
 
     # The remaining fields help to find a copy that gpusetup did not install.
 
-    # The project of its wheel, without the -cu12, if no source offers that wheel.
-    detect_only_wheel: str = ""
     # Its wheel's directory in site-packages, if that is not under nvidia/.
     wheel_dir: str = ""
     # Globs for the directories into which people unpack it on Linux.
@@ -100,12 +104,12 @@ class Library(Struct, frozen=True, kw_only=True):
     @property
     def wheel_name(self) -> str:
         """The name of its wheel as a .dist-info directory spells it, without the _cu12."""
-        return (self.published.wheel or self.detect_only_wheel).replace("-", "_")
+        return f"{self.published.wheel}{self.published.wheel_suffix}".replace("-", "_")
 
     @property
     def root_variable(self) -> str:
         """The environment variable that names its directory, such as CUDNN_ROOT."""
-        return f"{self.name.upper()}_ROOT"
+        return f"{self.name.upper().replace('-', '_')}_ROOT"
 
     @property
     def dll_stem(self) -> str:
@@ -118,7 +122,7 @@ class Library(Struct, frozen=True, kw_only=True):
         return tuple(f"{self.dll_stem}{suffix}.dll" for suffix in ("64_[0-9]*", "_[0-9]*", ""))
 
     def make_kind(self) -> Kind:
-        sources = ["nvidia"]
+        sources = ["nvidia"] if self.is_on_nvidias_site else []
         if self.published.conda:
             sources.append("conda-forge")
         if self.published.wheel:
@@ -130,7 +134,10 @@ class Library(Struct, frozen=True, kw_only=True):
             published=self.published,
             is_library=True,
             required_toolkit_parts=self._list_toolkit_parts,
-            marker_globs=(f"include/{self.headers}", f"lib*/{self.stem}*"),
+            loaded_toolkit_parts=self._list_loaded_parts,
+            loads_parts_late=self.loads_parts_late,
+            variant_note=self.variant_note,
+            marker_globs=(*([f"include/{self.headers}"] if self.headers else []), f"lib*/{self.stem}*"),
             adoptable_paths=_ADOPTABLE_PATHS,
             typical_unpack_ratio=lambda build: 1.5,
             make_path_mapper=self._make_linux_path_mapper,
@@ -145,7 +152,8 @@ class Library(Struct, frozen=True, kw_only=True):
 
     def read_version(self, include_dir: str, lib_dir: str) -> DetectedVersion | None:
         """Return the version that its headers define, or else the one in its library's file name."""
-        for header in glob_in(include_dir, self.version_headers or self.headers):
+        headers = glob_in(include_dir, self.version_headers or self.headers) if self.headers else []
+        for header in headers:
             if numbers := read_integer_macros(header, self.macros):
                 return DetectedVersion(".".join(map(str, numbers)), header)
         for path in glob_in(lib_dir, f"{self.stem}.so*"):
@@ -161,6 +169,9 @@ class Library(Struct, frozen=True, kw_only=True):
         file's path inside that directory.
         """
         chosen_cuda = _choose_per_cuda_dir(archive, build.cuda)
+        # An archive of cuBLAS or NVRTC is here only to be loaded. Programs must link with their toolkit's.
+        toolkit_part = re.match(_TOOLKIT_ARCHIVE, archive.name)
+        licence_dir = f"licenses/{toolkit_part[1] if toolkit_part else self.name}"
 
         def map_path(path: str) -> str | None:
             # A directory is skipped: its name would be mistaken for a header's.
@@ -173,7 +184,9 @@ class Library(Struct, frozen=True, kw_only=True):
             if re.search(r"(^|/)(samples|docs?|data|share/src)/", path) or path.endswith(".py"):
                 return None
             if licence := re.search(r"(?i)(?:^|/)((?:LICENSE|NVIDIA_SLA)[^/]*\.txt|LICENSE)$", path):
-                return f"licenses/{self.name}/{licence[1]}"
+                return f"{licence_dir}/{licence[1]}"
+            if toolkit_part and not re.search(r"\.so\.[0-9.]+$|\.dll$", path):
+                return None
             for directory, pattern in patterns_by_dir.items():
                 if match := re.search(pattern, path):
                     return f"{directory}/{match[match.lastindex or 0]}"
@@ -191,13 +204,18 @@ class Library(Struct, frozen=True, kw_only=True):
         return self.make_path_mapper(patterns, archive, build)
 
     def _list_toolkit_parts(self, version: str) -> tuple[str, ...]:
-        parts = [part for part, since in self.runtime_parts.items() if not versions.is_older(version, since)]
-        parts += [part for part, until in self.header_parts.items() if versions.is_older(version, until)]
-        return tuple(parts)
+        parts = [part for part, until in self.header_parts.items() if versions.is_older(version, until)]
+        return (*self._list_loaded_parts(version), *parts)
+
+    def _list_loaded_parts(self, version: str) -> tuple[str, ...]:
+        return tuple(
+            part for part, since in self.runtime_parts.items() if not versions.is_older(version, since)
+        )
 
     def _make_extra_entries(self, tree: Tree, build: Build) -> dict[str, Entry | bytes]:
         """Return the links, and the files for pkg-config and CMake, that a download may omit."""
-        entries = make_linker_links(tree, build.lib_dir)
+        own_files = {path: entry for path, entry in tree.items() if not re.search(_TOOLKIT_LIBRARY, path)}
+        entries = make_linker_links(own_files, build.lib_dir)
         # A .deb has only cudnn_v9.h. Its cudnn.h comes from the package manager's alternatives.
         for path in tree:
             match = re.fullmatch(r"(.*)_v[0-9]+\.h", path)
@@ -238,7 +256,7 @@ class Library(Struct, frozen=True, kw_only=True):
     def _check_contents(
         self, archives: Sequence[Archive], tree: Tree, build: Build, selection: PartSelection
     ) -> Iterator[Finding]:
-        if not _has_headers(tree, build):
+        if not _has_headers(tree, build) and not self.variant_note:
             message = f"this build of {self.title} has no headers, so nothing can be compiled against it"
             yield Finding("warning", message, "Another source or version may have them.")
         for file in self.cmake_targets.values():

@@ -25,12 +25,14 @@ from gpusetup.products.sources.explicit import Explicit, check_distinct_origins
 from gpusetup.products.sources.nvidia.source import Nvidia
 from gpusetup.products.sources.pypi.source import Pypi
 from gpusetup.products.sources.ranking import Candidate, rank_candidates, resolve_latest
+from gpusetup.products.sources.runtime_libraries import add_runtime_libraries
 from gpusetup.products.sources.system import System
 
 _EXPLICIT = Explicit()
 _NVIDIA = Nvidia()
-_NAMED_SOURCES = (_NVIDIA, Nvidia("runfile", only_form="runfile"), CondaForge(), Pypi(), System())
-_AUTO = Auto([source for source in _NAMED_SOURCES if source.is_index], site=_NVIDIA)
+_INDEXES = {index.name: index for index in (CondaForge(), Pypi())}
+_NAMED_SOURCES = (_NVIDIA, Nvidia("runfile", only_form="runfile"), *_INDEXES.values(), System())
+_AUTO = Auto(list(_INDEXES.values()), site=_NVIDIA)
 
 SOURCES = {source.name: source for source in (*_NAMED_SOURCES, _AUTO)}
 DEFAULT_SOURCE = _NVIDIA.name
@@ -115,15 +117,23 @@ def resolve_package(source: Source, query: Query, source_context: SourceContext)
     """Resolve a query to exact files, ignoring locks and installs. Its version may be `latest`."""
     try:
         if query.version == LATEST and not source.ranks_builds:
-            return resolve_latest(source, query, source_context)
-        return source.resolve(query, source_context)
+            package = resolve_latest(source, query, source_context)
+        else:
+            package = source.resolve(query, source_context)
     except RefusedError as error:
-        if not (source_context.mirror and source.is_index):
+        advice = ""
+        if source_context.mirror and source.name in _INDEXES:
+            # gpusetup has no catalog of an index, so a version may be missing only from the mirror.
+            advice = f" The versions are those of the mirror {parse_url(source_context.mirror)}."
+        for name in KINDS[query.kind].published.variants:
+            advice += f"\nNVIDIA's wheels have {KINDS[name].title}, as `{name}`. {KINDS[name].variant_note}"
+        if not advice:
             raise
-        # gpusetup has no catalog of an index, so a version may be missing only from the mirror.
-        note = f"The versions are those of the mirror {parse_url(source_context.mirror)}."
-        findings = [replace(finding, fix=f"{finding.fix} {note}".strip()) for finding in error.findings]
+        findings = [replace(finding, fix=f"{finding.fix}{advice}".strip()) for finding in error.findings]
         raise RefusedError(findings) from None
+    if package.source in _INDEXES:
+        return add_runtime_libraries(package, _INDEXES[package.source], query, source_context)
+    return package
 
 
 def describe_limitations(package: Package, kind: str) -> Iterator[Finding]:
@@ -175,7 +185,8 @@ def list_remotes(goal: ToInstall, list_served_files: Callable[[str], set[str]]) 
     file's source. `list_served_files` takes the mirror's URL and returns those checksums. It may make a
     request, so it is called as late as possible.
     """
-    source_remotes = _source_of(goal.package).list_remotes(goal)
+    source = _AUTO if len(goal.package.sources) > 1 else _source_of(goal.package)
+    source_remotes = source.list_remotes(goal)
     if not goal.mirror:
         return source_remotes
     return [_prefer_served_file(remote, goal.mirror, list_served_files) for remote in source_remotes]

@@ -2,21 +2,35 @@
 
 The indexes are pypi and conda-forge, and `ranking.rank_candidates` defines the best build. In a tie, a
 library comes from pypi, and anything else, such as CUDA, from conda-forge. That rule and its reasons are in
-the `is_preferred_for` methods of `pypi/source.py` and `conda/source.py`.
+the `is_preferred_for` methods of `pypi/source.py` and `conda/source.py`. A toolkit then gets the parts that
+it lacks from the other index; see `combined_toolkit.py`.
+
+If a site has put its own server in the place of one index, the other and public one is left out.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from gpusetup.archives.download.cache import find_on_disk
 from gpusetup.archives.download.remote import RemoteFile
-from gpusetup.common.errors import DownloadError, Finding, RefusedError, UsageError
+from gpusetup.common.errors import DownloadError, Finding, GpusetupError, RefusedError, UsageError
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
+from gpusetup.model.receipt import TOOLKIT
+from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.library import is_cuda_compatible
-from gpusetup.products.sources.base import AvailableBuild, Query, Source, SourceContext, has_chosen_parts
+from gpusetup.products.sources.base import (
+    AvailableBuild,
+    IndexSource,
+    Query,
+    Source,
+    SourceContext,
+    has_chosen_parts,
+)
+from gpusetup.products.sources.combined_toolkit import resolve_combined
 from gpusetup.products.sources.nvidia.manifests import probe_file, probe_site
 from gpusetup.products.sources.ranking import rank_candidates, resolve_best_candidate
 from gpusetup.products.sources.selection import make_unknown_version_error
@@ -28,29 +42,26 @@ class Auto(Source):
     name = "auto"
     ranks_builds = True
 
-    def __init__(self, indexes: Sequence[Source], site: Source) -> None:
+    def __init__(self, indexes: Sequence[IndexSource], site: Source) -> None:
         self.indexes = indexes
         self.site = site
-        self.sources_by_name = {source.name: source for source in (*indexes, site)}
+        self.sources_by_name: dict[str, Source] = {source.name: source for source in (*indexes, site)}
 
     def has_kind(self, kind: str) -> bool:
         return any(source.has_kind(kind) for source in self.sources_by_name.values())
 
     def list_builds(self, query: Query, source_context: SourceContext) -> list[AvailableBuild]:
-        sources = self.list_reachable_indexes(query, source_context) or [self.site]
+        sources: Sequence[Source] = self.list_reachable_indexes(query, source_context) or (self.site,)
         return [build for source in sources for build in source.list_builds(query, source_context)]
 
-    def list_reachable_indexes(self, query: Query, source_context: SourceContext) -> list[Source]:
-        """Return the indexes that have the query's kind and can be read, the preferred one first.
+    def list_reachable_indexes(self, query: Query, source_context: SourceContext) -> list[IndexSource]:
+        """Return the indexes that may be asked for the query's kind and can be read, the preferred one first.
 
-        Raise DownloadError if some have the kind, and none of those can be read.
+        Raise DownloadError if some may be asked, and none of those can be read.
         """
-        indexes = sorted(self.indexes, key=lambda index: not index.is_preferred_for(query.kind))
-        reachable: list[Source] = []
+        reachable: list[IndexSource] = []
         failures: list[Finding] = []
-        for index in indexes:
-            if not index.has_kind(query.kind) or not index.supports_platform(query.platform):
-                continue
+        for index in self._list_allowed_indexes(query, source_context):
             try:
                 # `source_context` keeps the pages, so they are read only once.
                 index.list_builds(query, source_context)
@@ -66,7 +77,53 @@ class Auto(Source):
             )
         return reachable
 
+    def _list_indexes_with_kind(self, query: Query) -> list[IndexSource]:
+        if KINDS[query.kind].published.wheels_lack_headers:  # `resolve` takes those last.
+            return []
+        indexes = sorted(self.indexes, key=lambda index: not index.is_preferred_for(query.kind))
+        return [
+            index
+            for index in indexes
+            if index.has_kind(query.kind) and index.supports_platform(query.platform)
+        ]
+
+    def _list_allowed_indexes(self, query: Query, source_context: SourceContext) -> list[IndexSource]:
+        """Return the site's own index alone if it has one, unless no copy of that index could serve."""
+        indexes = self._list_indexes_with_kind(query)
+        own_indexes = [index for index in indexes if index.is_sites_own(source_context)]
+        if len(own_indexes) in (0, len(indexes)):
+            return indexes
+        if parts := _list_unpublished_parts(own_indexes[0], query, source_context):
+            message = f"{own_indexes[0].name} may lack {', '.join(parts)}, so a public index is asked too"
+            fix = "To keep to your site's servers, name its copy of conda-forge in ~/.condarc."
+            source_context.reporter.finding(Finding("note", message, fix))
+            return indexes
+        return own_indexes
+
     def resolve(self, query: Query, source_context: SourceContext) -> Package:
+        try:
+            return self._resolve_best(query, source_context)
+        except RefusedError as error:
+            if package := self._resolve_without_headers(query, source_context):
+                return package
+            allowed = self._list_allowed_indexes(query, source_context)
+            left_out = [index.name for index in self._list_indexes_with_kind(query) if index not in allowed]
+            if not left_out:
+                raise
+            fix = f"Your site has its own index, so the public {left_out[0]} is asked only with --source."
+            raise RefusedError(error.message, f"{error.hint} {fix}".strip()) from None
+
+    def _resolve_without_headers(self, query: Query, source_context: SourceContext) -> Package | None:
+        """Return a library from wheels that have no headers, if there are any. They are the last choice."""
+        if not KINDS[query.kind].published.wheels_lack_headers:
+            return None
+        indexes = [index for index in self.indexes if index.has_kind(query.kind)]
+        with suppress(GpusetupError):
+            if candidates := rank_candidates(indexes, query, source_context):
+                return resolve_best_candidate(candidates, query, source_context)
+        return None
+
+    def _resolve_best(self, query: Query, source_context: SourceContext) -> Package:
         indexes = self.list_reachable_indexes(query, source_context)
         candidates = rank_candidates(indexes, query, source_context)
         if not candidates:
@@ -89,7 +146,8 @@ class Auto(Source):
                         f"a more suitable build is not available: {error.message}", fix
                     )
         try:
-            return resolve_best_candidate(candidates, query, source_context)
+            resolve_release = partial(_resolve_release, indexes, source_context)
+            return resolve_best_candidate(candidates, query, source_context, resolve_release)
         except RefusedError:
             # No index has a complete build. If the site has none either, the index's error is raised.
             if self.site.has_kind(query.kind):
@@ -98,7 +156,7 @@ class Auto(Source):
             raise
 
     def _resolve_from_site(
-        self, query: Query, indexes: list[Source], source_context: SourceContext
+        self, query: Query, indexes: list[IndexSource], source_context: SourceContext
     ) -> Package:
         """Return a package from NVIDIA's site. Raise RefusedError if it has none, or cannot serve it."""
         site_error = probe_site(source_context)
@@ -124,7 +182,7 @@ class Auto(Source):
         raise RefusedError(f"only NVIDIA's site has {query.kind} {package.version}, and {reason}", fix)
 
     def _make_not_found_error(
-        self, query: Query, indexes: list[Source], source_context: SourceContext
+        self, query: Query, indexes: list[IndexSource], source_context: SourceContext
     ) -> RefusedError:
         """Return an error that gives each index's reason for having no such build, such as a yanked wheel."""
         available_versions = []
@@ -143,7 +201,11 @@ class Auto(Source):
         return RefusedError("\n  ".join(lines), unknown_version.hint)
 
     def list_remotes(self, goal: ToInstall) -> list[RemoteFile]:
-        return self.sources_by_name[goal.package.source].list_remotes(goal)
+        index_by_name = {index.name: index for index in self.indexes}
+        if goal.package.source not in index_by_name:
+            return self.site.list_remotes(goal)
+        artifacts = goal.package.artifacts
+        return [index_by_name[artifact.index].make_remote(artifact, goal.mirror) for artifact in artifacts]
 
     def can_keep_version(self, earlier: Package, query: Query) -> bool:
         if earlier.source not in self.sources_by_name:
@@ -155,11 +217,40 @@ class Auto(Source):
     ) -> Package:
         if has_chosen_parts(installed, query):
             return installed
-        source = self.sources_by_name[installed.source]
+        source_query = replace(query, source=installed.source)
         try:
-            return source.resolve_from_install(
-                installed, replace(query, source=installed.source), source_context
-            )
+            if installed.source == self.site.name:
+                return self.site.resolve_from_install(installed, source_query, source_context)
+            # An index that the install has files from must answer, or those files would be dropped.
+            used = [index for index in self.indexes if index.name in installed.sources]
+            indexes = used if len(used) > 1 else self.list_reachable_indexes(query, source_context)
+            source = self.sources_by_name[installed.source]
+            exact_query = replace(source_query, version=installed.version)
+            return _resolve_release(indexes, source_context, source, exact_query)
         except RefusedError:
             # Another source may have the parts that were added to the plan.
             return super().resolve_from_install(installed, query, source_context)
+
+
+def _resolve_release(
+    indexes: Sequence[IndexSource], source_context: SourceContext, source: Source, query: Query
+) -> Package:
+    """Return a source's package of an exact version. A toolkit is completed from another of `indexes`."""
+    others = [index for index in indexes if index is not source]
+    if query.kind == TOOLKIT and isinstance(source, IndexSource) and others:
+        return resolve_combined(source, others[0], query, source_context)
+    return source.resolve(query, source_context)
+
+
+def _list_unpublished_parts(index: IndexSource, query: Query, source_context: SourceContext) -> list[str]:
+    """Return the parts that a query needs, of a version that an index has, which its publisher may omit."""
+    if query.kind != TOOLKIT or not index.unpublished_parts:
+        return []
+    with_any_parts = replace(query, choice=replace(query.choice, required=()))
+    candidates = rank_candidates([index], with_any_parts, source_context)
+    if not candidates:
+        return []
+    needed = [part for part in query.choice.required if part != "compiler"]
+    if candidates[0].lacks_chosen_compiler:
+        needed.append("compiler")
+    return [part for part in needed if part in index.unpublished_parts]

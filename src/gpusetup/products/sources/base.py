@@ -1,7 +1,7 @@
 """The interface of a source, which resolves a version to pinned files and finds the URLs of those files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.plan import Component, Download, DriverSettings, Plan, UrlSecrets, bind_component
 from gpusetup.products.kinds import KINDS
+from gpusetup.products.kinds.cuda_parts import COMPONENT_OF_TOOL
 from gpusetup.products.kinds.kind import GUI_PART, PartSelection
 from gpusetup.products.kinds.library import is_cuda_compatible
 
@@ -55,6 +56,7 @@ class Query(Struct, frozen=True):
     platform: str
     choice: PartSelection = PartSelection()  # the parts to install
     cuda: str = ""  # the version of CUDA that a library's build must be compatible with
+    has_toolkit: bool = False  # whether a library goes into a toolkit, or has one in its plan
     installer: str = ""  # the backend that installs the product; empty if it is unpacked into a target
     driver: DriverSettings = DriverSettings()  # the plan's settings for a driver
     # The version of this kind's `Kind.leader_kind`, such as the driver. Empty if it is unknown.
@@ -65,6 +67,8 @@ class Query(Struct, frozen=True):
     secrets: UrlSecrets = UrlSecrets()  # the private values that the URLs of those downloads may contain
     skip_checks: bool = False
     check_build: BuildChecker = lambda build: []
+    # This returns what `check_build` would have used and the machine lacks, such as "GPU or driver".
+    describe_missing_hardware: Callable[[], str] = lambda: ""
 
     def accepts_version(self, version: str) -> bool:
         """Return whether a version satisfies this query."""
@@ -133,8 +137,6 @@ class Source(ABC):
     linux_only: bool = False
     # Whether its packages consist of files that a lock file can pin and `fetch` can download.
     has_files: bool = True
-    # Whether it is a package index. `auto` tries these first, and gpusetup has no catalog of their versions.
-    is_index: bool = False
     # Whether `resolve` itself ranks the builds for the machine, and so accepts the version `latest`.
     ranks_builds: bool = False
     # Whether each build states all that it requires of the system, as a wheel's platform tag does.
@@ -157,10 +159,6 @@ class Source(ABC):
 
     def supports_platform(self, platform: str) -> bool:
         return not (self.linux_only and platform == WINDOWS)
-
-    def is_preferred_for(self, kind: str) -> bool:
-        """Return whether `auto` prefers this index to another that has an equally good build."""
-        return False
 
     def make_query(self, component: Component, plan: Plan, platform: str, toolkit_version: str) -> Query:
         """Return the query for a plan's component. `toolkit_version` is the CUDA that a library must suit."""
@@ -219,8 +217,10 @@ class Source(ABC):
         if not package.missing_parts:
             return
         missing_parts = ", ".join(package.missing_parts)
-        message = f"{package.source} lacks these parts of CUDA {package.version}: {missing_parts}"
-        yield Finding("warning", message, "Another source may have them.")
+        subject = f"{package.source} lacks" if len(package.sources) == 1 else "both indexes lack"
+        message = f"{subject} these parts of CUDA {package.version}: {missing_parts}"
+        are_only_tools = set(package.missing_parts) <= COMPONENT_OF_TOOL.keys()
+        yield Finding("note" if are_only_tools else "warning", message, "Another source may have them.")
 
     def check_pinned_files(self, package: Package, query: Query, pinned_at: int, fix: str) -> list[Finding]:
         """Return findings about files that have changed or disappeared since the package was pinned.
@@ -228,6 +228,37 @@ class Source(ABC):
         `pinned_at` is that time in nanoseconds. `fix` explains how to pin a changed file.
         """
         return []
+
+
+class IndexSource(Source):
+    """A package index. `auto` tries these first, and gpusetup has no catalog of their versions."""
+
+    # The parts that its publisher leaves out of some or all releases of CUDA.
+    unpublished_parts: tuple[str, ...] = ()
+
+    @abstractmethod
+    def is_preferred_for(self, kind: str) -> bool:
+        """Return whether `auto` prefers this index to another that has an equally good build."""
+
+    @abstractmethod
+    def is_sites_own(self, source_context: SourceContext) -> bool:
+        """Return whether a mirror or a setting puts another server in the place of the public one."""
+
+    @abstractmethod
+    def find_toolkit_files(
+        self, release: str, names: Sequence[str], platform: str, source_context: SourceContext
+    ) -> dict[str, list[Artifact]]:
+        """Return the files of those parts and tools that it has for a release of CUDA, by their names."""
+
+    @abstractmethod
+    def make_remote(self, artifact: Artifact, mirror: str) -> RemoteFile:
+        """Return where to download one of its files."""
+
+    def list_remotes(self, goal: ToInstall) -> list[RemoteFile]:
+        return [self.make_remote(artifact, goal.mirror) for artifact in goal.package.artifacts]
+
+    def can_keep_version(self, earlier: Package, query: Query) -> bool:
+        return earlier.sources == (self.name,) and super().can_keep_version(earlier, query)
 
 
 def _list_follower_kinds(component: Component, plan: Plan) -> tuple[str, ...]:
@@ -249,12 +280,5 @@ def _choose_parts(component: Component) -> PartSelection:
 
 
 def has_chosen_parts(package: Package, query: Query) -> bool:
-    """Return whether a package has the parts that a query chose, and no others.
-
-    A part that is not required may be missing if the source does not have it, or if it became a default
-    after the package was pinned.
-    """
-    chosen = set(query.choice.parts)
-    present = set(package.parts)
-    optional = {*package.missing_parts, *query.choice.later_defaults} - set(query.choice.required)
-    return present <= chosen and chosen - optional <= present
+    """Return whether a package has the parts that a query chose, and no others."""
+    return set(package.parts) <= set(query.choice.parts) and query.choice.is_covered_by(package)

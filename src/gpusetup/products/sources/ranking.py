@@ -1,6 +1,6 @@
 """Rank builds by how well they would work on the machine, for `version: latest` and `source: auto`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpusetup.common import versions
 from gpusetup.common.errors import Finding, errors_in
 from gpusetup.model.package import Package
+from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.library import is_cuda_compatible
 from gpusetup.products.sources.base import AvailableBuild, Query, Source, SourceContext
 from gpusetup.products.sources.selection import resolve_first_available
@@ -81,19 +82,43 @@ def _matches_query(build: AvailableBuild, query: Query) -> bool:
 
 
 def resolve_best_candidate(
-    candidates: Sequence[Candidate], query: Query, source_context: SourceContext
+    candidates: Sequence[Candidate],
+    query: Query,
+    source_context: SourceContext,
+    resolve_release: Callable[[Source, Query], Package] | None = None,
 ) -> Package:
-    """Return the package of the first candidate whose source has all its files. There must be a candidate."""
+    """Return the package of the first candidate whose source has all its files. There must be a candidate.
+
+    `resolve_release` is called in place of the source's own method, if it is given.
+    """
 
     def resolve(candidate: Candidate) -> Package:
         source = candidate.source
         build = candidate.build
         exact_query = replace(query, source=source.name, version=build.version, cuda=query.cuda or build.cuda)
-        package = source.resolve(exact_query, source_context)
+        if resolve_release:
+            package = resolve_release(source, exact_query)
+        else:
+            package = source.resolve(exact_query, source_context)
+        _report_missing_hardware(candidates, query, source_context)
         _report_why_not_newest(candidate, candidates, query, source_context)
         return package
 
     return resolve_first_available(candidates, resolve, source_context)
+
+
+def _report_missing_hardware(
+    candidates: Sequence[Candidate], query: Query, source_context: SourceContext
+) -> None:
+    """Say that there is no GPU or driver, if one could have led to another choice."""
+    if KINDS[query.kind].is_library:
+        choices = {versions.truncate(1, candidate.build.cuda) for candidate in candidates}
+    else:
+        choices = {versions.truncate(2, candidate.build.version) for candidate in candidates}
+    if len(choices) > 1 and (missing := query.describe_missing_hardware()):
+        message = f"no NVIDIA {missing} was found here, so the newest build was chosen"
+        fix = "For another machine, name a version, or give --gpu NAME and --driver VERSION."
+        source_context.reporter.finding(Finding("note", message, fix))
 
 
 def _report_why_not_newest(

@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from gpusetup.common import versions
 from gpusetup.common.errors import RefusedError
 from gpusetup.model.package import Artifact, Package
-from gpusetup.products.kinds.cuda_parts import is_in_release
+from gpusetup.products.kinds.cuda_parts import TOOLS_PART, is_in_release
 from gpusetup.products.sources.base import Query, SourceContext
 from gpusetup.products.sources.selection import make_unknown_version_error, resolve_first_available
+
+DRIVER_STUB = "driver stub"  # `find_toolkit_files` takes this name too. It is in the part `runtime`.
 
 
 def resolve_newest_release(
@@ -25,11 +27,21 @@ def resolve_newest_release(
 
 
 def make_toolkit_package(
-    query: Query, release: str, artifacts: Iterable[Artifact], available_parts: Collection[str]
+    query: Query,
+    release: str,
+    artifacts: Iterable[Artifact],
+    available_parts: Collection[str],
+    missing_tools: Collection[str] = (),
 ) -> Package:
-    """Return a package of these files. `available_parts` are the parts that the source has of the release."""
+    """Return a package of these files.
+
+    `available_parts` are the parts that the source has of the release. One of those may lack `missing_tools`.
+    """
     missing_parts = require_parts(query, release, available_parts)
     parts = tuple(part for part in query.choice.parts if part not in missing_parts)
+    if TOOLS_PART in parts:
+        _refuse_missing(query, release, [tool for tool in query.choice.named_tools if tool in missing_tools])
+        missing_parts += missing_tools
     # A file that serves several parts is listed only once.
     return query.make_package(
         release, dict.fromkeys(artifacts), parts=parts, missing_parts=tuple(missing_parts)
@@ -51,8 +63,11 @@ def require_parts(query: Query, release: str, available_parts: Collection[str]) 
             missing_parts.append(part)
         if part in query.choice.named or (was_released and part in query.choice.required):
             refused_parts.append(part)
-    if refused_parts:
-        names = ", ".join(sorted(refused_parts))
-        message = f"the source {query.source} has {query.kind} {release} without: {names}"
-        raise RefusedError(message, "Choose another version or source, or leave that out of `parts`.")
+    _refuse_missing(query, release, refused_parts)
     return missing_parts
+
+
+def _refuse_missing(query: Query, release: str, names: Collection[str]) -> None:
+    if names:
+        message = f"the source {query.source} has {query.kind} {release} without: {', '.join(sorted(names))}"
+        raise RefusedError(message, "Choose another version or source, or leave that out of `parts`.")

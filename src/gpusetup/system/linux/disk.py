@@ -99,6 +99,12 @@ def touch_ctime(path: str) -> None:
         os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=parent_fd, follow_symlinks=False)
 
 
+def set_mtime(path: str, mtime: int) -> None:
+    with _open_parent(path) as (parent_fd, name):
+        announce("utime", path)
+        os.utime(name, ns=(mtime, mtime), dir_fd=parent_fd, follow_symlinks=False)
+
+
 def remove(path: str) -> None:
     """Remove a file or link, if it exists."""
     with suppress(*MISSING_PATH_ERRORS), _open_parent(path) as (parent_fd, name):

@@ -75,6 +75,14 @@ def touch_ctime(path: str) -> None:
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+def set_mtime(path: str, mtime: int) -> None:
+    """Set a path's modification time. A junction is left as it is, since `os.utime` would follow it."""
+    _check_parents(path)
+    if not is_link(path):
+        announce("utime", path)
+        os.utime(path, ns=(mtime, mtime))
+
+
 def remove(path: str) -> None:
     """Remove a file or link, if it exists."""
     with suppress(*MISSING_PATH_ERRORS):

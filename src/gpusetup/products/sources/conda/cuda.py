@@ -9,23 +9,27 @@ that its release pins, according to the built-in catalog or else to the channel'
 """
 
 import re
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from gpusetup.common import versions
-from gpusetup.model.package import LINUX, Package
+from gpusetup.model.package import LINUX, Artifact, Package
 from gpusetup.products.kinds.cuda_parts import (
+    COMPONENT_OF_TOOL,
     OTHER_PART,
     PART_GROUPS,
     PART_OF_COMPONENT,
     PARTS,
     STATIC_PART,
+    TOOLS_PART,
+    list_components,
     part_of_component,
 )
 from gpusetup.products.sources.base import AvailableBuild, Query, SourceContext
 from gpusetup.products.sources.conda.index import CondaPackage, list_packages, subdir_for
 from gpusetup.products.sources.nvidia import catalog
-from gpusetup.products.sources.toolkits import make_toolkit_package, resolve_newest_release
+from gpusetup.products.sources.toolkits import DRIVER_STUB, make_toolkit_package, resolve_newest_release
 
 _METAPACKAGES = (
     "cuda-toolkit",
@@ -75,8 +79,8 @@ _ComponentVersions = dict[str, str]  # the version of each component in one rele
 
 
 def list_builds(query: Query, source_context: SourceContext) -> list[AvailableBuild]:
-    index = _read_index(query, source_context)
-    releases = _find_releases(query, index)
+    index = _read_index(query.platform, source_context)
+    releases = _find_releases(query.platform, index)
     builds = []
     for release in _list_usable_releases(query, index, releases):
         if (_RUNTIME_ONLY_PACKAGE, release) in index:
@@ -91,8 +95,8 @@ def list_builds(query: Query, source_context: SourceContext) -> list[AvailableBu
 
 
 def resolve(query: Query, source_context: SourceContext) -> Package:
-    index = _read_index(query, source_context)
-    releases = _find_releases(query, index)
+    index = _read_index(query.platform, source_context)
+    releases = _find_releases(query.platform, index)
 
     def resolve_release(release: str) -> Package:
         if (_RUNTIME_ONLY_PACKAGE, release) in index:
@@ -101,12 +105,46 @@ def resolve(query: Query, source_context: SourceContext) -> Package:
         else:
             packages, available_parts = _choose_packages(query, releases[release], index)
         artifacts = [package.artifact for package in packages]
-        toolkit = make_toolkit_package(query, release, artifacts, available_parts)
+        missing_tools = [
+            tool
+            for tool in COMPONENT_OF_TOOL
+            if _find_packages_of_part(tool, releases.get(release, {}), index, query.platform) is None
+        ]
+        toolkit = make_toolkit_package(query, release, artifacts, available_parts, missing_tools)
         _warn_of_unknown_components(release, releases.get(release, {}), source_context)
         return replace(toolkit, licence=packages[0].licence)
 
     usable_releases = _list_usable_releases(query, index, releases)
     return resolve_newest_release(query, usable_releases, resolve_release, source_context)
+
+
+def find_files(
+    release: str, names: Sequence[str], platform: str, source_context: SourceContext
+) -> dict[str, list[Artifact]]:
+    """Return the files of those parts and tools that the channel has for a release, by their names.
+
+    An update, such as 13.0.3, changes only a few components, and the channel may not have it yet. So a part
+    may come from an earlier update of the same release.
+    """
+    index = _read_index(platform, source_context)
+    releases = _find_releases(platform, index)
+    updates = [
+        update
+        for update in reversed(versions.sort(releases))
+        if versions.matches(versions.truncate(2, release), update) and not versions.is_older(release, update)
+    ]
+    files = {}
+    for name in names:
+        for update in updates:
+            if name == DRIVER_STUB:
+                stub_key = f"cuda-driver-dev_{subdir_for(platform)}", releases[update].get("cuda_cudart", "")
+                packages = [index[stub_key]] if stub_key in index else None
+            else:
+                packages = _find_packages_of_part(name, releases[update], index, platform)
+            if packages:
+                files[name] = [package.artifact for package in _add_gdb(packages, index)]
+                break
+    return files
 
 
 def _warn_of_unknown_components(
@@ -139,11 +177,11 @@ def _static_package_name(component: str) -> str:
     return f"{component.replace('_', '-')}-static"
 
 
-def _read_index(query: Query, source_context: SourceContext) -> _PackageIndex:
+def _read_index(platform: str, source_context: SourceContext) -> _PackageIndex:
     """Return every package of the channel that may be part of a toolkit."""
     names = {*_METAPACKAGES, _RUNTIME_ONLY_PACKAGE, _GDB_PACKAGE}
     for component in PART_OF_COMPONENT:
-        names.update(name.rstrip("?") for name in _list_package_names(component, query.platform))
+        names.update(name.rstrip("?") for name in _list_package_names(component, platform))
         if re.fullmatch(_HAS_STATIC_PACKAGE, component):
             names.add(_static_package_name(component))
 
@@ -153,11 +191,11 @@ def _read_index(query: Query, source_context: SourceContext) -> _PackageIndex:
         return is_free_of_python, package.build_number, package.artifact.name.endswith(".conda")
 
     # The best build comes last, and so replaces the others in the dictionary.
-    packages = sorted(list_packages(names, query.platform, source_context), key=rank)
+    packages = sorted(list_packages(names, platform, source_context), key=rank)
     return {(package.name, package.version): package for package in packages}
 
 
-def _find_releases(query: Query, index: _PackageIndex) -> dict[str, _ComponentVersions]:
+def _find_releases(platform: str, index: _PackageIndex) -> dict[str, _ComponentVersions]:
     """Return the versions of the components in each release from CUDA 12 on."""
     releases: dict[str, _ComponentVersions] = {}
     metapackages = [package for package in index.values() if package.name in _METAPACKAGES]
@@ -168,7 +206,7 @@ def _find_releases(query: Query, index: _PackageIndex) -> dict[str, _ComponentVe
                 component_versions[_component_of_package(dependency.name)] = dependency.pinned_version
     # The catalog is made from NVIDIA's manifests, so it overrides the metapackages.
     for file in catalog.list_files("cuda", LINUX):
-        if file.component and file.platform == query.platform and versions.to_numbers(file.release) >= (12,):
+        if file.component and file.platform == platform and versions.to_numbers(file.release) >= (12,):
             releases.setdefault(file.release, {})[file.component] = file.version
     # A release without a separate cuda_crt has those headers at the version of its nvcc.
     for component_versions in releases.values():
@@ -223,12 +261,12 @@ def _choose_packages(
         packages += [index[key] for key in static_index_keys]
         available_parts.add(STATIC_PART)
 
-    gdb_packages = []
-    for package in packages:
-        gdb = _find_gdb_for(package, index)
-        if gdb:
-            gdb_packages.append(gdb)
-    return packages + gdb_packages, available_parts
+    return _add_gdb(packages, index), available_parts
+
+
+def _add_gdb(packages: list[CondaPackage], index: _PackageIndex) -> list[CondaPackage]:
+    gdb_packages = [_find_gdb_for(package, index) for package in packages]
+    return [*packages, *filter(None, gdb_packages)]
 
 
 def _find_gdb_for(package: CondaPackage, index: _PackageIndex) -> CondaPackage | None:
@@ -242,9 +280,13 @@ def _find_gdb_for(package: CondaPackage, index: _PackageIndex) -> CondaPackage |
 def _find_packages_of_part(
     part: str, component_versions: _ComponentVersions, index: _PackageIndex, platform: str
 ) -> list[CondaPackage] | None:
-    """Return a part's packages, or None if some are missing. The list is empty if the release has none."""
+    """Return the packages of a part or tool: None if some are missing, and [] if the release has none."""
     packages: list[CondaPackage] = []
-    for component in PARTS[part].components:
+    if part == TOOLS_PART:  # One missing tool does not withhold the others.
+        for tool in COMPONENT_OF_TOOL:
+            packages += _find_packages_of_part(tool, component_versions, index, platform) or []
+        return packages
+    for component in list_components(part):
         if component not in component_versions:
             continue
         component_packages = []

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpusetup.archives.download.remote import RemoteFile
 from gpusetup.common import versions
-from gpusetup.common.urls import parse_url
+from gpusetup.common.urls import Url, parse_url
 from gpusetup.model.package import Artifact
 from gpusetup.products.sources.base import SourceContext
 from gpusetup.products.sources.conda.match_specs import CondaDependency, parse_dependency
@@ -64,15 +64,27 @@ def subdir_for(platform: str) -> str:
 
 
 def make_remote(artifact: Artifact, mirror: str) -> RemoteFile:
-    url = _channel_url(mirror) + artifact.origin.removeprefix(_ORIGIN_PREFIX)
-    return RemoteFile(artifact, (parse_url(url),), "Other ways: --mirror URL, or `gpusetup fetch` elsewhere.")
+    def find_urls() -> tuple[Url, ...]:
+        channel_url = _find_channel_url(mirror)
+        path = artifact.origin.removeprefix(_ORIGIN_PREFIX)
+        return (parse_url(channel_url.unredacted + path, channel_url.options),)
+
+    alternatives = "Other ways: --mirror URL, or `gpusetup fetch` elsewhere."
+    if mirror:  # Its URL is known at once, so that a file which needs its password is private from the start.
+        return RemoteFile(artifact, find_urls(), alternatives)
+    return RemoteFile(artifact, alternatives=alternatives, find_urls=find_urls)
+
+
+def get_channel_url(source_context: SourceContext) -> Url:
+    """Return the channel's URL. The settings are read once for a command."""
+    return source_context.call_once(_ORIGIN_PREFIX, lambda: _find_channel_url(source_context.mirror))
 
 
 def list_packages(names: Iterable[str], platform: str, source_context: SourceContext) -> list[CondaPackage]:
     """Return every usable build of the packages with these names."""
     from gpusetup.products.sources.conda.gateway import read_records  # noqa: PLC0415
 
-    url = parse_url(_channel_url(source_context.mirror))
+    url = get_channel_url(source_context)
     subdirs = [subdir_for(platform), "noarch"]
     sorted_names = sorted(names)
     records = source_context.call_once(
@@ -82,12 +94,10 @@ def list_packages(names: Iterable[str], platform: str, source_context: SourceCon
     return [_make_package(record) for record in records if _is_usable(record)]
 
 
-def _channel_url(mirror: str) -> str:
-    if mirror:
-        return f"{mirror}/{CHANNEL}/"
-    from rattler import Channel  # noqa: PLC0415
+def _find_channel_url(mirror: str) -> Url:
+    from gpusetup.products.sources.conda.location import find_channel_url  # noqa: PLC0415
 
-    return Channel(CHANNEL).base_url
+    return find_channel_url(CHANNEL, mirror)
 
 
 def _is_usable(record: Any) -> bool:

@@ -1,27 +1,25 @@
 """The source `conda-forge`. It takes NVIDIA's binaries from the channel, without their conda dependencies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpusetup.archives.download.remote import RemoteFile
-from gpusetup.common.errors import Finding
-from gpusetup.model.goal import ToInstall
-from gpusetup.model.package import Package
+from gpusetup.common.errors import Finding, UsageError
+from gpusetup.model.package import Artifact, Package
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.gcc import GCC
 from gpusetup.products.kinds.kind import GUI_PART
-from gpusetup.products.sources.base import AvailableBuild, Query, Source, SourceContext
+from gpusetup.products.sources.base import AvailableBuild, IndexSource, Query, SourceContext
 from gpusetup.products.sources.conda import cuda, gcc, libraries
-from gpusetup.products.sources.conda.index import CHANNEL, make_remote
+from gpusetup.products.sources.conda.index import CHANNEL, get_channel_url, make_remote
 
 
-class CondaForge(Source):
+class CondaForge(IndexSource):
     name = CHANNEL
     linux_only = True
-    is_index = True
 
     def is_preferred_for(self, kind: str) -> bool:
-        # Its toolkit has the stub libraries, which the wheels do not have.
+        # Its toolkit has more than the wheels, such as the stubs of the maths libraries.
         return not KINDS[kind].is_library
 
     def list_builds(self, query: Query, source_context: SourceContext) -> list[AvailableBuild]:
@@ -38,8 +36,23 @@ class CondaForge(Source):
             return gcc.resolve(query, source_context)
         return libraries.resolve(query, source_context)
 
-    def list_remotes(self, goal: ToInstall) -> list[RemoteFile]:
-        return [make_remote(artifact, goal.mirror) for artifact in goal.package.artifacts]
+    def is_sites_own(self, source_context: SourceContext) -> bool:
+        from gpusetup.products.sources.conda.location import ForbiddenChannelError  # noqa: PLC0415
+
+        try:
+            return get_channel_url(source_context).options.is_users_server
+        except ForbiddenChannelError:
+            return False
+        except UsageError:  # The settings may name a channel, but cannot be used.
+            return True
+
+    def find_toolkit_files(
+        self, release: str, names: Sequence[str], platform: str, source_context: SourceContext
+    ) -> dict[str, list[Artifact]]:
+        return cuda.find_files(release, names, platform, source_context)
+
+    def make_remote(self, artifact: Artifact, mirror: str) -> RemoteFile:
+        return make_remote(artifact, mirror)
 
     def describe_limitations(self, package: Package, kind: str) -> Iterator[Finding]:
         if GUI_PART in package.missing_parts:
@@ -52,7 +65,3 @@ class CondaForge(Source):
             yield Finding("warning", f"{message}: no nvcc and no headers", fix)
             return
         yield from super().describe_limitations(package, kind)
-        has_stub = any(artifact.name.startswith("cuda-driver-dev") for artifact in package.artifacts)
-        if "runtime" in package.parts and not has_stub:
-            message = f"{self.name} has no driver stub for CUDA {package.version}"
-            yield Finding("note", message, "So -lcuda links only where a driver is installed.")

@@ -12,7 +12,7 @@ from gpusetup.archives.download.cache import read_cached_page, write_cached_page
 from gpusetup.archives.download.remote import is_secure
 from gpusetup.common import versions
 from gpusetup.common.errors import DownloadError, UnreachableError
-from gpusetup.common.urls import Url, parse_url
+from gpusetup.common.urls import RequestOptions, Url, parse_url
 from gpusetup.model.package import Artifact
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.cuda import CUDA
@@ -27,7 +27,7 @@ def apply_mirror(url: str, mirror: str) -> Url:
     """Return the URL of the same path on the mirror, or the URL itself if `mirror` is empty."""
     if mirror:
         return parse_url(mirror + urlsplit(url).path)
-    return parse_url(url)
+    return parse_url(url, RequestOptions(is_users_server=False))
 
 
 def probe_site(source_context: SourceContext) -> str:

@@ -5,6 +5,8 @@ component is a unit of NVIDIA's manifest, such as `cuda_nvcc`, and each of gpuse
 """
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from email.parser import BytesHeaderParser
 from functools import partial
 from zipfile import BadZipFile, ZipFile
@@ -17,10 +19,12 @@ from gpusetup.archives.download.remote import RemoteFile
 from gpusetup.common import versions
 from gpusetup.common.errors import RefusedError
 from gpusetup.common.reporter import SILENT, report_findings
-from gpusetup.model.package import LINUX, Package
+from gpusetup.model.package import LINUX, Artifact, Package
 from gpusetup.products.kinds.cuda_parts import (
+    COMPONENT_OF_TOOL,
     PART_OF_COMPONENT,
     describe_unknown_components,
+    list_components,
     part_of_component,
     short_component_name,
 )
@@ -34,7 +38,7 @@ from gpusetup.products.sources.pypi.wheels import (
 )
 from gpusetup.products.sources.toolkits import make_toolkit_package, require_parts, resolve_newest_release
 
-_TOOLKIT_PROJECT = "cuda-toolkit"
+TOOLKIT_PROJECT = "cuda-toolkit"
 _FIRST_RELEASE_WITH_NVCC = "13"
 # Earlier wheels lack TreeLauncherSubreaper, through which compute-sanitizer starts every program.
 _FIRST_RELEASE_WITH_SANITIZER = "13.4.2"
@@ -47,13 +51,13 @@ _HEADERS_ONLY_COMPONENT = "cuda_cuxxfilt"
 _MAX_METADATA_BYTES = 1 << 20
 
 
-def list_toolkit_wheels(source_context: SourceContext) -> list[Wheel]:
+def _list_toolkit_wheels(source_context: SourceContext) -> list[Wheel]:
     """Return the wheels of `cuda-toolkit`, the oldest first."""
-    return list_wheels([_TOOLKIT_PROJECT], source_context)[_TOOLKIT_PROJECT]
+    return list_wheels([TOOLKIT_PROJECT], source_context)[TOOLKIT_PROJECT]
 
 
 def list_builds(query: Query, source_context: SourceContext) -> list[AvailableBuild]:
-    wheels = filter_usable(list_toolkit_wheels(source_context), query.platform)
+    wheels = filter_usable(_list_toolkit_wheels(source_context), query.platform)
     builds = []
     for release in versions.sort(_cuda_release_of(wheel) for wheel in wheels):
         if _has_nvcc(release):
@@ -64,26 +68,21 @@ def list_builds(query: Query, source_context: SourceContext) -> list[AvailableBu
 
 
 def resolve(query: Query, source_context: SourceContext) -> Package:
-    releases = [_cuda_release_of(wheel) for wheel in list_toolkit_wheels(source_context)]
+    releases = [_cuda_release_of(wheel) for wheel in _list_toolkit_wheels(source_context)]
     return resolve_newest_release(
         query, releases, partial(_resolve_release, query, source_context), source_context
     )
 
 
 def _resolve_release(query: Query, source_context: SourceContext, release: str) -> Package:
-    toolkit_wheels = [
-        wheel for wheel in list_toolkit_wheels(source_context) if _cuda_release_of(wheel) == release
-    ]
-    usable_wheels = filter_usable(toolkit_wheels, query.platform)
-    if not usable_wheels:
-        raise make_unusable_error(toolkit_wheels, f"CUDA {release}", query.platform)
-    requirements = _read_requirements(usable_wheels[-1], query.platform, source_context)
-
+    requirements = _read_release(release, query.platform, source_context)
     part_by_project = {project: _part_of_project(project, release) for project in requirements}
+    components = [_component_of_project(project) for project in requirements]
+    usable_components = set(components) - {_HEADERS_ONLY_COMPONENT}
     available_parts = {
         part
         for project, part in part_by_project.items()
-        if _component_of_project(project) != _HEADERS_ONLY_COMPONENT
+        if _component_of_project(project) in usable_components
     }
     if "sanitizer" in available_parts and _has_broken_sanitizer(release, query.platform):
         if "sanitizer" in query.choice.required:
@@ -100,11 +99,46 @@ def _resolve_release(query: Query, source_context: SourceContext, release: str) 
     for project, wheels in list_wheels(chosen_projects, source_context).items():
         wheel = _choose_wheel(requirements[project], wheels, release, query.platform)
         artifacts.append(wheel.artifact)
-    package = make_toolkit_package(query, release, artifacts, available_parts)
-
-    components = [_component_of_project(project) for project in requirements]
+    missing_tools = [
+        tool for tool, component in COMPONENT_OF_TOOL.items() if component not in usable_components
+    ]
+    package = make_toolkit_package(query, release, artifacts, available_parts, missing_tools)
     report_findings(describe_unknown_components(components, release, package.parts), source_context.reporter)
     return package
+
+
+def find_files(
+    release: str, names: Sequence[str], platform: str, source_context: SourceContext
+) -> dict[str, list[Artifact]]:
+    """Return the wheels of those parts and tools that a release has in full, by their names."""
+    files: dict[str, list[Artifact]] = {}
+    for name in names:
+        if name == "sanitizer" and _has_broken_sanitizer(release, platform):
+            continue
+        components = set(list_components(name)) - {_HEADERS_ONLY_COMPONENT}
+        with suppress(RefusedError):
+            requirements = _read_release(release, platform, source_context)
+            projects = [project for project in requirements if _component_of_project(project) in components]
+            if projects:
+                files[name] = [
+                    _choose_wheel(requirements[project], wheels, release, platform).artifact
+                    for project, wheels in list_wheels(projects, source_context).items()
+                ]
+    return files
+
+
+def _read_release(release: str, platform: str, source_context: SourceContext) -> dict[str, Requirement]:
+    """Return what a release pins, by project. Raise RefusedError if the index lacks the release."""
+    toolkit_wheels = [
+        wheel for wheel in _list_toolkit_wheels(source_context) if _cuda_release_of(wheel) == release
+    ]
+    usable_wheels = filter_usable(toolkit_wheels, platform)
+    if not usable_wheels:
+        raise make_unusable_error(toolkit_wheels, f"CUDA {release}", platform)
+    return source_context.call_once(
+        f"{TOOLKIT_PROJECT} {release} {platform}",
+        lambda: _read_requirements(usable_wheels[-1], platform, source_context),
+    )
 
 
 def _cuda_release_of(wheel: Wheel) -> str:

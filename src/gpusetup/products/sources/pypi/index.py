@@ -2,21 +2,21 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 from pypi_simple import (
     ACCEPT_JSON_PREFERRED,
-    PYPI_SIMPLE_ENDPOINT,
     DistributionPackage,
     ProjectPage,
     UnsupportedRepoVersionError,
 )
 
 from gpusetup.archives.download.cache import read_cached_page, write_cached_page
-from gpusetup.archives.download.failures import LoginRequiredError
+from gpusetup.archives.download.failures import ForbiddenError, LoginRequiredError
 from gpusetup.archives.download.pages import read_page
 from gpusetup.common import versions
 from gpusetup.common.errors import DownloadError
@@ -24,10 +24,10 @@ from gpusetup.common.urls import Url, parse_url
 from gpusetup.model.package import Artifact
 from gpusetup.products.sources.base import SourceContext
 from gpusetup.products.sources.concurrency import map_concurrently
-from gpusetup.products.sources.pypi.pip_settings import read_index_url
+from gpusetup.products.sources.pypi.location import list_index_urls
 from gpusetup.products.sources.pypi.wheels import ORIGIN_PREFIX, Wheel
 
-_NETWORK_FIX = "Check the network, https_proxy and pip's index-url, or use --mirror URL or --offline."
+_NETWORK_FIX = "Check the network, https_proxy and pip's or uv's index, or use --mirror URL or --offline."
 _LOGIN_FIX = "Put the right user and password in the index's URL, or in ~/.netrc."
 _FINAL_VERSION = r"[0-9]{1,9}(\.[0-9]{1,9})*(\.post[0-9]{1,9})?"
 # The name becomes that of a file in the cache, and is printed in messages.
@@ -40,53 +40,85 @@ def list_wheels(projects: Sequence[str], source_context: SourceContext) -> dict[
 
     The list is empty for a project that the index does not have.
     """
+    indexes = get_index_urls(source_context)
+    refusals: list[ForbiddenError] = []
 
     def read_once(project: str) -> list[Wheel]:
-        return source_context.call_once(
-            f"{ORIGIN_PREFIX}{project}", lambda: _read_wheels(project, source_context)
-        )
+        key = f"{ORIGIN_PREFIX}{project}"
+        try:
+            return source_context.call_once(key, lambda: _read_wheels(project, indexes, source_context))
+        except ForbiddenError as error:
+            refusals.append(error)
+            return []
 
     with source_context.reporter.waiting_for("the index of pypi"):
-        return dict(zip(projects, map_concurrently(read_once, projects), strict=True))
+        wheels_by_project = dict(zip(projects, map_concurrently(read_once, projects), strict=True))
+    # An index in a bucket answers 403 for what it lacks. One that serves another project wants no login.
+    if refusals and not any(wheels_by_project.values()):
+        raise refusals[0]
+    return wheels_by_project
+
+
+def get_index_urls(source_context: SourceContext) -> list[Url]:
+    """Return the indexes' URLs. The settings are read once for a command."""
+    return source_context.call_once(ORIGIN_PREFIX, lambda: list_index_urls(source_context.mirror))
 
 
 def find_urls(artifact: Artifact, mirror: str) -> tuple[Url, ...]:
-    """Ask the index for the URLs of a pinned wheel. A yanked wheel is found too, since it is pinned."""
+    """Ask the indexes for the URLs of a pinned wheel. A yanked wheel is found too, since it is pinned."""
     project, _, _ = artifact.origin.removeprefix(ORIGIN_PREFIX).partition("/")
-    page_url = _project_page_url(project, mirror)
-    links = [file.url for file in _read_project_page(project, page_url) if file.filename == artifact.name]
-    if not links:
-        fix = "Use an index that has it, or take another version with --upgrade."
-        raise DownloadError(f"{page_url} no longer lists {artifact.name}", fix)
-    link = links[0]
-    if _is_same_server(link, page_url.without_credentials()):
+    indexes = list_index_urls(mirror)
+    for index, files in _read_project_pages(project, indexes):
+        for file in files:
+            if file.filename == artifact.name:
+                return _make_file_urls(file.url, index, mirror)
+    fix = "Use an index that has it, or take another version with --upgrade."
+    raise DownloadError(f"{_make_page_url(project, indexes[-1])} no longer lists {artifact.name}", fix)
+
+
+def _make_file_urls(link: str, index: Url, mirror: str) -> tuple[Url, ...]:
+    if _is_same_server(link, index.without_credentials()):
         # Only the index's own server is sent the index's credentials.
-        return (page_url.share_credentials_with(link),)
+        return (index.share_credentials_with(link),)
+    elsewhere = parse_url(link, replace(index.options, is_users_server=False))
     if mirror:
         # A page that was copied unchanged links to the public server, so the mirror is tried first.
-        return parse_url(mirror + urlsplit(link).path), parse_url(link)
-    return (parse_url(link),)
+        return parse_url(mirror + urlsplit(link).path, index.options), elsewhere
+    return (elsewhere,)
 
 
-def _read_wheels(project: str, source_context: SourceContext) -> list[Wheel]:
-    """Return a project's wheels from the index, and cache the list. With --offline, read the cache."""
-    url = _project_page_url(project, source_context.mirror)
-    if source_context.cache.offline:
+def _read_wheels(project: str, indexes: list[Url], source_context: SourceContext) -> list[Wheel]:
+    """Return a project's wheels from the first index that has any. With --offline, read the cached list."""
+    cache = source_context.cache
+    cache_key = " ".join(_make_page_url(project, index).cache_key for index in indexes)
+    if cache.offline:
         # A list that is missing from the cache fails to decode, as a damaged one does.
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(
-                read_cached_page(source_context.cache, url.cache_key) or b"", type=list[Wheel]
-            )
+            return msgspec.json.decode(read_cached_page(cache, cache_key) or b"", type=list[Wheel])
         message = "the index of pypi is not in the cache, and --offline forbids downloading it"
         raise DownloadError(message, "Run once without --offline.")
+    wheels: list[Wheel] = []
+    try:
+        for _index, files in _read_project_pages(project, indexes):
+            if wheels := _select_wheels(project, files):
+                break
+    except ForbiddenError:
+        if read_cached_page(cache, cache_key) is None:  # It may only mean that the index lacks the project.
+            write_cached_page(cache, cache_key, msgspec.json.encode([]))
+        raise
+    write_cached_page(cache, cache_key, msgspec.json.encode(wheels))
+    return wheels
+
+
+def _select_wheels(project: str, files: list[DistributionPackage]) -> list[Wheel]:
+    """Return the wheels of final releases among a page's files, the oldest first."""
     wheels = []
-    for file in _read_project_page(project, url):
+    for file in files:
         if re.fullmatch(_FINAL_VERSION, file.version or "") and re.fullmatch(_SAFE_WHEEL_NAME, file.filename):
             wheels.append(_make_wheel(project, file))
     wheels.sort(
         key=lambda wheel: (versions.to_numbers(wheel.release), versions.to_numbers(wheel.version), wheel.name)
     )
-    write_cached_page(source_context.cache, url.cache_key, msgspec.json.encode(wheels))
     return wheels
 
 
@@ -108,19 +140,28 @@ def _make_wheel(project: str, file: DistributionPackage) -> Wheel:
     )
 
 
-def _project_page_url(project: str, mirror: str) -> Url:
-    if mirror:
-        return parse_url(f"{mirror}/simple/{project}/")
-    index_url = read_index_url() or PYPI_SIMPLE_ENDPOINT
-    return parse_url(f"{index_url.rstrip('/')}/{project}/")
+def _make_page_url(project: str, index: Url) -> Url:
+    return parse_url(f"{index.unredacted}/{project}/", index.options)
 
 
-def _read_project_page(project: str, url: Url) -> list[DistributionPackage]:
+def _read_project_pages(project: str, indexes: list[Url]) -> Iterator[tuple[Url, list[DistributionPackage]]]:
+    """Yield each index with the files that it lists for a project."""
+    *earlier_indexes, main_index = indexes
+    for index in earlier_indexes:
+        with suppress(ForbiddenError):
+            yield index, _read_project_page(project, index)
+    yield main_index, _read_project_page(project, main_index)
+
+
+def _read_project_page(project: str, index: Url) -> list[DistributionPackage]:
     """Return the files that a project's page lists, or an empty list if there is no such page."""
+    url = _make_page_url(project, index)
     try:
         page = read_page(url, accept=ACCEPT_JSON_PREFERRED)
+    except LoginRequiredError as error:
+        raise type(error)(f"cannot read the index of pypi: {error.message}", _LOGIN_FIX) from None
     except DownloadError as error:
-        fix = _LOGIN_FIX if isinstance(error, LoginRequiredError) else _NETWORK_FIX
+        fix = error.hint if "certificate" in error.message else _NETWORK_FIX
         raise DownloadError(f"cannot read the index of pypi: {error.message}", fix) from None
     if not page:
         return []

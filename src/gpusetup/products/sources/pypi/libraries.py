@@ -1,11 +1,14 @@
 """Resolve libraries from wheels. A library has a project for each major CUDA, such as `nvidia-nccl-cu12`."""
 
+import re
+from collections.abc import Iterable
+
 from gpusetup.common import versions
 from gpusetup.model.package import Package
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.library import is_cuda_compatible
 from gpusetup.products.sources.base import AvailableBuild, Query, SourceContext
-from gpusetup.products.sources.pypi.cuda import list_toolkit_wheels
+from gpusetup.products.sources.pypi.cuda import TOOLKIT_PROJECT
 from gpusetup.products.sources.pypi.index import list_wheels
 from gpusetup.products.sources.pypi.wheels import Wheel, filter_usable, has_only_dlls, make_unusable_error
 from gpusetup.products.sources.selection import choose_build, make_unknown_version_error
@@ -51,12 +54,17 @@ def _list_library_wheels(query: Query, source_context: SourceContext) -> list[Wh
     anyone could own the project's name.
     """
     published = KINDS[query.kind].published
-    majors = set(_KNOWN_CUDA_MAJORS)
-    majors.update(versions.to_numbers(wheel.release)[0] for wheel in list_toolkit_wheels(source_context))
-    projects = [f"{published.wheel}-cu{major}" for major in sorted(majors) if major >= published.wheel_since]
-    return [wheel for wheels in list_wheels(projects, source_context).values() for wheel in wheels]
+
+    def name_projects(majors: Iterable[int]) -> list[str]:
+        return [published.name_wheel(major) for major in sorted(majors) if major >= published.wheel_since]
+
+    known = list_wheels([TOOLKIT_PROJECT, *name_projects(_KNOWN_CUDA_MAJORS)], source_context)
+    released_majors = {versions.to_numbers(wheel.release)[0] for wheel in known[TOOLKIT_PROJECT]}
+    projects = [TOOLKIT_PROJECT, *name_projects({*_KNOWN_CUDA_MAJORS, *released_majors})]
+    wheels_by_project = list_wheels(projects, source_context)
+    del wheels_by_project[TOOLKIT_PROJECT]
+    return [wheel for wheels in wheels_by_project.values() for wheel in wheels]
 
 
 def _cuda_major_of(wheel: Wheel) -> str:
-    _, _, major = wheel.project.rpartition("-cu")
-    return major
+    return "".join(re.findall("-cu([0-9]+)", wheel.project))

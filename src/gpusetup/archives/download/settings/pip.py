@@ -1,55 +1,57 @@
-"""Find the index that pip would use, in the variables and the files that pip's manual names."""
+"""Read pip's settings, from the variables and the files that pip's manual names."""
 
 import configparser
 import os
 import sys
-from urllib.parse import urlsplit
 
-from gpusetup.archives.download.remote import is_secure
+from gpusetup.archives.download.settings.base import NamedIndex, ToolSettings, is_true
 from gpusetup.common.errors import UsageError
-from gpusetup.common.urls import redact_url
+from gpusetup.common.urls import RequestOptions
 from gpusetup.system.files import expand_home
 from gpusetup.system.identity import IS_WINDOWS
 
+_Configs = list[tuple[str, configparser.RawConfigParser]]  # each with its path; an earlier one overrides
 
-def read_index_url() -> str:
-    """Return pip's `index-url`, or an empty string if none is set.
 
-    `extra-index-url` is ignored, since any of those indexes could serve its own wheels under NVIDIA's names.
+def read_settings() -> ToolSettings:
+    """Return pip's settings.
+
+    `extra-index-url` is ignored. pip gives its indexes no order, so any of them could serve its own wheels
+    under NVIDIA's names.
     """
-    url, set_in = _read_setting("index-url")
-    if not url:
-        return ""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        parts = None
-    if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
-        message = f"the index in {set_in} is not an http or https URL"
-        raise UsageError(message, "Give an http or https index, or use --mirror URL.")
+    configs = [(path, _read_config(path)) for path in reversed(_list_config_files())]
 
-    trusted_hosts, _ = _read_setting("trusted-host")
-    _credentials, _, hostname_and_port = parts.netloc.rpartition("@")
-    is_trusted = any(trusted in (parts.hostname, hostname_and_port) for trusted in trusted_hosts.split())
-    if not is_secure(url) and not is_trusted:
-        message = f"the index {redact_url(url)} in {set_in} is plain http, so it could be changed in transit"
-        raise UsageError(message, "Use https, or name its host in pip's `trusted-host`.")
-    return url
+    def get(name: str) -> str:
+        value, _set_in = _find_setting(name, configs)
+        return value
+
+    index_url, index_set_in = _find_setting("index-url", configs)
+    no_index, no_index_set_in = _find_setting("no-index", configs)
+    proxy = get("proxy")
+    return ToolSettings(
+        index=NamedIndex(index_url, index_set_in) if index_url else None,
+        forbidden_by=f"pip's `no-index` in {no_index_set_in}" if is_true(no_index) else "",
+        ca_path=expand_home(get("cert")),
+        options=RequestOptions(
+            proxies=(("http", proxy), ("https", proxy)) if proxy else (),
+            trusted_hosts=tuple(get("trusted-host").split()),
+            client_certificate=(expand_home(get("client-cert")), ""),
+            uses_keyring=get("keyring-provider") in ("import", "subprocess"),
+        ),
+    )
 
 
-def _read_setting(name: str) -> tuple[str, str]:
+def _find_setting(name: str, configs: _Configs) -> tuple[str, str]:
     """Return a setting's value, and the variable or the file that sets it. Both are empty if it is unset."""
     variable = f"PIP_{name.upper().replace('-', '_')}"
     if os.environ.get(variable):
         return os.environ[variable].strip(), variable
-    # The first value found wins, so the files and sections that override the others come first.
-    configs = [(path, _read_config(path)) for path in reversed(_list_config_files())]
     for section in ("install", "global"):
         for path, config in configs:
             for key in (name, name.replace("-", "_")):
                 value = config.get(section, key, fallback="")
                 if value:
-                    return value, path
+                    return value.strip(), path
     return "", ""
 
 
