@@ -149,7 +149,7 @@ def test_the_architectures_are_the_users_else_the_gpus(machine):
 
 
 @pytest.mark.parametrize(
-    ("accepted", "expected"), [("'9.0', '10.0', '10.3a'", "10.3"), ("'8.7', '10.0'", "10.0")]
+    ("accepted", "expected"), [("'9.0', '10.0', '10.3'", "10.3"), ("'8.7', '10.0', '10.3a'", "10.0")]
 )
 def test_only_an_architecture_that_this_pytorch_accepts_is_named(machine, accepted, expected):
     hosts.write_sysroot(machine, hosts.compiler_files("12"), hosts.gpu_files("3182"))
@@ -164,15 +164,25 @@ def test_a_pytorch_that_needs_cpp20_gets_a_compiler_for_it(machine, version, nee
     assert ("CXX" in variables(machine, "--for", f"torch=={version}+cu130")) == needs_gcc
 
 
-def uv_lock(*packages):
-    """Return a uv.lock. Each package is "NAME VERSION", and then any marker."""
-    entries = []
-    for text in packages:
-        name, version, *markers = text.split(" ", 2)
-        entries.append(
-            f'[[package]]\nname = "{name}"\nversion = "{version}"\nresolution-markers = {markers}\n'
-        )
-    return "version = 1\n" + "".join(entries)
+def uv_lock(*packages, extra=(), needs={}):  # noqa: B006
+    """Return a project's uv.lock. Each package is "NAME VERSION", and then any marker.
+
+    `extra` are the packages of an extra, and `needs` has the dependencies of some packages.
+    """
+
+    def format_dependencies(texts):
+        fields = [zip(("name", "version", "marker"), text.split(" ", 2), strict=False) for text in texts]
+        tables = [", ".join(f'{key} = "{value}"' for key, value in pairs) for pairs in fields]
+        return "[" + ", ".join(f"{{{table}}}" for table in tables) + "]"
+
+    lock = 'version = 1\nrequires-python = ">=3.9"\n[[package]]\nname = "app"\nsource = {virtual = "."}\n'
+    lock += f"dependencies = {format_dependencies(packages)}\n"
+    lock += f"optional-dependencies.more = {format_dependencies(extra)}\n"
+    for text in (*packages, *extra, *(text for texts in needs.values() for text in texts)):
+        name, version, *_marker = text.split(" ", 2)
+        lock += f'[[package]]\nname = "{name}"\nversion = "{version}"\n'
+        lock += f"dependencies = {format_dependencies(needs.get(text, ()))}\n"
+    return lock
 
 
 def test_a_project_with_only_a_lock_file_gets_the_maths_headers_too(machine, server):
@@ -188,7 +198,40 @@ def test_a_project_with_only_a_lock_file_gets_the_maths_headers_too(machine, ser
     assert not (machine.directory / ".venv").exists()
 
 
-BY_PYTHON = ("torch 2.8.0 python_full_version < '3.10'", "torch 2.14.1 python_full_version >= '3.10'")
+def test_the_index_of_the_project_or_venv_that_is_named_is_used(machine, server):
+    hosts.write_sysroot(machine, hosts.compiler_files("12"))
+    # Nothing listens at this proxy, so a request for a public index would fail.
+    machine.env |= {"GPUSETUP_MIRROR": "", "https_proxy": "http://127.0.0.1:1"}
+    index = f"{server.url}/simple"
+    project = {"uv.lock": uv_lock("torch 2.14.1"), "uv.toml": f'index-url = "{index}"'}
+    write_tree(machine.directory / "project", project)
+    write(machine.directory / venv(machine, torch("13.0")) / "pip.conf", f"[global]\nindex-url = {index}")
+    for name in ("project", ".venv"):
+        assert "cuda 13.0.2: install from pypi" in machine("install", "--for", name, "-n").out
+
+
+def test_a_plans_toolkit_is_used_as_it_is(machine, server):
+    hosts.write_sysroot(machine, hosts.compiler_files("12"))
+    machine("apply", machine.plan({"cuda": {"version": "13.0", "parts": ["compiler"]}}, source="pypi"))
+    server.requests.clear()
+    framework = ["--for", "torch==2.14.1+cu130"]
+    assert "framework-libraries to its `parts`" in machine("exec", *framework, "--", "true").err
+    assert server.requests == []
+    machine("install", *framework)
+    assert (machine.home / "bin/nvcc").exists()
+
+
+def test_a_framework_that_brought_no_libraries_gets_them(machine):
+    hosts.write_sysroot(machine, hosts.compiler_files("12"))
+    given = variables(machine, "--for", venv(machine, package("cupy_cuda13x", "14.0.0")))
+    assert Path(given["CUDA_HOME"], "include/cublas.h").exists()
+
+
+BY_PYTHON = {
+    "torch 2.8.0 python_full_version < '3.10'": ["nvidia-cuda-runtime-cu12 12.8.90"],
+    "torch 2.99.0 python_full_version >= '3.10'": ["cuda-toolkit 13.2.2"],
+}
+FORKED_LOCK = uv_lock(*BY_PYTHON, needs=BY_PYTHON)
 
 
 @pytest.mark.parametrize(
@@ -196,8 +239,14 @@ BY_PYTHON = ("torch 2.8.0 python_full_version < '3.10'", "torch 2.14.1 python_fu
     [
         ({"uv.lock": uv_lock("torch 2.8.0+cu126", "torch 2.8.0 sys_platform == 'darwin'")}, "12.6"),
         ({"uv.lock": uv_lock("torch 2.8.0+cpu", "torch 2.8.0+cu129")}, "12.9"),
-        ({"uv.lock": uv_lock(*BY_PYTHON), ".python-version": "3.9\r\n"}, "12.8"),
+        ({"uv.lock": FORKED_LOCK, ".python-version": "python3.9\r\n"}, "12.8"),
+        ({"uv.lock": FORKED_LOCK, ".python-version": "3.12"}, "13.2"),
+        ({"uv.lock": uv_lock("cupy-cuda13x 14.0", extra=["torch 2.6.0"])}, "13"),
+        ({"uv.lock": uv_lock("six 1", extra=["torch 2.6.0"])}, "12.4"),
         ({"uv.lock": uv_lock("jax-cuda12-plugin 0.6.2", "nvidia-cuda-nvcc-cu12 12.9.86")}, "12.9"),
+        ({"uv.lock": uv_lock("torch 2.1.0+cu121.with.pypi.cudnn")}, "12.1"),
+        ({"uv.lock": uv_lock("torch 2.8.0+cpu", "cupy-cuda12x 14.0")}, "12"),
+        ({"uv.lock": uv_lock("pycuda 1"), "pyvenv.cfg": "", **prefix_paths(SITE, torch("13.0"))}, "13.0"),
         ({"uv.lock": uv_lock("tensorflow 2.19.0")}, "12.5"),
         ({"uv.lock": uv_lock("pycuda 2026.1")}, "latest"),
         ({"pylock.toml": "\ufeff[[packages]]\r\nname = 'cupy-cuda13x'\r\nversion = '14.0.0'\r\n"}, "13"),
@@ -211,11 +260,13 @@ def test_each_lock_file_tells_its_cuda(machine, files, cuda):
 @pytest.mark.parametrize(
     ("lock", "code", "expected"),
     [
-        (uv_lock(*BY_PYTHON), 1, '--for "torch==2.8.0+cu128" or --for "torch==2.14.1+cu130"'),
-        (uv_lock("torch 2.8.0+cpu"), 1, "only builds without CUDA"),
+        (FORKED_LOCK, 1, "`uv python pin`"),
+        (uv_lock(extra=["torch 2.9.0+cu130", "torch 2.9.0+cu126"]), 1, 'or --for "torch==2.9.0+cu130"'),
+        (uv_lock("torch 2.8.0+cpu"), 1, "no PyTorch that is known to be for CUDA"),
+        (uv_lock("cupy-cuda12x 14.0", "cupy-cuda13x 14.0"), 1, "Sync the extra that you want"),
         ("<<<<<<< HEAD\n", 2, "uv.lock cannot be read as a lock file"),
     ],
-    ids=["two builds", "for the CPU", "damaged"],
+    ids=["two Pythons", "two builds", "for the CPU", "extras", "damaged"],
 )
 def test_a_lock_file_that_decides_nothing_says_why(machine, lock, code, expected):
     write(machine.directory / "uv.lock", lock)

@@ -53,6 +53,11 @@ def test_two_installs_with_a_source_date_are_the_same_and_an_edit_still_shows(ma
     assert {path.lstat().st_mtime for path in (target, *target.rglob("*"))} == {EPOCH}
     assert not machine("apply", plan, "--json").json["changed"]
 
+    # A run with another state directory changes only the target's receipt, whose time does not show it.
+    changed_plan = machine.plan(components | {"cuda": components["cuda"] | {"env": {"NEW": "1"}}})
+    machine("apply", changed_plan, env={"GPUSETUP_HOME": str(machine.directory / "other")})
+    assert not machine("apply", changed_plan, "--json").json["changed"]
+
     header = target / "include/cuda.h"
     header.write_bytes(header.read_bytes().swapcase())
     os.utime(header, (EPOCH, EPOCH))

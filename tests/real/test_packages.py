@@ -21,7 +21,8 @@ TORCH = "torch==2.14.1"
 HIDE_TOOLKITS = (
     'for path in /usr/local/cuda*/; do [ ! -d "$path" ] || mount -t tmpfs none "$path"; done; exec "$@"'
 )
-CMAKE = "cmake -S {source} -B build -G Ninja -DCMAKE_CUDA_ARCHITECTURES=80"
+# With these, scikit-build-core keeps the objects that it is told to build, and installs none.
+SCIKIT_BUILD = "-Cbuild-dir=build -Cinstall.components=none"
 PIP = "pip install --no-build-isolation --no-deps --target out {source}"
 UV_PIP = "uv pip install --no-build-isolation --no-deps --target out {source}"
 # A file with code for the GPU has this section. One that only calls the driver has the stub's soname.
@@ -54,17 +55,19 @@ BUILDS = [
         "llama-cpp-python",
         "0.3.38",
         "torch",
-        f"{CMAKE} -DGGML_CUDA=ON -DLLAVA_BUILD=OFF && ninja -C build $(ninja -C build -t targets all | "
-        "grep -oE '^[^:]*/(acc|arange)[.]cu[.]o')",
-        "build/**/acc.cu.o",
+        f"CMAKE_ARGS=-DGGML_CUDA=ON uv build --wheel {{source}} {SCIKIT_BUILD} "
+        "-Ccmake.targets=vendor/llama.cpp/ggml/src/ggml-cuda/CMakeFiles/ggml-cuda.dir/acc.cu.o",
+        "**/acc.cu.o",
     ),
     Build(
         "lightgbm",
         "4.7.0",
         "torch",
-        f"{CMAKE} -DUSE_CUDA=ON && ninja -C build $(ninja -C build -t targets all | "
-        "grep -oE '^[^:]*/cuda_(tree|score_updater)[.]cu[.]o')",
-        "build/**/cuda_tree.cu.o",
+        # By default it asks for a static NCCL, which the wheel does not have.
+        "CMAKE_ARGS='-DUSE_CUDA=ON -DBUILD_WITH_SHARED_NCCL=ON' "
+        f"pip wheel --no-deps {{source}} {SCIKIT_BUILD} "
+        "-Cbuild.targets=CMakeFiles/lightgbm_objs.dir/src/io/cuda/cuda_tree.cu.o",
+        "**/cuda_tree.cu.o",
         b"__nv_relfatbin",
     ),
     Build("torchsort", "0.1.10", "torch", UV_PIP, "out/torchsort/isotonic_cuda*.so"),
@@ -80,7 +83,8 @@ BUILDS = [
         "pyscamp",
         "4.0.3",
         "torch 2.14",
-        f"{CMAKE} && ninja -C build $(ninja -C build -t targets all | grep -oE '^[^:]*/qt_kernels[.]cu[.]o')",
+        "BUILDING_PYSCAMP=ON cmake -S {source} -B build -G Ninja -DBUILD_PYTHON_MODULE=ON && "
+        "ninja -C build $(ninja -C build -t targets all | grep -oE '^[^:]*/qt_kernels[.]cu[.]o')",
         "build/**/qt_kernels.cu.o",
     ),
     Build(
@@ -148,6 +152,7 @@ def test_a_package_compiles_its_cuda_sources(tmp_path, request, tools, shared_ca
     machine.env |= {
         "PATH": f"{tools}:{os.defpath}",
         "TORCH_CUDA_ARCH_LIST": "8.0",
+        "CUDAARCHS": "80",
         "UV_PYTHON": sys.executable,
     }
     machine.wrapper = ["unshare", "-Urm", "sh", "-c", HIDE_TOOLKITS, "sh"]

@@ -4,8 +4,8 @@ from gpusetup.commands.build_env.requirements import find_build_requirements
 from gpusetup.commands.build_env.toolkit import (
     find_missing_gcc,
     find_toolkit,
-    list_missing_parts,
     missing_tool_error,
+    warn_of_missing_parts,
 )
 from gpusetup.commands.build_env.variables import make_build_environment
 from gpusetup.commands.shared.arguments import Vars
@@ -13,7 +13,6 @@ from gpusetup.commands.shared.environment import select_environment
 from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.installation.engine.begin import read_visible_machine
 from gpusetup.products.kinds.kind import Environment
-from gpusetup.system.programs import shell_quote
 
 
 def env(
@@ -30,7 +29,5 @@ def env_for_build(for_env: str, reporter: Reporter = SILENT, *, public_only: boo
     toolkit = find_toolkit(requirements, machine)
     if not toolkit or find_missing_gcc(requirements, toolkit, machine):
         raise missing_tool_error(for_env, requirements, has_toolkit=bool(toolkit))
-    if missing_parts := list_missing_parts(requirements, toolkit):
-        message = f"{toolkit.label} lacks {', '.join(missing_parts)}, which many builds need"
-        reporter.warn(message, f"`gpusetup install --for {shell_quote(for_env)}` adds that.")
+    warn_of_missing_parts(for_env, requirements, toolkit, reporter)
     return make_build_environment(requirements, toolkit, machine, reporter, public_only=public_only)

@@ -11,10 +11,12 @@ from gpusetup.commands.build_env.activation import check_pip_is_present
 from gpusetup.commands.build_env.requirements import find_build_requirements
 from gpusetup.commands.build_env.toolkit import (
     find_missing_gcc,
+    find_owning_plan,
     find_toolkit,
     list_missing_parts,
     make_toolkit_component,
     missing_tool_error,
+    warn_of_missing_parts,
 )
 from gpusetup.commands.build_env.variables import make_build_environment
 from gpusetup.commands.exec_with import add_products, parse_products
@@ -89,19 +91,18 @@ def _prepare_build(for_env: str, program: str, options: Options, reporter: Repor
         return read_visible_machine(SILENT)
 
     toolkit = find_toolkit(requirements, machine, options.source)
-    missing_parts = list_missing_parts(requirements, toolkit) if toolkit else []
-    if not toolkit or missing_parts:
+    if not toolkit or (list_missing_parts(requirements, toolkit) and not find_owning_plan(toolkit)):
         try:
             machine = install(make_toolkit_component(requirements, toolkit), options)
         except GpusetupError as error:
             if not toolkit:
                 raise
             # Many builds need only nvcc, and a compute node may have no network.
-            message = f"{toolkit.label} lacks {', '.join(missing_parts)}, which could not be added"
-            reporter.warn(f"{message}: {error.message}", error.hint)
+            reporter.warn(f"parts could not be added to {toolkit.label}: {error.message}", error.hint)
         toolkit = find_toolkit(requirements, machine, options.source)
     if not toolkit:
         raise missing_tool_error(for_env, requirements, has_toolkit=False)
+    warn_of_missing_parts(for_env, requirements, toolkit, reporter)
     if gcc := find_missing_gcc(requirements, toolkit, machine):
         machine = install(gcc, replace(options, source=""))  # --source applies only to the toolkit.
     return make_build_environment(requirements, toolkit, machine, reporter)

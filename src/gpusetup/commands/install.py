@@ -12,12 +12,14 @@ from gpusetup.commands.ad_hoc.library_toolkit import find_toolkit_to_follow, res
 from gpusetup.commands.ad_hoc.resolution import InstallLine
 from gpusetup.commands.ad_hoc.specs import InstallFlags, make_components, names_toolkit
 from gpusetup.commands.build_env.requirements import BuildRequirements, find_build_requirements
+from gpusetup.commands.build_env.toolkit import find_owning_plan, find_toolkit, warn_of_missing_parts
 from gpusetup.commands.readers.for_report import add_reader_versions, install_readers
 from gpusetup.commands.save.plan_file import load_existing_plan
 from gpusetup.commands.shared.arguments import PathLike
 from gpusetup.commands.shared.results import returns_public_outcome
 from gpusetup.common.errors import UsageError
 from gpusetup.common.reporter import SILENT, Reporter
+from gpusetup.installation.context import Context
 from gpusetup.installation.engine.begin import begin_command
 from gpusetup.model.operation import Outcome
 from gpusetup.model.options import Options
@@ -101,8 +103,7 @@ def install(
         toolkit = resolve_into_option(flags.into, specs, saved_plan, context)
         components = make_components(specs, flags, into=toolkit)
         if requirements and "compiler" in components[TOOLKIT].get("parts", ()) and not flags.parts:
-            # The build may require more than nvcc.
-            all_parts = [*requirements.parts, *components[TOOLKIT]["parts"]]
+            all_parts = [*_choose_build_parts(for_env, requirements, context), *components[TOOLKIT]["parts"]]
             components[TOOLKIT]["parts"] = list(dict.fromkeys(all_parts))
         line = InstallLine(
             components=components,
@@ -113,6 +114,15 @@ def install(
             active_toolkit=find_toolkit_to_follow(components, saved_plan),
         )
         return install_line(line, context)
+
+
+def _choose_build_parts(for_env: str, requirements: BuildRequirements, context: Context) -> list[str]:
+    """Return the parts that --for adds to nvcc. It adds none to a toolkit whose parts a plan decides."""
+    toolkit = find_toolkit(requirements, context.machine, context.options.source)
+    if not toolkit or not find_owning_plan(toolkit):
+        return requirements.parts
+    warn_of_missing_parts(for_env, requirements, toolkit, context.reporter)
+    return []
 
 
 def _add_required_toolkit(specs: Sequence[str], requirements: BuildRequirements) -> tuple[str, ...]:

@@ -60,6 +60,10 @@ class UnreachableError(DownloadError):
     """A server did not respond at all."""
 
 
+class CertificateError(UnreachableError):
+    """A connection failed over the server's certificate or the client's."""
+
+
 class ArchiveError(GpusetupError):
     """A download is damaged or unsafe, or does not contain what the plan expects."""
 

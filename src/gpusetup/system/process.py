@@ -1,8 +1,10 @@
-"""Set up gpusetup's own process: its signals, its standard streams and its memory allocator."""
+"""Set up gpusetup's own process: its signals, variables, standard streams and memory allocator."""
 
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 # Each system has only some of these.
@@ -42,3 +44,16 @@ def keep_freed_memory() -> None:
     So this allocates a large block and frees it at once.
     """
     bytes(8 << 20)
+
+
+@contextmanager
+def set_variables(variables: dict[str, str]) -> Iterator[None]:
+    """Set variables for a block, and restore them afterwards so that no program inherits them."""
+    old_values = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(old_values)

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 
 import pytest
 from support import hosts, publishers
@@ -110,11 +111,12 @@ def test_what_only_a_silent_site_has_is_refused_after_one_try(machine):
         plan = machine.plan({"tensorrt": "latest"}, source="auto")
         assert "only NVIDIA's site has tensorrt" in machine.refuses("apply", plan)
         silent.setblocking(False)
-        for is_for_a_lock in (True, False):  # the mirror may be a fetched directory
-            with silent.accept()[0] as connection:
-                assert (b"/plan.lock " in connection.recv(200)) == is_for_a_lock
-        with pytest.raises(BlockingIOError):
-            silent.accept()
+        requests = []
+        with suppress(BlockingIOError):
+            while True:
+                with silent.accept()[0] as connection:
+                    requests.append(connection.recv(200))
+        assert sum(b" /compute/" in request for request in requests) == 1
 
 
 def test_latest_needs_a_source(machine, toolkit):

@@ -69,7 +69,21 @@ INDEXES = {
     "uv's variable": ({"UV_DEFAULT_INDEX": "own={url}/simple/"}, "pypi"),
     "uv.toml": ({".config/uv/uv.toml": '\ufeff[[index]]\r\nurl = "{url}/simple"\r\ndefault = true'}, "pypi"),
     "a project": ({"./pyproject.toml": '[tool.uv.pip]\nindex-url = "{url}/simple"'}, "pypi"),
-    "uv's first": ({"UV_INDEX": "{url}/simple", "UV_INDEX_URL": "{url}/empty"}, "pypi"),
+    "a workspace": (
+        {
+            "./pyproject.toml": '[tool.uv]\nindex-url = "{url}/simple"',
+            "./member/pyproject.toml": "[tool.uv]\npackage = false",
+            "UV_PROJECT": "member",
+        },
+        "pypi",
+    ),
+    "beside PyTorch's": ({"PIP_INDEX_URL": "{url}/whl/cu128", "UV_INDEX_URL": "{url}/simple"}, "pypi"),
+    "uv's first": (
+        {
+            "UV_INDEX": "{url}/simple",
+        },
+        "pypi",
+    ),
     "alias": ({".condarc": "channel_alias: {url}"}, "conda-forge"),
     "custom": ({".condarc": "custom_channels:\n  conda-forge: ${{SITE}}", "SITE": "{url}"}, "conda-forge"),
     "channels": ({"CONDA_CHANNELS": "defaults,{url}/conda-forge"}, "conda-forge"),
@@ -90,6 +104,10 @@ def test_a_sites_index_is_used_and_no_public_one_is_asked(machine, server, outsi
 def test_a_sites_index_that_refuses_or_is_forbidden_is_not_bypassed(machine, server, outside):
     server.add("simple/cuda-toolkit/", b"", reply_with(401))
     assert "needs a login" in machine.refuses(*NCCL.split(), env={"PIP_INDEX_URL": f"{server.url}/simple"})
+    for project in ("cuda-toolkit", *(f"nvidia-nccl-cu{major}" for major in (11, 12, 13))):
+        server.add(f"simple/{project}/", b"", reply_with(403))
+    first_index = {"UV_INDEX": f"{server.url}/simple"}
+    assert "needs a login" in machine.refuses(*NCCL.split(), "--source", "pypi", env=first_index)
     assert "`no-index` in PIP_NO_INDEX" in machine.refuses(*NCCL.split(), env={"PIP_NO_INDEX": "1"})
     assert outside.requests == []
 
@@ -160,6 +178,25 @@ def test_a_password_goes_to_the_index_and_not_to_where_it_redirects(machine, ser
         machine(*NCCL.split(), "--source", source, "--mirror", server.url.replace("//", f"//{login}"))
         assert logins(server) == {basic("me:right")}
         assert logins(storage) == {None}
+
+
+def test_a_project_can_name_an_index_and_nothing_else(machine, server, certificate):
+    publish(server)
+    write(machine.home / ".netrc", "default login me password SECRET", 0o600)
+    settings = f'index-url = "{server.url}/simple"\nno-index = true\nallow-insecure-host = ["*"]'
+    write(machine.directory / "uv.toml", settings)
+    machine("versions", "nccl", "--source", "pypi")
+    assert logins(server) == {None}
+    with Server(certificate) as mirror:
+        assert "is not trusted" in machine.refuses(
+            "versions", "nccl", "--source", "pypi", "--mirror", mirror.url
+        )
+
+
+def test_a_channel_with_a_password_is_not_asked_where_its_shards_are(machine, server):
+    publish(server)
+    machine("versions", "nccl", "--source", "conda-forge", "--mirror", server.url.replace("//", "//me:pw@"))
+    assert [path for path, _ in server.requests if "shards" in path] == []
 
 
 def test_devpi_takes_it_for_an_installer(machine, server):

@@ -69,10 +69,13 @@ def test_a_tool_is_added_to_an_install_without_its_missing_neighbour(machine, se
 
 
 def test_wheels_alone_get_a_stub_that_links_and_loads(machine, server):
-    publish_toolkit_wheels(server, "13.0.2")
+    publish_toolkit_wheels(server, "13.0.2", "nvidia-nvml-dev==13.0.2")
+    server.upload("nvidia-nvml-dev", "13.0.2", publishers.make_wheel("nvidia/cu13", {"include/nvml.h": ""}))
     machine("install", "nvcc@13.0", "--source", "pypi")
-    write(machine.directory / "x.c", "int cuInit(int), cuMemcpy_ptds(); int main() { return cuInit(0); }")
-    machine("exec", "cuda", "--", "gcc", "x.c", "-lcuda", "-o", "x")
+    source = "int cuInit(int), nvmlInit_v2(); int main() { return cuInit(0) + nvmlInit_v2(); }"
+    write(machine.directory / "x.c", source)
+    machine("exec", "cuda", "--", "gcc", "x.c", "-lcuda", "-lnvidia-ml", "-o", "x")
+    assert b"libnvidia-ml.so.1\0" in (machine.directory / "x").read_bytes()
     assert b"libcuda.so.1\0" in (machine.directory / "x").read_bytes()
     stub = ctypes.CDLL(machine.prefix / "cuda-13.0/lib64/stubs/libcuda.so")
     assert [stub.cuInit(0), stub.cuMemAlloc_v2(), stub.cuWaitExternalSemaphoresAsync_ptsz()] == [34] * 3
@@ -112,6 +115,16 @@ def test_a_library_alone_brings_what_it_loads_but_nothing_to_link_with(machine, 
     assert libraries == {"libcudss.so", "libcudss.so.1", "libcublas.so.13", "libnvrtc.so.13"}
     assert [path.name for path in target.glob("include/*")] == ["cudss.h"]
     assert not machine("install", "cudss", "--json").json["changed"]
+
+
+def test_a_locked_library_gives_up_its_own_cublas_once_it_has_a_toolkit(machine, server):
+    publish_toolkit_wheels(server, "13.0.2")
+    publish_cudss(server)
+    machine("lock", machine.plan({"cudss": "1.0"}, source="auto"))
+    plan = machine.plan({"cuda": "13.0", "cudss": {"version": "1.0", "into": "cuda"}}, source="auto")
+    machine("lock", plan)
+    machine("apply", plan)
+    assert not (machine.prefix / "cuda-13.0/licenses/cublas").exists()
 
 
 def test_a_toolkit_on_the_line_gets_what_a_library_loads(machine, server):

@@ -9,7 +9,8 @@ import urllib3
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from gpusetup.archives.download.settings import conda, pip
-from gpusetup.common.errors import DownloadError, UsageError
+from gpusetup.archives.download.settings.fallbacks import read_or_default
+from gpusetup.common.errors import CertificateError
 from gpusetup.system.files import glob_in, real_path
 
 CERTIFICATE_FIX = (
@@ -30,9 +31,7 @@ def list_ca_files() -> tuple[str, ...]:
     """Return every file of trusted certificates. As in pip, certifi's are among them."""
     paths = [*_SYSTEM_BUNDLES, DEFAULT_CA_BUNDLE_PATH]
     paths += [os.environ.get(variable, "") for variable in _VARIABLES]
-    for tool in (pip, conda):
-        with suppress(UsageError):  # Only a source that uses the tool's index reports its broken settings.
-            paths.append(tool.read_settings().ca_path)
+    paths += [read_or_default(tool.read_settings).ca_path for tool in (pip, conda)]
     files = []
     for path in filter(None, paths):
         files += glob_in(path, "*") if os.path.isdir(path) else [path]
@@ -62,5 +61,5 @@ def make_ssl_context(
             context.load_cert_chain(certificate, key or None, password="")
         except OSError:
             message = f"cannot use the client certificate {certificate}"
-            raise DownloadError(message, "Give a PEM file, with a key that has no password.") from None
+            raise CertificateError(message, "Give a PEM file, with a key that has no password.") from None
     return context

@@ -10,13 +10,15 @@ import time
 from urllib.parse import unquote, urlsplit
 
 import requests
+import urllib3
 
 from gpusetup.archives.download.certificates import CERTIFICATE_FIX
-from gpusetup.common.errors import DownloadError
+from gpusetup.common.errors import CertificateError, DownloadError
 from gpusetup.common.urls import Url, is_signed, redact_url
 
 _MANUAL_DOWNLOAD_FIX = "Download the file in a browser and name it in the plan: `downloads: [{path: FILE}]`."
 _EXPIRED_URL_FIX = "Copy a fresh link from the download page, or download the file and give its path instead."
+_PROXY_FIX = "Check https_proxy, no_proxy and the proxy in the settings of pip, uv or conda."
 _TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 _MAX_RETRY_AFTER = 60  # seconds
 _UTF8_BOM = b"\xef\xbb\xbf"
@@ -89,16 +91,18 @@ def make_request_error(url: Url, error: BaseException, alternatives: str = "") -
 
     if isinstance(root_cause, ssl.SSLCertVerificationError):
         message = f"the certificate of {shown_url} is not trusted: {root_cause.verify_message}"
-        return DownloadError(message, CERTIFICATE_FIX)
+        return CertificateError(message, CERTIFICATE_FIX)
     if isinstance(root_cause, ssl.SSLError) and "CERTIFICATE_REQUIRED" in str(root_cause):
         fix = "Name one in pip's `client-cert`, SSL_CLIENT_CERT or conda's `client_ssl_cert`."
-        return DownloadError(f"{shown_url} needs a client certificate", fix)
+        return CertificateError(f"{shown_url} needs a client certificate", fix)
     if isinstance(error, requests.TooManyRedirects):
         message = f"{shown_url} redirects too many times, which may mean that it needs a login"
         return DownloadError(message, _MANUAL_DOWNLOAD_FIX)
+    if isinstance(error, requests.exceptions.InvalidProxyURL | urllib3.exceptions.ProxySchemeUnknown):
+        return DownloadError(f"the proxy for {shown_url} is not a valid http or https URL", _PROXY_FIX)
     if isinstance(error, ValueError):
         message = f"{shown_url} is not a valid URL, or redirects to an invalid one"
-        return DownloadError(message, "Check the URL and the proxy variables.")
+        return DownloadError(message, f"Check the URL. {_PROXY_FIX} SOCKS is not supported.")
 
     if isinstance(root_cause, TimeoutError):
         reason = "it timed out"
@@ -108,7 +112,7 @@ def make_request_error(url: Url, error: BaseException, alternatives: str = "") -
         reason = getattr(root_cause, "strerror", None) or "the connection broke"
     if isinstance(error, requests.exceptions.ProxyError):
         message = f"cannot reach {shown_url} through the proxy: {reason}"
-        return TransientError(message, f"Check https_proxy, no_proxy and any `proxy` setting. {alternatives}")
+        return TransientError(message, f"{_PROXY_FIX} {alternatives}")
     message = f"cannot download {shown_url}: {reason}"
     return TransientError(message, f"Run this again to resume, or set https_proxy. {alternatives}")
 

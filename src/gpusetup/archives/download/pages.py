@@ -13,7 +13,7 @@ from gpusetup.archives.download.failures import TransientError
 from gpusetup.archives.download.remote import is_secure
 from gpusetup.archives.download.session import is_every_hop_secure, make_headers, make_session
 from gpusetup.archives.download.transfer import FIRST_RETRY_DELAY, read_timeout
-from gpusetup.common.errors import DownloadError, UnreachableError
+from gpusetup.common.errors import CertificateError, DownloadError, UnreachableError
 from gpusetup.common.reporter import SECONDS_BEFORE_WAIT_MESSAGE
 from gpusetup.common.urls import Url
 
@@ -40,6 +40,8 @@ def read_page(url: Url, *, accept: str = "*/*", optional: bool = False) -> Page 
             return _request_page(url, accept, read_timeout())
         except TransientError as error:
             time.sleep(max(delay, error.retry_after))
+        except CertificateError:
+            raise
         except UnreachableError:
             time.sleep(delay)
     return _request_page(url, accept, read_timeout())
@@ -78,7 +80,10 @@ def _open_url(url: Url, accept: str, timeout: float) -> Iterator[requests.Respon
         ):
             yield response
     except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-        raise UnreachableError(failures.make_request_error(url, error).findings) from None
+        failure = failures.make_request_error(url, error)
+        if isinstance(failure, CertificateError):
+            raise failure from None
+        raise UnreachableError(failure.findings) from None
 
 
 def _read_body(url: Url, response: requests.Response) -> bytes:

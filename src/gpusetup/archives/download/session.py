@@ -38,7 +38,7 @@ def make_headers(url: Url) -> dict[str, str]:
 
 def choose_proxies(url: str, options: RequestOptions) -> dict[str, str]:
     """Return the proxies from a tool's settings that apply to a URL, by scheme. `no_proxy` is respected."""
-    if not options.proxies or should_bypass_proxies(url, no_proxy=None):
+    if not options.proxies or any(should_bypass_proxies(url, hosts) for hosts in (None, options.no_proxy)):
         return {}
     return dict(options.proxies)
 

@@ -21,10 +21,16 @@ from gpusetup.model.plan import Component
 from gpusetup.products import sources
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.system.process import set_variables
 
 
 def install_line(line: InstallLine, context: Context) -> Outcome:
     """Resolve and install a parsed command line, and save it if asked."""
+    with set_variables(line.requirements.settings_variables if line.requirements else {}):
+        return _install_line(line, context)
+
+
+def _install_line(line: InstallLine, context: Context) -> Outcome:
     context = _assume_hardware(line, context)
     _check_source_has_products(line.components, context)
     line = choose_driver_source(line, context)

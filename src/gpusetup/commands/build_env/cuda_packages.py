@@ -18,17 +18,13 @@ _BINDINGS = ("cuda_bindings", "cuda_python")
 _MAJOR_IN_NAME = r"_cu(?:da)?([1-9][0-9])x?(?:_|$)"
 
 
-def normalize_name(name: str) -> str:
-    """Return a package's name as a .dist-info directory spells it."""
-    return re.sub(r"[-_.]+", "_", name).lower()
-
-
 def list_cuda_versions(packages: Packages) -> list[str]:
     """Return each major version of CUDA that the packages are for, with its minor if that is known."""
     majors = set()
     runtime_versions: set[str] = set()
     other_versions: set[str] = set()
-    for name, version in packages:
+    for written_name, version in packages:
+        name = re.sub(r"[-_.]+", "_", written_name).lower()
         if re.fullmatch(_TOOLKIT_PACKAGES, name) and not versions.is_older(version, "11"):
             known = runtime_versions if "runtime" in name else other_versions
             known.add(versions.truncate(2, version))

@@ -14,6 +14,7 @@ _DEFAULT_VENV = ".venv"
 class Project(Struct, frozen=True):
     """A directory with a .venv, a lock file, or both."""
 
+    directory: str
     venv: str  # It may not exist yet.
     lock_file: str  # empty if it has none
 
@@ -22,13 +23,15 @@ def find_project(for_env: str) -> Project | None:
     """Return the project of a directory, of a lock file, or of a .venv that is yet to be made."""
     path = full_path(expand_home(for_env))
     if is_lock_file(path) and os.path.isfile(path):
-        return Project(_locate_venv(os.path.dirname(path)), path)
+        return Project(os.path.dirname(path), _locate_venv(os.path.dirname(path)), path)
+    if any(os.path.exists(f"{path}/{name}") for name in ("pyvenv.cfg", "conda-meta")):
+        return None  # It is an environment itself.
     if os.path.basename(path) == _DEFAULT_VENV and not os.path.exists(path):
         path = os.path.dirname(path)
     lock_files = [f"{path}/{name}" for name in LOCK_NAMES if os.path.isfile(f"{path}/{name}")]
     venv = _locate_venv(path)
     is_project = lock_files or os.path.isdir(f"{path}/{_DEFAULT_VENV}")
-    return Project(venv, lock_files[0] if lock_files else "") if is_project else None
+    return Project(path, venv, lock_files[0] if lock_files else "") if is_project else None
 
 
 def _locate_venv(project_dir: str) -> str:

@@ -40,7 +40,7 @@ def _read_accepted_capabilities(python_env: PythonEnv | None) -> list[str]:
         if framework.is_torch:
             source = read_text_or_empty(f"{framework.site_dir}/torch/utils/cpp_extension.py")
             if match := re.search(r"supported_arches = \[([^]]*)\]", source):
-                return re.findall(r"[0-9]+\.[0-9]", match[1])
+                return re.findall(r"[0-9]+\.[0-9]\b", match[1])
     return []
 
 

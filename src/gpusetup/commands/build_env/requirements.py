@@ -5,30 +5,27 @@ framework, such as "torch 2.8". A framework decides if there is one, and otherwi
 """
 
 import os
-import re
 from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.commands.build_env import pytorch
-from gpusetup.commands.build_env.cuda_packages import Packages, list_cuda_versions, normalize_name
+from gpusetup.commands.build_env.cuda_packages import list_cuda_versions
+from gpusetup.commands.build_env.locked_cuda import LockedCuda, find_locked_cuda
 from gpusetup.commands.build_env.project import Project, find_project
 from gpusetup.common import versions
 from gpusetup.common.errors import Finding, RefusedError, UsageError, errors_in
 from gpusetup.common.paths import with_slashes
 from gpusetup.common.reporter import Reporter
-from gpusetup.host.python_env import PythonEnv, read_environment
-from gpusetup.host.python_lock import read_locked_packages
+from gpusetup.host.python_env import PythonEnv, find_nvidia_dirs, read_environment
 from gpusetup.model.plan import LATEST
 from gpusetup.products.compat import frameworks
 from gpusetup.products.compat.stack import Stack
 from gpusetup.system.files import expand_home
-from gpusetup.system.identity import IS_WINDOWS, OS_NAME
+from gpusetup.system.identity import IS_WINDOWS
 
 _USE_CUDA_BUILD_FIX = "Install the framework's build for CUDA instead."
-# The frameworks whose wheels need not bring CUDA, by the names of their packages.
-_FRAMEWORKS_BY_PACKAGE = {"tensorflow": "tensorflow", "onnxruntime_gpu": "onnxruntime"}
 
 
 class BuildRequirements(Struct, frozen=True, kw_only=True):
@@ -38,6 +35,7 @@ class BuildRequirements(Struct, frozen=True, kw_only=True):
     purpose: str  # What messages say that the compiler is for, such as "PyTorch 2.8.0".
     torch_version: str = ""
     python_env: PythonEnv | None = None  # None if there is no environment to build for, or none yet.
+    project_dir: str = ""  # Empty unless --for names a project.
     has_libraries: bool = False  # An installed framework has brought cuBLAS and the like, with their headers.
 
     @property
@@ -54,6 +52,14 @@ class BuildRequirements(Struct, frozen=True, kw_only=True):
             # PyTorch's headers include these libraries' headers, and on Windows no wheel comes with them.
             return ["compiler", "headers", "cublas", "cusparse", "cusolver"]
         return ["compiler", "headers"]
+
+    @property
+    def settings_variables(self) -> dict[str, str]:
+        """The variables under which the settings of pip and uv are those of this environment and project."""
+        variables = {"UV_PROJECT": self.project_dir} if self.project_dir else {}
+        if self.python_env:
+            variables["VIRTUAL_ENV"] = self.python_env.root
+        return variables
 
 
 def looks_like_path(for_env: str) -> bool:
@@ -74,80 +80,43 @@ def find_build_requirements(
         return _find_for_framework(for_env, get_hardware(), reporter)
     project = find_project(for_env) if for_env else None
     python_env = read_environment(project.venv if project else for_env) if for_env else None
-    lock_file = project.lock_file if project else ""
     if python_env and _is_decided_by_frameworks(python_env):
-        return _find_for_frameworks(python_env)
-    if project and lock_file:
-        requirements = _find_for_lock_file(project, get_hardware, reporter)
-        return replace(requirements, python_env=python_env)
-    if python_env:
-        requirements = _find_for_packages(python_env.packages.items(), python_env.root, reporter)
-        return replace(requirements, python_env=python_env)
+        requirements = _find_for_frameworks(python_env)
+    elif project and project.lock_file:
+        requirements = _find_for_lock_file(project, python_env, reporter)
+    elif python_env:
+        requirements = _find_for_packages(python_env)
+    else:
+        raise _make_no_environment_error(for_env)
+    return replace(requirements, python_env=python_env, project_dir=project.directory if project else "")
+
+
+def _make_no_environment_error(for_env: str) -> UsageError:
     fix = (
         "Give a venv, a conda environment or its python; a project that has a .venv, a uv.lock or a "
         'pylock.toml; or a framework, such as "torch 2.8".'
     )
     if os.path.isfile(f"{expand_home(for_env)}/pyproject.toml"):
         fix = "Run `uv lock` there first, or give the environment to build for."
-    raise UsageError(f"`{for_env}` is not a Python environment, and has no lock file", fix)
+    return UsageError(f"`{for_env}` is not a Python environment, and has no lock file", fix)
 
 
 def _find_for_lock_file(
-    project: Project, get_hardware: Callable[[], Stack], reporter: Reporter
+    project: Project, python_env: PythonEnv | None, reporter: Reporter
 ) -> BuildRequirements:
-    locked = read_locked_packages(project.lock_file, project.venv)
-    packages = [(normalize_name(package.name), package.version) for package in locked]
-    torch_versions = [version for name, version in packages if name == "torch" and version]
-    if torch_versions:
-        return _find_for_locked_torch(torch_versions, packages, project.lock_file)
-    if not list_cuda_versions(packages):
-        for name, version in packages:
-            if name in _FRAMEWORKS_BY_PACKAGE:
-                framework = f"{_FRAMEWORKS_BY_PACKAGE[name]} {versions.truncate(2, version)}"
-                return _find_for_framework(framework, get_hardware(), reporter)
-    return _find_for_packages(packages, project.lock_file, reporter)
+    locked = find_locked_cuda(project, python_env, reporter) or LockedCuda(LATEST)
+    purpose = f"PyTorch {locked.torch_version}" if locked.torch_version else project.lock_file
+    return BuildRequirements(cuda=locked.cuda, purpose=purpose, torch_version=locked.torch_version)
 
 
-def _find_for_locked_torch(
-    torch_versions: list[str], packages: Packages, lock_file: str
-) -> BuildRequirements:
-    """Return the requirements of a lock file's build of PyTorch for CUDA. It may have one for the CPU too."""
-    cuda_by_build = {}
-    for version in torch_versions:
-        release = re.sub(r"(rc|a|b|\.dev|\.post)[0-9]+", "", version)
-        framework = frameworks.parse_framework(f"torch {release}", OS_NAME)
-        cuda = framework.cuda
-        if not framework.build and not IS_WINDOWS:  # It is PyPI's build, which on Windows is for the CPU.
-            in_table = [build["cuda"] for build in framework.list_builds() if build["on_pypi"] == "yes"]
-            of_wheels = list_cuda_versions(packages)
-            has_one_build = len(torch_versions) == 1 and len(of_wheels) == 1
-            cuda = next(iter(of_wheels if has_one_build else in_table + of_wheels), "")
-        if cuda:
-            cuda_by_build[framework.version, cuda] = f"torch=={framework.version}+cu{cuda.replace('.', '')}"
-
-    if not cuda_by_build:
-        message = f"{lock_file} has only builds without CUDA: PyTorch {', '.join(torch_versions)}"
-        raise RefusedError(message, "Lock the framework's build for CUDA instead.")
-    if len({cuda for _, cuda in cuda_by_build}) > 1:
-        choices = " or ".join(f'--for "{spec}"' for spec in cuda_by_build.values())
-        message = f"{lock_file} has PyTorch for several versions of CUDA"
-        raise RefusedError(message, f"Say which: {choices}. For a Python, `uv python pin` decides too.")
-    version, cuda = max(cuda_by_build, key=lambda build: versions.to_numbers(build[0]))
-    return BuildRequirements(cuda=cuda, purpose=f"PyTorch {version}", torch_version=version)
-
-
-def _find_for_packages(packages: Packages, location: str, reporter: Reporter) -> BuildRequirements:
-    """Return the requirements of packages among which is no framework. `location` is where they are."""
-    cuda_versions = list_cuda_versions(packages)
+def _find_for_packages(python_env: PythonEnv) -> BuildRequirements:
+    """Return the requirements of an environment that has no framework."""
+    root = python_env.root
+    cuda_versions = list_cuda_versions(python_env.packages.items()) or [LATEST]
     if len(cuda_versions) > 1:
-        message = f"{location} has packages for CUDA {' and '.join(cuda_versions)}; no nvcc builds for both"
+        message = f"{root} has packages for CUDA {' and '.join(cuda_versions)}, and no nvcc builds for both"
         raise RefusedError(message, "Give each an environment of its own.")
-    if cuda_versions:
-        return BuildRequirements(cuda=cuda_versions[0], purpose=location)
-    message = f"no package in {location} needs a certain CUDA, so the newest toolkit is used"
-    fix = "To build for a framework, install that first."
-    reporter.finding(Finding("note", message, fix))
-    return BuildRequirements(cuda=LATEST, purpose=location)
+    return BuildRequirements(cuda=cuda_versions[0], purpose=root)
 
 
 def _is_decided_by_frameworks(python_env: PythonEnv) -> bool:
@@ -181,9 +150,12 @@ def _find_for_frameworks(python_env: PythonEnv) -> BuildRequirements:
         cuda=cuda,
         purpose=deciding.title,
         torch_version=deciding.version if deciding.is_torch else "",
-        python_env=python_env,
-        has_libraries=True,
+        has_libraries=deciding.is_torch or _has_cublas(python_env),
     )
+
+
+def _has_cublas(python_env: PythonEnv) -> bool:
+    return any(os.path.exists(f"{path}/cublas_v2.h") for path in find_nvidia_dirs(python_env, "include"))
 
 
 def _find_for_framework(name_and_version: str, hardware: Stack, reporter: Reporter) -> BuildRequirements:

@@ -4,9 +4,10 @@ from gpusetup.commands.ad_hoc.specs import Components
 from gpusetup.commands.build_env.requirements import BuildRequirements
 from gpusetup.common import versions
 from gpusetup.common.errors import RefusedError
+from gpusetup.common.reporter import Reporter
 from gpusetup.host import compilers
 from gpusetup.installation.state.machine import Machine
-from gpusetup.model.plan import LATEST
+from gpusetup.model.plan import AD_HOC_PLAN, LATEST
 from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.products.kinds.cuda import CUDA
 from gpusetup.products.kinds.gcc import GCC
@@ -39,6 +40,23 @@ def list_missing_parts(requirements: BuildRequirements, toolkit: Receipt) -> lis
         return []
     wanted_parts = CUDA.choose_parts(tuple(requirements.parts)).parts
     return [part for part in wanted_parts if part not in (*package.parts, *package.missing_parts)]
+
+
+def find_owning_plan(toolkit: Receipt) -> str:
+    """Return the name of a plan that decides a toolkit's parts, or an empty string if none does."""
+    return next((name for name in toolkit.plans if name != AD_HOC_PLAN), "")
+
+
+def warn_of_missing_parts(
+    for_env: str, requirements: BuildRequirements, toolkit: Receipt, reporter: Reporter
+) -> None:
+    missing_parts = list_missing_parts(requirements, toolkit)
+    if not missing_parts:
+        return
+    fix = f"`gpusetup install --for {shell_quote(for_env)}` adds that."
+    if plan := find_owning_plan(toolkit):
+        fix = f"Add {', '.join(requirements.parts[1:])} to its `parts` in {plan}, and apply that."
+    reporter.warn(f"{toolkit.label} lacks {', '.join(missing_parts)}, which many builds need", fix)
 
 
 def make_toolkit_component(requirements: BuildRequirements, installed: Receipt | None) -> Components:

@@ -17,5 +17,6 @@ def install_on_demand(line: InstallLine, options: Options, reporter: Reporter, *
     for operation in outcome.operations:
         if operation.changed and not options.dry_run:
             receipt = operation.receipt
-            reporter.status(f"Installed {receipt.label} in {receipt.target}, for {purpose}")
+            verb = "Added parts to" if operation.verb == "change" else "Installed"
+            reporter.status(f"{verb} {receipt.label} in {receipt.target}, for {purpose}")
     return outcome

@@ -7,6 +7,7 @@ from gpusetup.common.paths import key_of_path
 from gpusetup.installation.reconcile.change_set import ChangeSet
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.change import Reason
+from gpusetup.model.plan import AD_HOC_PLAN
 from gpusetup.model.receipt import TOOLKIT, InstallId, Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.products.kinds import KINDS, build_of, kind_of
@@ -63,7 +64,11 @@ def _check_cuda_version(library: Receipt, toolkit: Receipt) -> Iterator[Finding]
 
 def _check_toolkit_parts(library: Receipt, toolkit: Receipt) -> Iterator[Finding]:
     required_parts = kind_of(library).required_toolkit_parts(library.version)
-    missing = " and ".join(part for part in required_parts if part not in toolkit.package.parts)
-    if missing:
-        message = f"{library.label} needs {missing}, which {toolkit.label} does not include"
-        yield Finding("warning", message, f"Add that to the `parts` of {toolkit.name}.")
+    missing = [part for part in required_parts if part not in toolkit.package.parts]
+    if not missing:
+        return
+    message = f"{library.label} needs {' and '.join(missing)}, which {toolkit.label} does not include"
+    fix = f"Add that to the `parts` of {toolkit.name}."
+    if toolkit.plans.keys() == {AD_HOC_PLAN}:
+        fix = f"`gpusetup install cuda@{toolkit.version} --parts {','.join(missing)}` adds that."
+    yield Finding("warning", message, fix)

@@ -12,7 +12,7 @@ from gpusetup.model.plan import Component
 from gpusetup.model.receipt import Receipt
 from gpusetup.products.kinds.cuda import CUDA, read_toolkit_version
 from gpusetup.products.kinds.cuda_compat import CUDA_COMPAT
-from gpusetup.products.kinds.cuda_parts import PART_OF_TOOL, TOOLS_PART, are_only_tools
+from gpusetup.products.kinds.cuda_parts import BINUTILS_PART, PART_OF_TOOL, are_only_tools
 from gpusetup.products.kinds.custom import CUSTOM
 from gpusetup.products.kinds.driver import DRIVER
 from gpusetup.products.kinds.gcc import GCC
@@ -53,7 +53,7 @@ SHORT_NAMES: dict[str, tuple[str, tuple[str, ...]]] = {
     "ncu": (NSIGHT_COMPUTE.name, ()),
     "nsys": (NSIGHT_SYSTEMS.name, ()),
     "nvcc": (CUDA.name, ("compiler",)),
-    **{tool: (CUDA.name, (tool if part == TOOLS_PART else part,)) for tool, part in PART_OF_TOOL.items()},
+    **{tool: (CUDA.name, (tool if part == BINUTILS_PART else part,)) for tool, part in PART_OF_TOOL.items()},
 }
 
 

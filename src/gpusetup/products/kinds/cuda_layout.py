@@ -179,9 +179,10 @@ def make_extra_entries(tree: Tree, build: Build) -> dict[str, Entry | bytes]:
         entries["lib"] = link_entry(lib_dir)
     if "bin/nvcc" in tree:
         entries[NVCC_WRAPPER] = _WRAPPER_TEXT
-        stub = f"{lib_dir}/stubs/libcuda.so"
-        if build.from_index and stub not in tree:
-            entries[stub] = make_driver_stub(build.version, build.platform)
+    for library, needed_by in (("libcuda", "bin/nvcc"), ("libnvidia-ml", f"{include_dir}/nvml.h")):
+        stub = f"{lib_dir}/stubs/{library}.so"
+        if build.from_index and needed_by in tree and stub not in tree:
+            entries[stub] = make_driver_stub(library, build.version, build.platform)
     entries |= _make_links_at_standard_paths(tree, build)
     entries |= make_linker_links(tree, lib_dir)
     return entries | _make_pkg_config_files([*tree, *entries], build)

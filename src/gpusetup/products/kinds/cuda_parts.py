@@ -38,7 +38,7 @@ class _MovedHeaders(Struct, frozen=True):
 
 
 OTHER_PART = "other"  # the part for every component that NVIDIA adds and this table does not list
-TOOLS_PART = "binutils"  # the part whose components are independent, so that a source may lack some
+BINUTILS_PART = "binutils"  # the part whose components are independent, so that a source may lack some
 STATIC_PART = "static"  # the part for the other parts' static libraries, if a source ships them separately
 PARTS = {
     "compiler": Part(("cuda_nvcc", "libnvvm", "libnvptxcompiler"), requires=("runtime",)),
@@ -58,7 +58,7 @@ PARTS = {
     "cusparse": Part(("libcusparse",), "(lib)?cusparse", ("nvjitlink",)),
     "npp": Part(("libnpp",), "(lib)?npp"),
     "nvjpeg": Part(("libnvjpeg",), "(lib)?nvjpeg"),
-    TOOLS_PART: Part(
+    BINUTILS_PART: Part(
         ("cuda_cuobjdump", "cuda_cuxxfilt", "cuda_nvdisasm", "cuda_nvprune"),
         r"cuobjdump|cu\+\+filt|nvdisasm|nvprune",
     ),
@@ -96,7 +96,7 @@ _LIBRARY_PARTS = ("runtime", "nvrtc", "nvjitlink", "nvfatbin", "cufile", *_MATH_
 # Names for several parts, each of which a source must offer.
 PART_GROUPS = {
     "math": _MATH_PARTS,
-    "tools": (TOOLS_PART, "sanitizer", "gdb", "nvprof"),
+    "tools": (BINUTILS_PART, "sanitizer", "gdb", "nvprof"),
 }
 # Names for several parts, of which a source supplies as many as it has.
 BEST_EFFORT_GROUPS = {
@@ -126,8 +126,8 @@ OPTIONAL_TOOLS = ("compute-sanitizer", "cuda-memcheck", "cuda-gdb", "nvprof")
 PART_OF_TOOL = {
     "cuda-gdb": "gdb",
     "compute-sanitizer": "sanitizer",
-    "cuobjdump": TOOLS_PART,
-    "nvdisasm": TOOLS_PART,
+    "cuobjdump": BINUTILS_PART,
+    "nvdisasm": BINUTILS_PART,
 }
 
 PART_OF_COMPONENT = {component: name for name, part in PARTS.items() for component in part.components}
@@ -143,8 +143,10 @@ def short_component_name(component: str) -> str:
     return re.sub("^(cuda_|lib)", "", component).replace("_", "-")
 
 
-# The tools of TOOLS_PART, each with its component.
-COMPONENT_OF_TOOL = {short_component_name(component): component for component in PARTS[TOOLS_PART].components}
+# The tools of BINUTILS_PART, each with its component.
+COMPONENT_OF_BINUTIL = {
+    short_component_name(component): component for component in PARTS[BINUTILS_PART].components
+}
 
 
 def _list_aliases() -> dict[str, str]:
@@ -154,7 +156,7 @@ def _list_aliases() -> dict[str, str]:
     aliases |= {"cuda-command-line-tools": "command-line-tools", "cuda-sanitizer": "sanitizer"}
     meanings = {"cuda_libraries": "libraries"}
     for component, part in PART_OF_COMPONENT.items():
-        meanings[component] = short_component_name(component) if part == TOOLS_PART else part
+        meanings[component] = short_component_name(component) if part == BINUTILS_PART else part
     for component, meaning in meanings.items():
         short_name = short_component_name(component)
         package_name = component.replace("_", "-")
@@ -180,7 +182,7 @@ def choose_parts(requested: tuple[str, ...]) -> PartSelection:
     if set(requested) <= {STATIC_PART}:
         requested = (*requested, "default")
     names = [_ALIASES.get(name, name) for name in requested]
-    named = {part_of_tool(name) for name in names} & PARTS.keys()
+    named = {expand_binutil(name) for name in names} & PARTS.keys()
     from_groups = [part for name in names for part in PART_GROUPS.get(name, ())]
     best_effort = [part for name in names for part in BEST_EFFORT_GROUPS.get(name, ())]
     required = _add_dependencies([*named, *from_groups])
@@ -190,19 +192,19 @@ def choose_parts(requested: tuple[str, ...]) -> PartSelection:
         parts=_add_dependencies([*parts, *headers]),
         required=required,
         named=tuple(sorted(named)),
-        named_tools=tuple(tool for tool in COMPONENT_OF_TOOL if tool in names),
+        named_tools=tuple(tool for tool in COMPONENT_OF_BINUTIL if tool in names),
         later_defaults=(*(part for part in _LATER_DEFAULTS if part not in required), *headers),
     )
 
 
-def part_of_tool(name: str) -> str:
-    """Return TOOLS_PART for one of its tools. Any other name is returned unchanged."""
-    return TOOLS_PART if name in COMPONENT_OF_TOOL else name
+def expand_binutil(name: str) -> str:
+    """Return BINUTILS_PART for one of its tools. Any other name is returned unchanged."""
+    return BINUTILS_PART if name in COMPONENT_OF_BINUTIL else name
 
 
 def list_components(name: str) -> tuple[str, ...]:
-    """Return the components of a part, or the one of a tool of TOOLS_PART."""
-    return (COMPONENT_OF_TOOL[name],) if name in COMPONENT_OF_TOOL else PARTS[name].components
+    """Return the components of a part, or the one of a tool of BINUTILS_PART."""
+    return (COMPONENT_OF_BINUTIL[name],) if name in COMPONENT_OF_BINUTIL else PARTS[name].components
 
 
 def _add_dependencies(parts: Iterable[str]) -> tuple[str, ...]:

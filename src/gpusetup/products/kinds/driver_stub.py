@@ -1,7 +1,7 @@
-"""Write a stub of libcuda, for a toolkit whose downloads have none, as NVIDIA's wheels do not.
+"""Write stubs of the driver's libraries, for a toolkit whose downloads have none, as NVIDIA's wheels do not.
 
-A stub lets `-lcuda` link on a machine without a driver. A program that is linked with it loads the driver's
-own libcuda.so.1. Like NVIDIA's, it defines each function of the driver, to return CUDA_ERROR_STUB_LIBRARY.
+A stub lets `-lcuda` or `-lnvidia-ml` link on a machine without a driver. A program that is linked with it
+loads the driver's own library. Like NVIDIA's stubs, it defines each function to return an error.
 
 It is written byte by byte, so that it needs no compiler and is the same on every machine. The structures are
 those of 64-bit little-endian ELF, as `man 5 elf` describes them.
@@ -12,12 +12,9 @@ from struct import pack
 from gpusetup.common import versions
 from gpusetup.products.tables import read_table
 
-_SONAME = "libcuda.so.1"
-# For each platform, ELF's number for its processor, and the machine code of `return 34`.
-_PROCESSORS = {
-    "linux-x86_64": (62, bytes.fromhex("b822000000c3")),
-    "linux-sbsa": (183, bytes.fromhex("40048052c0035fd6")),
-}
+# For each library, how the names of its functions begin, and the error that they return: CUDA's for a stub,
+# and NVML's for a driver that is not loaded.
+_LIBRARIES = {"libcuda": ("cu", 34), "libnvidia-ml": ("nvml", 9)}
 _HEADER_SIZE = 64
 _SEGMENT_HEADER_SIZE = 56
 _SECTION_HEADER_SIZE = 64
@@ -29,6 +26,7 @@ _SECTION_NAMES = (".text", ".hash", ".dynsym", ".dynstr", ".dynamic")
 _TEXT, _DYNSYM, _DYNSTR = 1, 3, 4
 
 _ET_DYN = 3
+_EM_X86_64, _EM_AARCH64 = 62, 183
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
 _PF_READ_EXECUTE, _PF_READ_WRITE = 5, 6
 _SHT_PROGBITS, _SHT_STRTAB, _SHT_HASH, _SHT_DYNAMIC, _SHT_DYNSYM = 1, 3, 5, 6, 11
@@ -37,15 +35,26 @@ _DT_NULL, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT, _DT_SONAME = 
 _GLOBAL_FUNCTION = 0x12
 
 
-def make_driver_stub(cuda: str, platform: str) -> bytes:
-    """Return a shared library with the driver's functions that this version of CUDA has."""
-    rows = read_table("catalog/driver-functions")
-    functions = [row["function"] for row in rows if not versions.is_older(cuda, row["since"])]
-    processor, code = _PROCESSORS[platform]
+def make_driver_stub(library: str, cuda: str, platform: str) -> bytes:
+    """Return a stub of libcuda or libnvidia-ml, with the functions that this version of CUDA has."""
+    prefix, error = _LIBRARIES[library]
+    functions = [
+        row["function"]
+        for row in read_table("catalog/driver-functions")
+        if row["function"].startswith(prefix) and not versions.is_older(cuda, row["since"])
+    ]
+    if platform == "linux-x86_64":
+        processor, code = _EM_X86_64, pack("<BIB", 0xB8, error, 0xC3)  # mov eax, error; ret
+    else:
+        processor, code = _EM_AARCH64, pack("<II", 0x52800000 | error << 5, 0xD65F03C0)  # mov w0, error; ret
+    return _make_shared_library(f"{library}.so.1", functions, processor, code)
 
+
+def _make_shared_library(soname: str, functions: list[str], processor: int, code: bytes) -> bytes:
+    """Return a library whose functions all have the same machine code."""
     strings = bytearray(b"\0")
     string_offsets = {}
-    for name in (_SONAME, *_SECTION_NAMES, *functions):
+    for name in (soname, *_SECTION_NAMES, *functions):
         string_offsets[name] = len(strings)
         strings += name.encode() + b"\0"
 
@@ -73,7 +82,7 @@ def make_driver_stub(cuda: str, platform: str) -> bytes:
     symbols_at = add_section(symbols, _SHT_DYNSYM, link=_DYNSTR, entry_size=_SYMBOL_SIZE)
     strings_at = add_section(bytes(strings), _SHT_STRTAB)
     tags = {
-        _DT_SONAME: string_offsets[_SONAME],
+        _DT_SONAME: string_offsets[soname],
         _DT_HASH: hash_at,
         _DT_SYMTAB: symbols_at,
         _DT_SYMENT: _SYMBOL_SIZE,

@@ -52,6 +52,7 @@ _BIN_PATTERN = r"(?:^|/)bin/([^/.][^/]*)$"
 _PYTHON_PATTERN = r"^[^/]+/python/([^/]+\.whl)$"
 # cuTENSOR's older archives hold a build for each CUDA version, in directories such as lib/11.0.
 _PER_CUDA_DIR = r"(?<=/lib/)([0-9]{2}(?:\.[0-9])?)/"
+# These match the archives that a library brings from CUDA, and the files in them.
 _TOOLKIT_ARCHIVE = r"(?:nvidia_(?:cuda_)?|lib|cuda-)(cublas|nvrtc)(?:_cu[0-9]+)?-[0-9]"
 _TOOLKIT_LIBRARY = r"/lib(cublas|nvblas|nvrtc)[^/]*$"
 _ADOPTABLE_PATHS = (
@@ -170,8 +171,8 @@ class Library(Struct, frozen=True, kw_only=True):
         """
         chosen_cuda = _choose_per_cuda_dir(archive, build.cuda)
         # An archive of cuBLAS or NVRTC is here only to be loaded. Programs must link with their toolkit's.
-        toolkit_part = re.match(_TOOLKIT_ARCHIVE, archive.name)
-        licence_dir = f"licenses/{toolkit_part[1] if toolkit_part else self.name}"
+        toolkit_part = find_toolkit_part(archive.name)
+        licence_dir = f"licenses/{toolkit_part or self.name}"
 
         def map_path(path: str) -> str | None:
             # A directory is skipped: its name would be mistaken for a header's.
@@ -316,6 +317,12 @@ class Library(Struct, frozen=True, kw_only=True):
             "CMAKE_PREFIX_PATH": [os.path.dirname(f"{target}/{build.lib_dir}")],
         }
         return Environment({self.root_variable: target}, paths)
+
+
+def find_toolkit_part(archive_name: str) -> str:
+    """Return the part of CUDA whose shared libraries an archive has, if it is one that libraries load."""
+    match = re.match(_TOOLKIT_ARCHIVE, archive_name)
+    return match[1] if match else ""
 
 
 def is_cuda_compatible(built_for: str, cuda: str) -> bool:

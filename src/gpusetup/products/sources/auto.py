@@ -5,7 +5,7 @@ library comes from pypi, and anything else, such as CUDA, from conda-forge. That
 the `is_preferred_for` methods of `pypi/source.py` and `conda/source.py`. A toolkit then gets the parts that
 it lacks from the other index; see `combined_toolkit.py`.
 
-If a site has put its own server in the place of one index, the other and public one is left out.
+If a site has put its own server in the place of one index, `site_indexes.py` leaves the public one out.
 """
 
 from collections.abc import Sequence
@@ -34,6 +34,7 @@ from gpusetup.products.sources.combined_toolkit import resolve_combined
 from gpusetup.products.sources.nvidia.manifests import probe_file, probe_site
 from gpusetup.products.sources.ranking import rank_candidates, resolve_best_candidate
 from gpusetup.products.sources.selection import make_unknown_version_error
+from gpusetup.products.sources.site_indexes import keep_to_sites_index
 
 
 class Auto(Source):
@@ -88,17 +89,7 @@ class Auto(Source):
         ]
 
     def _list_allowed_indexes(self, query: Query, source_context: SourceContext) -> list[IndexSource]:
-        """Return the site's own index alone if it has one, unless no copy of that index could serve."""
-        indexes = self._list_indexes_with_kind(query)
-        own_indexes = [index for index in indexes if index.is_sites_own(source_context)]
-        if len(own_indexes) in (0, len(indexes)):
-            return indexes
-        if parts := _list_unpublished_parts(own_indexes[0], query, source_context):
-            message = f"{own_indexes[0].name} may lack {', '.join(parts)}, so a public index is asked too"
-            fix = "To keep to your site's servers, name its copy of conda-forge in ~/.condarc."
-            source_context.reporter.finding(Finding("note", message, fix))
-            return indexes
-        return own_indexes
+        return keep_to_sites_index(self._list_indexes_with_kind(query), query, source_context)
 
     def resolve(self, query: Query, source_context: SourceContext) -> Package:
         try:
@@ -240,17 +231,3 @@ def _resolve_release(
     if query.kind == TOOLKIT and isinstance(source, IndexSource) and others:
         return resolve_combined(source, others[0], query, source_context)
     return source.resolve(query, source_context)
-
-
-def _list_unpublished_parts(index: IndexSource, query: Query, source_context: SourceContext) -> list[str]:
-    """Return the parts that a query needs, of a version that an index has, which its publisher may omit."""
-    if query.kind != TOOLKIT or not index.unpublished_parts:
-        return []
-    with_any_parts = replace(query, choice=replace(query.choice, required=()))
-    candidates = rank_candidates([index], with_any_parts, source_context)
-    if not candidates:
-        return []
-    needed = [part for part in query.choice.required if part != "compiler"]
-    if candidates[0].lacks_chosen_compiler:
-        needed.append("compiler")
-    return [part for part in needed if part in index.unpublished_parts]

@@ -16,9 +16,9 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.plan import Component, Download, DriverSettings, Plan, UrlSecrets, bind_component
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.cuda_parts import COMPONENT_OF_TOOL
+from gpusetup.products.kinds.cuda_parts import COMPONENT_OF_BINUTIL
 from gpusetup.products.kinds.kind import GUI_PART, PartSelection
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.library import find_toolkit_part, is_cuda_compatible
 
 T = TypeVar("T")
 
@@ -219,7 +219,7 @@ class Source(ABC):
         missing_parts = ", ".join(package.missing_parts)
         subject = f"{package.source} lacks" if len(package.sources) == 1 else "both indexes lack"
         message = f"{subject} these parts of CUDA {package.version}: {missing_parts}"
-        are_only_tools = set(package.missing_parts) <= COMPONENT_OF_TOOL.keys()
+        are_only_tools = set(package.missing_parts) <= COMPONENT_OF_BINUTIL.keys()
         yield Finding("note" if are_only_tools else "warning", message, "Another source may have them.")
 
     def check_pinned_files(self, package: Package, query: Query, pinned_at: int, fix: str) -> list[Finding]:
@@ -281,4 +281,9 @@ def _choose_parts(component: Component) -> PartSelection:
 
 def has_chosen_parts(package: Package, query: Query) -> bool:
     """Return whether a package has the parts that a query chose, and no others."""
+    has_own_cublas = any(
+        artifact.index and find_toolkit_part(artifact.name) for artifact in package.artifacts
+    )
+    if query.has_toolkit and has_own_cublas:  # The library has been given a toolkit since it was pinned.
+        return False
     return set(package.parts) <= set(query.choice.parts) and query.choice.is_covered_by(package)

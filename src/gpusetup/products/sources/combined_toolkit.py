@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from gpusetup.model.package import Package
 from gpusetup.products.kinds.cuda_parts import (
-    COMPONENT_OF_TOOL,
+    BINUTILS_PART,
+    COMPONENT_OF_BINUTIL,
     STATIC_PART,
-    TOOLS_PART,
+    expand_binutil,
     is_in_release,
-    part_of_tool,
 )
 from gpusetup.products.sources.base import IndexSource, Query, SourceContext
 from gpusetup.products.sources.toolkits import DRIVER_STUB, make_toolkit_package
@@ -25,16 +25,16 @@ def resolve_combined(
     if not package.artifacts:  # It would be a release of `main` in name only.
         return main.resolve(query, source_context)
 
-    wanted = [name for name in package.missing_parts if name not in (*_INSEPARABLE_PARTS, TOOLS_PART)]
-    if TOOLS_PART in package.missing_parts:
-        wanted += COMPONENT_OF_TOOL
+    wanted = [name for name in package.missing_parts if name not in (*_INSEPARABLE_PARTS, BINUTILS_PART)]
+    if BINUTILS_PART in package.missing_parts:
+        wanted += COMPONENT_OF_BINUTIL
     if "compiler" in package.parts and DRIVER_STUB in main.unpublished_parts:
         wanted.append(DRIVER_STUB)
     files = other.find_toolkit_files(package.version, wanted, query.platform, source_context)
 
     artifacts = [*package.artifacts, *(artifact for found in files.values() for artifact in found)]
-    available_parts = {*package.parts, *map(part_of_tool, files)}
-    missing_tools = [name for name in wanted if name in COMPONENT_OF_TOOL and name not in files]
+    available_parts = {*package.parts, *map(expand_binutil, files)}
+    missing_tools = [name for name in wanted if name in COMPONENT_OF_BINUTIL and name not in files]
     as_auto = replace(query, source="auto")  # An error is about both indexes.
     combined = make_toolkit_package(as_auto, package.version, artifacts, available_parts, missing_tools)
     return replace(combined, source=package.source, licence=package.licence)

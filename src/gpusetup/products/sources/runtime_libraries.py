@@ -7,6 +7,7 @@ from gpusetup.model.package import Package
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.kind import PartSelection
+from gpusetup.products.kinds.library import find_toolkit_part
 from gpusetup.products.sources.base import IndexSource, Query, SourceContext
 
 
@@ -30,6 +31,6 @@ def add_runtime_libraries(
         files = index.find_toolkit_files(release, parts, query.platform, source_context)
         if len(files) == len(parts):
             artifacts = [artifact for found in files.values() for artifact in found]
-            without_headers = [artifact for artifact in artifacts if "-dev-" not in artifact.name]
+            without_headers = [artifact for artifact in artifacts if find_toolkit_part(artifact.name)]
             return replace(package, artifacts=(*package.artifacts, *without_headers))
     return package

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from gpusetup.common import versions
 from gpusetup.common.errors import RefusedError
 from gpusetup.model.package import Artifact, Package
-from gpusetup.products.kinds.cuda_parts import TOOLS_PART, is_in_release
+from gpusetup.products.kinds.cuda_parts import BINUTILS_PART, is_in_release
 from gpusetup.products.sources.base import Query, SourceContext
 from gpusetup.products.sources.selection import make_unknown_version_error, resolve_first_available
 
@@ -39,7 +39,7 @@ def make_toolkit_package(
     """
     missing_parts = require_parts(query, release, available_parts)
     parts = tuple(part for part in query.choice.parts if part not in missing_parts)
-    if TOOLS_PART in parts:
+    if BINUTILS_PART in parts:
         _refuse_missing(query, release, [tool for tool in query.choice.named_tools if tool in missing_tools])
         missing_parts += missing_tools
     # A file that serves several parts is listed only once.

@@ -1,13 +1,9 @@
 """Define what gpusetup takes from the settings of pip, uv or conda."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 from msgspec import Struct
 
-from gpusetup.common.errors import UsageError
 from gpusetup.common.urls import RequestOptions
 
 
@@ -16,6 +12,8 @@ class NamedIndex(Struct, frozen=True):
 
     url: str  # It may have a password.
     set_in: str  # the variable or the file that names it
+    is_projects: bool = False  # A project's file names it, and not the user's or the system's settings.
+    trusted_hosts: tuple[str, ...] = ()  # what that project trusts, which counts for this index alone
 
     def __repr__(self) -> str:
         return f"the index in {self.set_in}"
@@ -35,23 +33,10 @@ class ToolSettings(Struct, frozen=True, kw_only=True):
 
     index: NamedIndex | None = None  # the index that replaces the public one
     earlier_indexes: tuple[NamedIndex, ...] = ()  # the indexes that are asked before that one
+    merges_indexes: bool = False  # All of them are asked, and not only up to the first that has a project.
     forbidden_by: str = ""  # a description of the setting that forbids using an index, if one does
     ca_path: str = ""  # a file or a directory of CA certificates
     options: RequestOptions = RequestOptions()
-
-
-def find_spare_proxies(*read_other_settings: Callable[[], ToolSettings]) -> tuple[tuple[str, str], ...]:
-    """Return another tool's proxies, for a public index that has none from its own tool or a variable.
-
-    A site that needs a proxy to reach one public index needs it for the other too.
-    """
-    if getproxies().keys() & {"https", "all"}:
-        return ()
-    for read_settings in read_other_settings:
-        with suppress(UsageError):
-            if proxies := read_settings().options.proxies:
-                return proxies
-    return ()
 
 
 def is_true(value: object) -> bool:

@@ -136,7 +136,7 @@ def _read_config(path: str) -> dict[str, Any]:
     """Parse a configuration file. A missing file counts as empty."""
     try:
         config = yaml.safe_load(read_text_or_empty(path)) or {}
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         config = None  # The parser's own message is left out, since it may quote a password.
     if not isinstance(config, dict):
         raise UsageError(f"{path} cannot be read as conda's settings", "`conda config --validate` shows why.")

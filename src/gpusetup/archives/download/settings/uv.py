@@ -3,10 +3,11 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpusetup.archives.download.settings.base import NamedIndex, ToolSettings, is_true
 from gpusetup.common.errors import UsageError
@@ -36,6 +37,8 @@ class _Table(Struct, frozen=True, rename="kebab"):
     keyring_provider: str = ""
     http_proxy: str = ""
     https_proxy: str = ""
+    no_proxy: tuple[str, ...] = ()
+    index_strategy: str = ""
     pip: "_Table | None" = None
 
 
@@ -43,22 +46,35 @@ _Tables = list[tuple[str, _Table]]  # each table with its file's path; an earlie
 
 
 def read_settings() -> ToolSettings:
-    project_tables, own_tables = _read_tables()
-    all_tables = project_tables + own_tables
-    forbidding_paths = [path for path, table in all_tables if table.no_index]
+    """Return uv's settings. A project's file may name the default index, and changes nothing else."""
+    project_tables, tables = _read_tables()
+    forbidding_paths = [path for path, table in tables if table.no_index]
+    strategies = [os.environ.get("UV_INDEX_STRATEGY", ""), *(table.index_strategy for _, table in tables)]
     return ToolSettings(
-        index=_find_default_index(all_tables),
-        # A project's other indexes are for its own dependencies, such as PyTorch.
-        earlier_indexes=_list_earlier_indexes(own_tables),
+        index=_find_variables_index() or _find_projects_index(project_tables) or _find_default_index(tables),
+        earlier_indexes=_list_earlier_indexes(tables),
+        merges_indexes=next(filter(None, strategies), "").startswith("unsafe-"),
         forbidden_by=f"uv's `no-index` in {forbidding_paths[0]}" if forbidding_paths else "",
-        options=_make_options([table for _, table in all_tables]),
+        options=_make_options([table for _, table in tables]),
     )
 
 
-def _find_default_index(tables: _Tables) -> NamedIndex | None:
+def _find_variables_index() -> NamedIndex | None:
     for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         if value := os.environ.get(variable, "").strip():
             return _parse_index(value, variable)
+    return None
+
+
+def _find_projects_index(tables: _Tables) -> NamedIndex | None:
+    index = _find_default_index(tables)
+    if not index:
+        return None
+    hosts = [_strip_scheme(host) for _, table in tables for host in table.allow_insecure_host]
+    return replace(index, is_projects=True, trusted_hosts=tuple(hosts))
+
+
+def _find_default_index(tables: _Tables) -> NamedIndex | None:
     for path, table in tables:
         for index in table.index:
             if index.default:
@@ -111,10 +127,16 @@ def _make_options(tables: list[_Table]) -> RequestOptions:
                 proxies.setdefault(scheme, proxy)
     return RequestOptions(
         proxies=tuple(proxies.items()),
-        trusted_hosts=tuple(urlsplit(host).netloc if "://" in host else host for host in hosts),
+        no_proxy=",".join(host for table in tables for host in table.no_proxy),
+        trusted_hosts=tuple(map(_strip_scheme, hosts)),
         client_certificate=(os.environ.get("SSL_CLIENT_CERT", ""), ""),
         uses_keyring=next(filter(None, providers), "") == "subprocess",
     )
+
+
+def _strip_scheme(host: str) -> str:
+    """Return the host and the port of a value that may be a whole URL."""
+    return re.sub(r"^\w+://|/.*", "", host)
 
 
 def _read_tables() -> tuple[_Tables, _Tables]:
@@ -135,29 +157,36 @@ def _read_tables() -> tuple[_Tables, _Tables]:
 
 
 def _read_project_tables() -> _Tables:
-    """Return the tables of the nearest project. Another user's file must not choose what this one runs."""
+    """Return the tables of the project around the working directory, and of its workspace.
+
+    Another user's file must not choose what this one runs.
+    """
     try:
-        working_dir = Path.cwd()
+        working_dir = Path(os.environ.get("UV_PROJECT", "")).absolute()
     except FileNotFoundError:
         return []
+    tables = []
     for directory in (working_dir, *working_dir.parents):
         for name in ("uv.toml", "pyproject.toml"):
             path = (directory / name).as_posix()
             is_own = os.path.isfile(path) and (IS_WINDOWS or is_owned_by_current_user(path))
-            if is_own and (tables := _read_file(path)):
-                return tables
-    return []
+            # A file that can name no index is not parsed, so a mistake in it stops nothing.
+            if is_own and re.search(r"\bindex(-url)?\b *[]=]", read_text_or_empty(path)):
+                tables += _read_file(path)
+    return tables
 
 
 def _read_file(path: str) -> _Tables:
     """Return a file's tables. A missing file has none."""
     text = read_text_or_empty(path)
     is_pyproject = path.endswith("pyproject.toml")
-    if not text or (is_pyproject and "tool.uv" not in text):
+    if not text:
         return []
     try:
         document = msgspec.toml.decode(text.removeprefix("\ufeff"))
-        table = msgspec.convert(document.get("tool", {}).get("uv", {}) if is_pyproject else document, _Table)
+        if is_pyproject:
+            document = msgspec.convert(document.get("tool", {}), dict).get("uv", {})
+        table = msgspec.convert(document, _Table)
     except msgspec.DecodeError:
         # The parser's own message is left out, since it may quote a password.
         raise UsageError(f"{path} cannot be read as uv's settings", "`uv pip list` shows why.") from None

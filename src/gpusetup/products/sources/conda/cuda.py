@@ -16,13 +16,13 @@ from msgspec.structs import replace
 from gpusetup.common import versions
 from gpusetup.model.package import LINUX, Artifact, Package
 from gpusetup.products.kinds.cuda_parts import (
-    COMPONENT_OF_TOOL,
+    BINUTILS_PART,
+    COMPONENT_OF_BINUTIL,
     OTHER_PART,
     PART_GROUPS,
     PART_OF_COMPONENT,
     PARTS,
     STATIC_PART,
-    TOOLS_PART,
     list_components,
     part_of_component,
 )
@@ -107,7 +107,7 @@ def resolve(query: Query, source_context: SourceContext) -> Package:
         artifacts = [package.artifact for package in packages]
         missing_tools = [
             tool
-            for tool in COMPONENT_OF_TOOL
+            for tool in COMPONENT_OF_BINUTIL
             if _find_packages_of_part(tool, releases.get(release, {}), index, query.platform) is None
         ]
         toolkit = make_toolkit_package(query, release, artifacts, available_parts, missing_tools)
@@ -282,8 +282,8 @@ def _find_packages_of_part(
 ) -> list[CondaPackage] | None:
     """Return the packages of a part or tool: None if some are missing, and [] if the release has none."""
     packages: list[CondaPackage] = []
-    if part == TOOLS_PART:  # One missing tool does not withhold the others.
-        for tool in COMPONENT_OF_TOOL:
+    if part == BINUTILS_PART:  # One missing tool does not withhold the others.
+        for tool in COMPONENT_OF_BINUTIL:
             packages += _find_packages_of_part(tool, component_versions, index, platform) or []
         return packages
     for component in list_components(part):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from rattler import Channel
 
 from gpusetup.archives.download.settings import conda, pip, uv
-from gpusetup.archives.download.settings.base import find_spare_proxies
+from gpusetup.archives.download.settings.fallbacks import make_public_options, read_or_default
 from gpusetup.common.errors import UsageError
 from gpusetup.common.urls import Url, parse_url
 
@@ -15,18 +15,18 @@ class ForbiddenChannelError(UsageError):
 
 def find_channel_url(channel: str, mirror: str) -> Url:
     """Return the channel's URL, which ends in a slash."""
+    if mirror:
+        options = read_or_default(conda.read_settings).options
+        return parse_url(f"{mirror}/{channel}/", replace(options, proxies=()))
     settings = conda.read_settings()
     options, own_channel = settings.options, settings.index
-    if mirror:
-        return parse_url(f"{mirror}/{channel}/", replace(options, proxies=()))
     if settings.forbidden_by:
         message = f"{settings.forbidden_by} forbids using {channel}"
         raise ForbiddenChannelError(message, "Use --mirror URL, or a directory from `gpusetup fetch --to`.")
 
     public_url = Channel(channel).base_url
     if not own_channel or f"{own_channel.url}/" == public_url:
-        proxies = options.proxies or find_spare_proxies(pip.read_settings, uv.read_settings)
-        return parse_url(public_url, replace(options, proxies=proxies, is_users_server=False))
+        return parse_url(public_url, make_public_options(options, pip.read_settings, uv.read_settings))
     if not own_channel.is_http:
         message = f"the address of {channel} in {own_channel.set_in} is not an http or https URL"
         raise UsageError(message, "Give an http or https channel, or use --mirror URL.")

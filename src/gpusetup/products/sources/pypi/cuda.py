@@ -21,7 +21,7 @@ from gpusetup.common.errors import RefusedError
 from gpusetup.common.reporter import SILENT, report_findings
 from gpusetup.model.package import LINUX, Artifact, Package
 from gpusetup.products.kinds.cuda_parts import (
-    COMPONENT_OF_TOOL,
+    COMPONENT_OF_BINUTIL,
     PART_OF_COMPONENT,
     describe_unknown_components,
     list_components,
@@ -100,7 +100,7 @@ def _resolve_release(query: Query, source_context: SourceContext, release: str) 
         wheel = _choose_wheel(requirements[project], wheels, release, query.platform)
         artifacts.append(wheel.artifact)
     missing_tools = [
-        tool for tool, component in COMPONENT_OF_TOOL.items() if component not in usable_components
+        tool for tool, component in COMPONENT_OF_BINUTIL.items() if component not in usable_components
     ]
     package = make_toolkit_package(query, release, artifacts, available_parts, missing_tools)
     report_findings(describe_unknown_components(components, release, package.parts), source_context.reporter)

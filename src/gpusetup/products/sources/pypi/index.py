@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -19,12 +19,12 @@ from gpusetup.archives.download.cache import read_cached_page, write_cached_page
 from gpusetup.archives.download.failures import ForbiddenError, LoginRequiredError
 from gpusetup.archives.download.pages import read_page
 from gpusetup.common import versions
-from gpusetup.common.errors import DownloadError
+from gpusetup.common.errors import CertificateError, DownloadError, Finding
 from gpusetup.common.urls import Url, parse_url
 from gpusetup.model.package import Artifact
 from gpusetup.products.sources.base import SourceContext
 from gpusetup.products.sources.concurrency import map_concurrently
-from gpusetup.products.sources.pypi.location import list_index_urls
+from gpusetup.products.sources.pypi.location import Indexes, find_indexes
 from gpusetup.products.sources.pypi.wheels import ORIGIN_PREFIX, Wheel
 
 _NETWORK_FIX = "Check the network, https_proxy and pip's or uv's index, or use --mirror URL or --offline."
@@ -40,40 +40,43 @@ def list_wheels(projects: Sequence[str], source_context: SourceContext) -> dict[
 
     The list is empty for a project that the index does not have.
     """
-    indexes = get_index_urls(source_context)
-    refusals: list[ForbiddenError] = []
+    indexes = get_indexes(source_context)
+    refusals: dict[str, ForbiddenError] = {}
 
     def read_once(project: str) -> list[Wheel]:
         key = f"{ORIGIN_PREFIX}{project}"
         try:
             return source_context.call_once(key, lambda: _read_wheels(project, indexes, source_context))
         except ForbiddenError as error:
-            refusals.append(error)
+            refusals[project] = error
             return []
 
     with source_context.reporter.waiting_for("the index of pypi"):
         wheels_by_project = dict(zip(projects, map_concurrently(read_once, projects), strict=True))
     # An index in a bucket answers 403 for what it lacks. One that serves another project wants no login.
     if refusals and not any(wheels_by_project.values()):
-        raise refusals[0]
+        raise refusals[min(refusals)]
+    if refusals:
+        message = f"the index of pypi answered HTTP 403 for {', '.join(sorted(refusals))}"
+        source_context.reporter.finding(Finding("note", message, "The choice is made without those."))
     return wheels_by_project
 
 
-def get_index_urls(source_context: SourceContext) -> list[Url]:
-    """Return the indexes' URLs. The settings are read once for a command."""
-    return source_context.call_once(ORIGIN_PREFIX, lambda: list_index_urls(source_context.mirror))
+def get_indexes(source_context: SourceContext) -> Indexes:
+    """Return the indexes. The settings are read once for a command."""
+    return source_context.call_once(ORIGIN_PREFIX, lambda: find_indexes(source_context.mirror))
 
 
 def find_urls(artifact: Artifact, mirror: str) -> tuple[Url, ...]:
     """Ask the indexes for the URLs of a pinned wheel. A yanked wheel is found too, since it is pinned."""
     project, _, _ = artifact.origin.removeprefix(ORIGIN_PREFIX).partition("/")
-    indexes = list_index_urls(mirror)
-    for index, files in _read_project_pages(project, indexes):
-        for file in files:
+    index_urls = find_indexes(mirror).urls
+    for index in index_urls:
+        for file in _read_project_page(project, index):
             if file.filename == artifact.name:
                 return _make_file_urls(file.url, index, mirror)
     fix = "Use an index that has it, or take another version with --upgrade."
-    raise DownloadError(f"{_make_page_url(project, indexes[-1])} no longer lists {artifact.name}", fix)
+    raise DownloadError(f"{_make_page_url(project, index_urls[-1])} no longer lists {artifact.name}", fix)
 
 
 def _make_file_urls(link: str, index: Url, mirror: str) -> tuple[Url, ...]:
@@ -87,25 +90,26 @@ def _make_file_urls(link: str, index: Url, mirror: str) -> tuple[Url, ...]:
     return (elsewhere,)
 
 
-def _read_wheels(project: str, indexes: list[Url], source_context: SourceContext) -> list[Wheel]:
-    """Return a project's wheels from the first index that has any. With --offline, read the cached list."""
+def _read_wheels(project: str, indexes: Indexes, source_context: SourceContext) -> list[Wheel]:
+    """Return a project's wheels, and cache the list. With --offline, read the cache."""
     cache = source_context.cache
-    cache_key = " ".join(_make_page_url(project, index).cache_key for index in indexes)
+    cache_key = " ".join(_make_page_url(project, index).cache_key for index in indexes.urls)
     if cache.offline:
         # A list that is missing from the cache fails to decode, as a damaged one does.
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(read_cached_page(cache, cache_key) or b"", type=list[Wheel])
         message = "the index of pypi is not in the cache, and --offline forbids downloading it"
         raise DownloadError(message, "Run once without --offline.")
-    wheels: list[Wheel] = []
+    files: list[DistributionPackage] = []
     try:
-        for _index, files in _read_project_pages(project, indexes):
-            if wheels := _select_wheels(project, files):
-                break
+        for index in indexes.urls:
+            if indexes.are_merged or not files:
+                files += _read_project_page(project, index)
     except ForbiddenError:
         if read_cached_page(cache, cache_key) is None:  # It may only mean that the index lacks the project.
             write_cached_page(cache, cache_key, msgspec.json.encode([]))
         raise
+    wheels = _select_wheels(project, files)
     write_cached_page(cache, cache_key, msgspec.json.encode(wheels))
     return wheels
 
@@ -144,15 +148,6 @@ def _make_page_url(project: str, index: Url) -> Url:
     return parse_url(f"{index.unredacted}/{project}/", index.options)
 
 
-def _read_project_pages(project: str, indexes: list[Url]) -> Iterator[tuple[Url, list[DistributionPackage]]]:
-    """Yield each index with the files that it lists for a project."""
-    *earlier_indexes, main_index = indexes
-    for index in earlier_indexes:
-        with suppress(ForbiddenError):
-            yield index, _read_project_page(project, index)
-    yield main_index, _read_project_page(project, main_index)
-
-
 def _read_project_page(project: str, index: Url) -> list[DistributionPackage]:
     """Return the files that a project's page lists, or an empty list if there is no such page."""
     url = _make_page_url(project, index)
@@ -161,7 +156,7 @@ def _read_project_page(project: str, index: Url) -> list[DistributionPackage]:
     except LoginRequiredError as error:
         raise type(error)(f"cannot read the index of pypi: {error.message}", _LOGIN_FIX) from None
     except DownloadError as error:
-        fix = error.hint if "certificate" in error.message else _NETWORK_FIX
+        fix = error.hint if isinstance(error, CertificateError) else _NETWORK_FIX
         raise DownloadError(f"cannot read the index of pypi: {error.message}", fix) from None
     if not page:
         return []

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
+from gpusetup.archives.download.failures import ForbiddenError
 from gpusetup.common import versions
 from gpusetup.model.package import Package
 from gpusetup.products.kinds import KINDS
@@ -48,7 +50,7 @@ def resolve(query: Query, source_context: SourceContext) -> Package:
 
 
 def _list_library_wheels(query: Query, source_context: SourceContext) -> list[Wheel]:
-    """Return the wheels of the query's kind, for every major version of CUDA.
+    """Return the wheels of the query's kind, for its CUDA or else for every major version of CUDA.
 
     A later major than the known ones counts only once `cuda-toolkit` has a release of it. Until then,
     anyone could own the project's name.
@@ -57,6 +59,14 @@ def _list_library_wheels(query: Query, source_context: SourceContext) -> list[Wh
 
     def name_projects(majors: Iterable[int]) -> list[str]:
         return [published.name_wheel(major) for major in sorted(majors) if major >= published.wheel_since]
+
+    # As pip would, ask first for the one project that is needed. The others only explain a failure.
+    wanted_majors = set(versions.to_numbers(query.cuda)[:1]) & set(_KNOWN_CUDA_MAJORS)
+    for project in name_projects(wanted_majors):
+        with suppress(ForbiddenError):
+            wheels = list_wheels([project], source_context)[project]
+            if any(versions.matches(query.version, wheel.release) for wheel in wheels):
+                return wheels
 
     known = list_wheels([TOOLKIT_PROJECT, *name_projects(_KNOWN_CUDA_MAJORS)], source_context)
     released_majors = {versions.to_numbers(wheel.release)[0] for wheel in known[TOOLKIT_PROJECT]}

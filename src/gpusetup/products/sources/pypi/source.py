@@ -42,10 +42,10 @@ class Pypi(IndexSource):
         return libraries.resolve(query, source_context)
 
     def is_sites_own(self, source_context: SourceContext) -> bool:
-        from gpusetup.products.sources.pypi.index import get_index_urls  # noqa: PLC0415
+        from gpusetup.products.sources.pypi.index import get_indexes  # noqa: PLC0415
 
         try:
-            return get_index_urls(source_context)[-1].options.is_users_server
+            return get_indexes(source_context).is_sites_own
         except UsageError:  # The settings forbid the public index, or name one that cannot be used.
             return True
 
