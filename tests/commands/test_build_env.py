@@ -210,6 +210,15 @@ def test_the_index_of_the_project_or_venv_that_is_named_is_used(machine, server)
         assert "cuda 13.0.2: install from pypi" in machine("install", "--for", name, "-n").out
 
 
+def test_a_workspaces_member_has_its_roots_lock_and_an_extras_pytorch_is_mentioned(machine):
+    lock = uv_lock("nvidia-nccl-cu12 2.27.7", extra=["torch 2.9.0+cu130"])
+    files = {"uv.lock": lock, "pyproject.toml": "[tool.uv.workspace]", "member/pyproject.toml": ""}
+    write_tree(machine.directory, files)
+    result = machine("init", "--for", "member", "-o", "-")
+    assert "version: 12\n" in result.out
+    assert 'use --for "torch==2.9.0+cu130"' in result.err
+
+
 def test_a_plans_toolkit_is_used_as_it_is(machine, server):
     hosts.write_sysroot(machine, hosts.compiler_files("12"))
     machine("apply", machine.plan({"cuda": {"version": "13.0", "parts": ["compiler"]}}, source="pypi"))
@@ -232,6 +241,8 @@ BY_PYTHON = {
     "torch 2.99.0 python_full_version >= '3.10'": ["cuda-toolkit 13.2.2"],
 }
 FORKED_LOCK = uv_lock(*BY_PYTHON, needs=BY_PYTHON)
+# uv writes such a marker for extras that conflict.
+ON_MACOS = "(sys_platform == 'darwin' and extra == 'cpu') or (extra == 'cpu' and extra == 'cu130')"
 
 
 @pytest.mark.parametrize(
@@ -242,6 +253,8 @@ FORKED_LOCK = uv_lock(*BY_PYTHON, needs=BY_PYTHON)
         ({"uv.lock": FORKED_LOCK, ".python-version": "python3.9\r\n"}, "12.8"),
         ({"uv.lock": FORKED_LOCK, ".python-version": "3.12"}, "13.2"),
         ({"uv.lock": uv_lock("cupy-cuda13x 14.0", extra=["torch 2.6.0"])}, "13"),
+        ({"uv.lock": uv_lock(extra=[f"torch 2.9.0 {ON_MACOS}", "torch 2.9.0+cu130"])}, "13.0"),
+        ({"uv.lock": uv_lock("pycuda 1", extra=["torch 2.9.0+cpu"])}, "latest"),
         ({"uv.lock": uv_lock("six 1", extra=["torch 2.6.0"])}, "12.4"),
         ({"uv.lock": uv_lock("jax-cuda12-plugin 0.6.2", "nvidia-cuda-nvcc-cu12 12.9.86")}, "12.9"),
         ({"uv.lock": uv_lock("torch 2.1.0+cu121.with.pypi.cudnn")}, "12.1"),

@@ -103,7 +103,8 @@ def install(
         toolkit = resolve_into_option(flags.into, specs, saved_plan, context)
         components = make_components(specs, flags, into=toolkit)
         if requirements and "compiler" in components[TOOLKIT].get("parts", ()) and not flags.parts:
-            all_parts = [*_choose_build_parts(for_env, requirements, context), *components[TOOLKIT]["parts"]]
+            build_parts = _choose_build_parts(for_env, requirements, flags, context)
+            all_parts = [*build_parts, *components[TOOLKIT]["parts"]]
             components[TOOLKIT]["parts"] = list(dict.fromkeys(all_parts))
         line = InstallLine(
             components=components,
@@ -116,10 +117,12 @@ def install(
         return install_line(line, context)
 
 
-def _choose_build_parts(for_env: str, requirements: BuildRequirements, context: Context) -> list[str]:
+def _choose_build_parts(
+    for_env: str, requirements: BuildRequirements, flags: InstallFlags, context: Context
+) -> list[str]:
     """Return the parts that --for adds to nvcc. It adds none to a toolkit whose parts a plan decides."""
     toolkit = find_toolkit(requirements, context.machine, context.options.source)
-    if not toolkit or not find_owning_plan(toolkit):
+    if flags.prefix or flags.target or not toolkit or not find_owning_plan(toolkit):
         return requirements.parts
     warn_of_missing_parts(for_env, requirements, toolkit, context.reporter)
     return []

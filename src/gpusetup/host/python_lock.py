@@ -14,8 +14,11 @@ from gpusetup.system.files import read_text_or_empty
 LOCK_NAMES = ("uv.lock", "pylock.toml")
 _MAX_LOCK_BYTES = 64 << 20
 _PYTHON_MINORS = range(8, 20)  # These are tried if the project does not say which Python it uses.
-# The command line decides the extras and the groups, so a marker's conditions on those count as met.
-_CONDITION_ON_EXTRAS = r"""extra *[=!]= *['"][^'"]*['"]|['"][^'"]*['"] (not )?in (extras|dependency_groups)"""
+# A marker's condition on an extra or a group, as uv.lock and as pylock.toml write it.
+_CONDITION_ON_EXTRA = (
+    r"""extra *(?P<operator>[=!]=) *['"](?P<name>[^'"]*)['"]"""
+    r"""|['"](?P<member>[^'"]*)['"] (?P<negation>not )?in (?:extras|dependency_groups)"""
+)
 
 
 class _Dependency(Struct, frozen=True):
@@ -145,9 +148,26 @@ def _find_entries(dependency: _Dependency, entries_by_name: _EntriesByName, pyth
 
 @cache
 def _is_met(marker: str, python: str) -> bool:
+    """Return whether a marker holds on this platform, with no extra or with any one.
+
+    The command line chooses the extras. All together would not do, since uv writes markers that hold for
+    extras which conflict.
+    """
     from packaging.markers import Marker  # noqa: PLC0415
 
     if not marker:
         return True
-    without_extras = re.sub(_CONDITION_ON_EXTRAS, "python_version >= '0'", marker)
-    return Marker(without_extras).evaluate({"python_version": python, "python_full_version": f"{python}.99"})
+    extras = [match["name"] or match["member"] for match in re.finditer(_CONDITION_ON_EXTRA, marker)]
+    environment = {"python_version": python, "python_full_version": f"{python}.99"}
+    return any(Marker(_choose_extra(marker, extra)).evaluate(environment) for extra in ("", *extras))
+
+
+def _choose_extra(marker: str, extra: str) -> str:
+    """Return a marker with each condition on an extra replaced by one that is always true or always false."""
+
+    def evaluate(match: re.Match[str]) -> str:
+        is_chosen = extra == (match["name"] or match["member"])
+        is_negated = match["operator"] == "!=" or bool(match["negation"])
+        return "python_version >= '0'" if is_chosen != is_negated else "python_version < '0'"
+
+    return re.sub(_CONDITION_ON_EXTRA, evaluate, marker)

@@ -1,5 +1,6 @@
 """Test that the indexes, certificates, proxies and passwords of pip, uv and conda are followed."""
 
+import os
 import subprocess
 from base64 import b64encode
 
@@ -77,7 +78,10 @@ INDEXES = {
         },
         "pypi",
     ),
-    "beside PyTorch's": ({"PIP_INDEX_URL": "{url}/whl/cu128", "UV_INDEX_URL": "{url}/simple"}, "pypi"),
+    "beside PyTorch's": (
+        {"PIP_INDEX_URL": "{url}/whl/cu128", ".pip/pip.conf": "[global]\nindex-url = {url}/simple"},
+        "pypi",
+    ),
     "uv's first": (
         {
             "UV_INDEX": "{url}/simple",
@@ -197,6 +201,24 @@ def test_a_channel_with_a_password_is_not_asked_where_its_shards_are(machine, se
     publish(server)
     machine("versions", "nccl", "--source", "conda-forge", "--mirror", server.url.replace("//", "//me:pw@"))
     assert [path for path, _ in server.requests if "shards" in path] == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files away")
+def test_root_takes_no_index_from_another_users_files(machine, server):
+    publish(server)
+    venv_file = write(machine.directory / "venv/pip.conf", f"[global]\nindex-url = {server.url}/simple")
+    for path in (venv_file, write(machine.directory / "uv.toml", f'index-url = "{server.url}/simple"')):
+        os.chown(path, 1234, 1234)
+    machine.refuses("versions", "nccl", "--source", "pypi", env={"VIRTUAL_ENV": str(venv_file.parent)})
+    assert server.requests == []
+
+
+def test_uvs_no_proxy_is_followed(machine, server, outside):
+    publish(server)
+    settings = f'index-url = "{server.url}/simple"\nhttp-proxy = "{outside.url}"\nno-proxy = ["127.0.0.1"]'
+    write(machine.home / ".config/uv/uv.toml", settings)
+    assert "2.27.7" in machine("versions", "nccl", "--source", "pypi", env={"no_proxy": ""}).out
+    assert outside.requests == []
 
 
 def test_devpi_takes_it_for_an_installer(machine, server):

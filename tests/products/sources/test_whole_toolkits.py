@@ -2,12 +2,14 @@
 
 import ctypes
 import json
+import shutil
 import subprocess
 
 import pytest
 from support import archives, hosts, publishers, replicas
 from support.machine import write
 from support.publishers import publish_toolkit_wheels
+from support.server import reply_with
 
 SUBDIR = "linux-64" if publishers.PROCESSOR == "x86_64" else f"linux-{publishers.PROCESSOR}"
 
@@ -68,6 +70,16 @@ def test_a_tool_is_added_to_an_install_without_its_missing_neighbour(machine, se
     assert "without: nvdisasm" in machine.refuses("install", "nvdisasm@13.90")
 
 
+def test_an_upgrade_drops_no_tool_because_its_index_is_down(machine, server):
+    publish_toolkit_wheels(server, "13.90.2")
+    publish_conda_tools(server, "13.90.2", "cuobjdump")
+    machine("install", "cuda@13.90")
+    shutil.rmtree(machine.cache)
+    for subdir in (SUBDIR, "noarch"):
+        server.add(f"conda-forge/{subdir}/repodata.json", b"", *[reply_with(401)] * 9)
+    assert "cannot read the index of conda-forge" in machine.refuses("upgrade")
+
+
 def test_wheels_alone_get_a_stub_that_links_and_loads(machine, server):
     publish_toolkit_wheels(server, "13.0.2", "nvidia-nvml-dev==13.0.2")
     server.upload("nvidia-nvml-dev", "13.0.2", publishers.make_wheel("nvidia/cu13", {"include/nvml.h": ""}))
@@ -125,6 +137,21 @@ def test_a_locked_library_gives_up_its_own_cublas_once_it_has_a_toolkit(machine,
     machine("lock", plan)
     machine("apply", plan)
     assert not (machine.prefix / "cuda-13.0/licenses/cublas").exists()
+
+
+def test_a_library_keeps_its_cublas_beside_a_toolkit_without_one_and_misses_one_that_goes(machine, server):
+    publish_toolkit_wheels(server, "13.0.2")
+    publish_cudss(server)
+    own_cublas = machine.prefix / "cudss-1.0-cuda13/lib/libcublas.so.13"
+
+    def apply(**toolkit):
+        return machine("apply", machine.plan({"cudss": "1.0", **toolkit}, source="auto"), "--prune").err
+
+    assert "needs cublas" not in apply() + apply(cuda={"version": "13.0", "parts": ["compiler"]})
+    assert own_cublas.exists()
+    apply(cuda="13.0")
+    assert not own_cublas.exists()
+    assert "has no toolkit to load that from" in apply()
 
 
 def test_a_toolkit_on_the_line_gets_what_a_library_loads(machine, server):

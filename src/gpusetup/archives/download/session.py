@@ -38,7 +38,11 @@ def make_headers(url: Url) -> dict[str, str]:
 
 def choose_proxies(url: str, options: RequestOptions) -> dict[str, str]:
     """Return the proxies from a tool's settings that apply to a URL, by scheme. `no_proxy` is respected."""
-    if not options.proxies or any(should_bypass_proxies(url, hosts) for hosts in (None, options.no_proxy)):
+    if not options.proxies or should_bypass_proxies(url, no_proxy=None):
+        return {}
+    # requests would check these hosts by changing the variable no_proxy, which other threads read.
+    hostname = urlsplit(url).hostname or ""
+    if any(host == "*" or f".{hostname}".endswith(f".{host.lstrip('.')}") for host in options.no_proxy):
         return {}
     return dict(options.proxies)
 

@@ -16,6 +16,7 @@ from gpusetup.system.identity import IS_WINDOWS, OS_NAME
 
 # The frameworks whose wheels need not bring CUDA, by the names of their packages.
 _FRAMEWORK_OF_PACKAGE = {"tensorflow": "tensorflow", "onnxruntime-gpu": "onnxruntime"}
+_FIRST_TORCH_ON_WHEELS = "1.13"  # From this version on, a build for CUDA on PyPI depends on NVIDIA's wheels.
 
 
 class LockedCuda(Struct, frozen=True):
@@ -44,6 +45,7 @@ def find_locked_cuda(project: Project, python_env: PythonEnv | None, reporter: R
     if len(cuda_versions := versions.sort(choice.cuda for choice in choices)) > 1:
         message = f"{project.lock_file} has builds for CUDA {', '.join(cuda_versions)}; assuming the oldest"
         reporter.finding(Finding("note", message, "Once its .venv has the framework, that decides."))
+    _warn_of_other_torch(selections[-1], choices[0].cuda, project.lock_file, reporter)
     torch_versions = versions.sort(choice.torch_version for choice in choices)
     return LockedCuda(choices[0].cuda, torch_versions[-1])
 
@@ -80,8 +82,24 @@ def _find_cuda_of_torch(torch: LockedPackage, of_all_wheels: list[str]) -> str:
     of_wheels = list_cuda_versions(torch.dependencies) if torch.dependencies else of_all_wheels
     if len(of_wheels) == 1:
         return of_wheels[0]
+    if torch.dependencies and not of_wheels and not versions.is_older(torch.version, _FIRST_TORCH_ON_WHEELS):
+        return ""
     rows = Framework("pytorch", versions.truncate(2, torch.version)).list_builds()
     return next((row["cuda"] for row in rows if row["on_pypi"] == "yes"), "")
+
+
+def _warn_of_other_torch(
+    packages: list[LockedPackage], cuda: str, lock_file: str, reporter: Reporter
+) -> None:
+    """Warn if only an extra has PyTorch, for another major version of CUDA than the one that was chosen."""
+    builds = [choice for choice in _list_cuda_of(packages) if choice.torch_version]
+    if builds and not any(_has_major_of(build, [cuda]) for build in builds):
+        message = f"{lock_file} is taken to be for CUDA {cuda}, but an extra has PyTorch for {builds[0].cuda}"
+        reporter.warn(message, f"To build for that, use {_format_for_option(builds[0])}.")
+
+
+def _format_for_option(choice: LockedCuda) -> str:
+    return f'--for "torch=={choice.torch_version}+cu{choice.cuda.replace(".", "")}"'
 
 
 def _has_major_of(choice: LockedCuda, cuda_versions: list[str]) -> bool:
@@ -89,7 +107,8 @@ def _has_major_of(choice: LockedCuda, cuda_versions: list[str]) -> bool:
 
 
 def _check_has_no_torch(packages: list[LockedPackage], lock_file: str) -> None:
-    if builds := [package.version for package in packages if package.name == "torch"]:
+    builds = [package.version for package in packages if package.name == "torch" and not package.is_optional]
+    if builds:
         message = f"{lock_file} has no PyTorch that is known to be for CUDA, only {', '.join(builds)}"
         raise RefusedError(message, 'Lock a build for CUDA, or name it, as in --for "torch==2.8.0+cu128".')
 
@@ -101,8 +120,7 @@ def _make_ambiguous_error(
     if differ_by_python:
         fix = "Say which Python the project uses, with `uv python pin` or UV_PYTHON."
     elif all(choice.torch_version for choice in choices):
-        specs = [f"torch=={choice.torch_version}+cu{choice.cuda.replace('.', '')}" for choice in choices]
-        fix = "Say which: " + " or ".join(f'--for "{spec}"' for spec in specs) + "."
+        fix = f"Say which: {' or '.join(map(_format_for_option, choices))}."
     else:
         fix = "Sync the extra that you want first, with --no-install-package for what needs nvcc."
     return RefusedError(f"{lock_file} has packages for CUDA {cuda_versions}", fix)

@@ -35,7 +35,7 @@ class RequestOptions(Struct, frozen=True, kw_only=True):
 
     # The proxy for each scheme, or for a scheme and a host. These override variables such as https_proxy.
     proxies: tuple[tuple[str, str], ...] = ()
-    no_proxy: str = ""  # the hosts that those are not for, written as in the variable no_proxy
+    no_proxy: tuple[str, ...] = ()  # the hosts and domains that those are not for
     trusted_hosts: tuple[str, ...] = ()  # Their certificates are not checked. Each may have a port.
     client_certificate: tuple[str, str] = ("", "")  # the paths of a certificate and, if it is apart, its key
     uses_keyring: bool = False

@@ -27,13 +27,14 @@ from gpusetup.installation.engine.mirror_pins import check_mirror_checksums, fin
 from gpusetup.installation.engine.pins import (
     FoundLock,
 )
+from gpusetup.installation.engine.recorded_details import keep_recorded_details, redact_like
 from gpusetup.installation.environment import desktop, modulefile
 from gpusetup.installation.state.installs import written_at
 from gpusetup.installation.state.machine import Machine
 from gpusetup.installation.suitability.builds import describe_missing_hardware, make_build_checker
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.options import Options
-from gpusetup.model.package import ALREADY_PRESENT, OWN_DOWNLOADS, Lock, Package, is_unpinned, redacted_origin
+from gpusetup.model.package import ALREADY_PRESENT, OWN_DOWNLOADS, Lock, Package, is_unpinned
 from gpusetup.model.plan import Component, File, Plan, bind_component
 from gpusetup.model.receipt import Receipt, slot_for
 from gpusetup.plan.order import find_toolkit_for_library
@@ -150,13 +151,13 @@ class ComponentResolver:
             (component.target, slot_for(component.kind, component.name))
         )
         if old:  # The same files must compare equal to the receipt's, however that writes them.
-            package = _keep_recorded_details(package, old.package, context.purpose)
+            package = keep_recorded_details(package, old.package, is_install=context.purpose == "install")
             if (
                 old.redacted
                 and old.id in context.machine.installs.other_owners
                 and context.purpose == "install"
             ):
-                package = _redact_like(package, old.package)
+                package = redact_like(package, old.package)
         if not old or old.package != package:
             self.findings += attribute_to(
                 component.name, sources.describe_limitations(package, component.kind)
@@ -199,13 +200,34 @@ class ComponentResolver:
         query = self.source.make_query(component, context.plan, context.platform, toolkit_version)
         return replace(
             query,
-            has_toolkit=bool(component.into or find_toolkit_for_library(component, context.plan.components)),
+            has_toolkit=self._has_toolkit(),
+            required_sources=self._list_sources_to_upgrade_from(),
             skip_checks=context.options.skip_checks,
             check_build=lambda build: get_checker()(build),
             describe_missing_hardware=lambda: describe_missing_hardware(
                 component, context.plan, context.machine.hardware()
             ),
         )
+
+    def _has_toolkit(self) -> bool:
+        """Return whether a library goes into a toolkit, or its plan has one with the parts that it loads."""
+        component = self.component
+        toolkit_name = find_toolkit_for_library(component, self.context.plan.components)
+        if component.into or not toolkit_name:
+            return bool(component.into)
+        loaded_parts = KINDS[component.kind].loaded_toolkit_parts(component.version)
+        return set(loaded_parts) <= set(self.earlier[toolkit_name].package.parts)
+
+    def _list_sources_to_upgrade_from(self) -> tuple[str, ...]:
+        """Return the sources of an install with files from several, if an upgrade would replace it."""
+        component, context = self.component, self.context
+        if not context.options.upgrade:
+            return ()
+        for receipt in context.receipts_by_slot.get(slot_for(component.kind, component.name), []):
+            has_version = versions.matches(component.version, receipt.version)
+            if has_version and context.plan.name in receipt.plans and len(receipt.package.sources) > 1:
+                return receipt.package.sources
+        return ()
 
     def _find_toolkit(self) -> tuple[str, str]:
         """Return the directory of the toolkit that a library goes into, and the version it must suit.
@@ -322,29 +344,3 @@ class ComponentResolver:
             )
             self.findings += attribute_to(self.component.name, [warning])
             return unpinned
-
-
-def _keep_recorded_details(package: Package, installed: Package, purpose: Purpose) -> Package:
-    """Return a package with the details that the receipt has of the same files.
-
-    A lock file or the catalog may lack a file's size, and that must not make the install look changed.
-    """
-    recorded = {(artifact.sha256, artifact.origin): artifact for artifact in installed.artifacts}
-    recorded_sizes = {artifact.sha256: artifact.size for artifact in installed.artifacts}
-    artifacts = []
-    for artifact in package.artifacts:
-        size = artifact.size or recorded_sizes.get(artifact.sha256)
-        is_exact = artifact.is_exact
-        if purpose == "install":
-            is_exact = recorded.get((artifact.sha256, artifact.origin), artifact).is_exact
-        artifacts.append(replace(artifact, size=size, is_exact=is_exact))
-    return replace(package, artifacts=tuple(artifacts))
-
-
-def _redact_like(package: Package, installed: Package) -> Package:
-    """Return a package whose files are written as another user's redacted receipt writes the same files."""
-    recorded = {(artifact.sha256, artifact.origin): artifact for artifact in installed.artifacts}
-    artifacts = []
-    for artifact in package.artifacts:
-        artifacts.append(recorded.get((artifact.sha256, redacted_origin(artifact.origin)), artifact))
-    return replace(package, artifacts=tuple(artifacts))

@@ -11,7 +11,7 @@ from gpusetup.model.plan import AD_HOC_PLAN
 from gpusetup.model.receipt import TOOLKIT, InstallId, Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.products.kinds import KINDS, build_of, kind_of
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.library import find_toolkit_part, is_cuda_compatible
 from gpusetup.system.files import glob_in, resolve_parent_links
 
 
@@ -45,6 +45,8 @@ def check_libraries_suit_toolkits(changing: Mapping[InstallId, str], after: Mach
         if toolkit and (changed_component := changing.get(toolkit.id) or changing.get(library.id)):
             yield from attribute_to(changed_component, _check_cuda_version(library, toolkit))
             yield from _check_toolkit_parts(library, toolkit)
+        if not toolkit and library.id in changing:
+            yield from _check_has_own_libraries(library)
 
 
 def _find_toolkit(library: Receipt, machine: Machine) -> Receipt | None:
@@ -62,9 +64,27 @@ def _check_cuda_version(library: Receipt, toolkit: Receipt) -> Iterator[Finding]
         yield Finding("error", f"{toolkit.label} would break {description}", fix)
 
 
+def _list_own_parts(library: Receipt) -> list[str]:
+    """Return the parts of CUDA whose shared libraries a library has brought itself."""
+    return [find_toolkit_part(artifact.name) for artifact in library.package.artifacts]
+
+
+def _check_has_own_libraries(library: Receipt) -> Iterator[Finding]:
+    """Warn of a library from an index that was pinned beside a toolkit, and no longer has one."""
+    kind = kind_of(library)
+    is_from_index = any(artifact.index for artifact in library.package.artifacts)
+    missing = [
+        part for part in kind.loaded_toolkit_parts(library.version) if part not in _list_own_parts(library)
+    ]
+    if missing and is_from_index and not kind.loads_parts_late and not library.is_in_toolkit:
+        message = f"{library.label} needs {' and '.join(missing)}, and has no toolkit to load that from"
+        yield Finding("warning", message, "`apply --upgrade`, or `lock --upgrade`, brings that with it.")
+
+
 def _check_toolkit_parts(library: Receipt, toolkit: Receipt) -> Iterator[Finding]:
     required_parts = kind_of(library).required_toolkit_parts(library.version)
-    missing = [part for part in required_parts if part not in toolkit.package.parts]
+    present_parts = (*toolkit.package.parts, *_list_own_parts(library))
+    missing = [part for part in required_parts if part not in present_parts]
     if not missing:
         return
     message = f"{library.label} needs {' and '.join(missing)}, which {toolkit.label} does not include"

@@ -67,6 +67,8 @@ class Auto(Source):
                 # `source_context` keeps the pages, so they are read only once.
                 index.list_builds(query, source_context)
             except (DownloadError, UsageError) as error:  # An invalid setting of pip's is a UsageError.
+                if index.name in query.required_sources:
+                    raise
                 failures += error.findings
             else:
                 reachable.append(index)
@@ -212,9 +214,10 @@ class Auto(Source):
         try:
             if installed.source == self.site.name:
                 return self.site.resolve_from_install(installed, source_query, source_context)
-            # An index that the install has files from must answer, or those files would be dropped.
-            used = [index for index in self.indexes if index.name in installed.sources]
-            indexes = used if len(used) > 1 else self.list_reachable_indexes(query, source_context)
+            with_sources = replace(query, required_sources=installed.sources)
+            indexes = self.list_reachable_indexes(with_sources, source_context)
+            if len(installed.sources) > 1:  # It keeps both, even if the site has since named one of its own.
+                indexes = list(self.indexes)
             source = self.sources_by_name[installed.source]
             exact_query = replace(source_query, version=installed.version)
             return _resolve_release(indexes, source_context, source, exact_query)

@@ -56,7 +56,9 @@ class Query(Struct, frozen=True):
     platform: str
     choice: PartSelection = PartSelection()  # the parts to install
     cuda: str = ""  # the version of CUDA that a library's build must be compatible with
-    has_toolkit: bool = False  # whether a library goes into a toolkit, or has one in its plan
+    has_toolkit: bool = False  # A library goes into a toolkit, or its plan has one with the parts it loads.
+    # The sources that an install has files from. They must answer, or replacing it would drop those files.
+    required_sources: tuple[str, ...] = ()
     installer: str = ""  # the backend that installs the product; empty if it is unpacked into a target
     driver: DriverSettings = DriverSettings()  # the plan's settings for a driver
     # The version of this kind's `Kind.leader_kind`, such as the driver. Empty if it is unknown.

@@ -31,8 +31,9 @@ class NamedIndex(Struct, frozen=True):
 class ToolSettings(Struct, frozen=True, kw_only=True):
     """One tool's settings."""
 
-    index: NamedIndex | None = None  # the index that replaces the public one
-    earlier_indexes: tuple[NamedIndex, ...] = ()  # the indexes that are asked before that one
+    # The indexes that are named in place of the public one. An earlier one overrides the later ones.
+    indexes: tuple[NamedIndex, ...] = ()
+    earlier_indexes: tuple[NamedIndex, ...] = ()  # the indexes that are asked before the main one
     merges_indexes: bool = False  # All of them are asked, and not only up to the first that has a project.
     forbidden_by: str = ""  # a description of the setting that forbids using an index, if one does
     ca_path: str = ""  # a file or a directory of CA certificates

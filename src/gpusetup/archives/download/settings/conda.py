@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -28,7 +29,7 @@ def read_settings() -> ToolSettings:
     certificate = _find_text(configs, "client_ssl_cert")
     key = _find_text(configs, "client_ssl_cert_key")
     return ToolSettings(
-        index=_find_channel(configs),
+        indexes=tuple(_list_channels(configs)),
         forbidden_by=_find_forbidding_setting(configs),
         ca_path=expand_home(ssl_verify) if names_certificates else "",
         options=RequestOptions(
@@ -39,13 +40,12 @@ def read_settings() -> ToolSettings:
     )
 
 
-def _find_channel(configs: _Configs) -> NamedIndex | None:
-    """Return the URL that stands for conda-forge. A setting for that channel overrides one for them all."""
+def _list_channels(configs: _Configs) -> Iterator[NamedIndex]:
+    """Yield the URLs that stand for conda-forge. A setting for that channel overrides one for them all."""
     for find_urls in (_list_urls_for_name, _list_channel_urls, _list_aliased_urls):
         for set_in, config in configs:
             if urls := find_urls(config):
-                return NamedIndex(urls[0].rstrip("/"), set_in)
-    return None
+                yield NamedIndex(urls[0].rstrip("/"), set_in)
 
 
 def _list_urls_for_name(config: dict[str, Any]) -> list[str]:

@@ -3,12 +3,14 @@
 import configparser
 import os
 import sys
+from collections.abc import Iterator
 
 from gpusetup.archives.download.settings.base import NamedIndex, ToolSettings, is_true
 from gpusetup.common.errors import UsageError
 from gpusetup.common.urls import RequestOptions
 from gpusetup.system.files import expand_home
 from gpusetup.system.identity import IS_WINDOWS
+from gpusetup.system.owners import find_non_root_owner
 
 _Configs = list[tuple[str, configparser.RawConfigParser]]  # each with its path; an earlier one overrides
 
@@ -22,14 +24,13 @@ def read_settings() -> ToolSettings:
     configs = [(path, _read_config(path)) for path in reversed(_list_config_files())]
 
     def get(name: str) -> str:
-        value, _set_in = _find_setting(name, configs)
+        value, _set_in = next(_find_values(name, configs), ("", ""))
         return value
 
-    index_url, index_set_in = _find_setting("index-url", configs)
-    no_index, no_index_set_in = _find_setting("no-index", configs)
+    no_index, no_index_set_in = next(_find_values("no-index", configs), ("", ""))
     proxy = get("proxy")
     return ToolSettings(
-        index=NamedIndex(index_url, index_set_in) if index_url else None,
+        indexes=tuple(NamedIndex(url, set_in) for url, set_in in _find_values("index-url", configs)),
         forbidden_by=f"pip's `no-index` in {no_index_set_in}" if is_true(no_index) else "",
         ca_path=expand_home(get("cert")),
         options=RequestOptions(
@@ -41,18 +42,17 @@ def read_settings() -> ToolSettings:
     )
 
 
-def _find_setting(name: str, configs: _Configs) -> tuple[str, str]:
-    """Return a setting's value, and the variable or the file that sets it. Both are empty if it is unset."""
+def _find_values(name: str, configs: _Configs) -> Iterator[tuple[str, str]]:
+    """Yield each value of a setting, with the variable or the file that sets it. The first one counts."""
     variable = f"PIP_{name.upper().replace('-', '_')}"
     if os.environ.get(variable):
-        return os.environ[variable].strip(), variable
+        yield os.environ[variable].strip(), variable
     for section in ("install", "global"):
         for path, config in configs:
             for key in (name, name.replace("-", "_")):
                 value = config.get(section, key, fallback="")
                 if value:
-                    return value.strip(), path
-    return "", ""
+                    yield value.strip(), path
 
 
 def _list_config_files() -> list[str]:
@@ -77,6 +77,8 @@ def _list_config_files() -> list[str]:
     if os.path.exists(explicit_file):
         # pip reads that file in place of the user's files.
         user_files = []
+    if find_non_root_owner([venv, venv_file]) is not None:
+        venv_file = ""  # Another user's venv must not choose what root installs.
     return [*global_files, *user_files, venv_file, explicit_file]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -51,7 +52,11 @@ def read_settings() -> ToolSettings:
     forbidding_paths = [path for path, table in tables if table.no_index]
     strategies = [os.environ.get("UV_INDEX_STRATEGY", ""), *(table.index_strategy for _, table in tables)]
     return ToolSettings(
-        index=_find_variables_index() or _find_projects_index(project_tables) or _find_default_index(tables),
+        indexes=(
+            *_list_variables_indexes(),
+            *_list_projects_indexes(project_tables),
+            *_list_default_indexes(tables),
+        ),
         earlier_indexes=_list_earlier_indexes(tables),
         merges_indexes=next(filter(None, strategies), "").startswith("unsafe-"),
         forbidden_by=f"uv's `no-index` in {forbidding_paths[0]}" if forbidding_paths else "",
@@ -59,29 +64,25 @@ def read_settings() -> ToolSettings:
     )
 
 
-def _find_variables_index() -> NamedIndex | None:
+def _list_variables_indexes() -> Iterator[NamedIndex]:
     for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         if value := os.environ.get(variable, "").strip():
-            return _parse_index(value, variable)
-    return None
+            yield _parse_index(value, variable)
 
 
-def _find_projects_index(tables: _Tables) -> NamedIndex | None:
-    index = _find_default_index(tables)
-    if not index:
-        return None
+def _list_projects_indexes(tables: _Tables) -> Iterator[NamedIndex]:
     hosts = [_strip_scheme(host) for _, table in tables for host in table.allow_insecure_host]
-    return replace(index, is_projects=True, trusted_hosts=tuple(hosts))
+    for index in _list_default_indexes(tables):
+        yield replace(index, is_projects=True, trusted_hosts=tuple(hosts))
 
 
-def _find_default_index(tables: _Tables) -> NamedIndex | None:
+def _list_default_indexes(tables: _Tables) -> Iterator[NamedIndex]:
     for path, table in tables:
         for index in table.index:
             if index.default:
-                return NamedIndex(_add_login(index.url, index.name), path)
+                yield NamedIndex(_add_login(index.url, index.name), path)
         if table.index_url:
-            return NamedIndex(table.index_url, path)
-    return None
+            yield NamedIndex(table.index_url, path)
 
 
 def _list_earlier_indexes(tables: _Tables) -> tuple[NamedIndex, ...]:
@@ -127,7 +128,7 @@ def _make_options(tables: list[_Table]) -> RequestOptions:
                 proxies.setdefault(scheme, proxy)
     return RequestOptions(
         proxies=tuple(proxies.items()),
-        no_proxy=",".join(host for table in tables for host in table.no_proxy),
+        no_proxy=tuple(host for table in tables for host in table.no_proxy),
         trusted_hosts=tuple(map(_strip_scheme, hosts)),
         client_certificate=(os.environ.get("SSL_CLIENT_CERT", ""), ""),
         uses_keyring=next(filter(None, providers), "") == "subprocess",

@@ -19,7 +19,7 @@ def find_channel_url(channel: str, mirror: str) -> Url:
         options = read_or_default(conda.read_settings).options
         return parse_url(f"{mirror}/{channel}/", replace(options, proxies=()))
     settings = conda.read_settings()
-    options, own_channel = settings.options, settings.index
+    options, own_channel = settings.options, next(iter(settings.indexes), None)
     if settings.forbidden_by:
         message = f"{settings.forbidden_by} forbids using {channel}"
         raise ForbiddenChannelError(message, "Use --mirror URL, or a directory from `gpusetup fetch --to`.")

@@ -54,20 +54,26 @@ def find_indexes(mirror: str) -> Indexes:
 
 def _choose_main_index(pip_settings: ToolSettings, uv_settings: ToolSettings) -> NamedIndex | None:
     """Return the index that replaces the public one. A variable overrides a file, and then pip does uv."""
-    indexes = [index for index in (pip_settings.index, uv_settings.index) if index and _is_sites_index(index)]
+    indexes: list[NamedIndex] = []
+    for settings in (pip_settings, uv_settings):
+        general_indexes = [index for index in settings.indexes if not _is_pytorchs(index)]
+        indexes += filter(_is_sites_index, general_indexes[:1])
     return min(indexes, key=lambda index: index.set_in not in os.environ, default=None)
 
 
+def _is_pytorchs(index: NamedIndex) -> bool:
+    return bool(re.search(_PYTORCH_INDEX, index.url.rstrip("/")))
+
+
 def _is_sites_index(index: NamedIndex) -> bool:
-    url = index.url.rstrip("/")
-    return url != PYPI_SIMPLE_ENDPOINT.rstrip("/") and not re.search(_PYTORCH_INDEX, url)
+    return index.url.rstrip("/") != PYPI_SIMPLE_ENDPOINT.rstrip("/") and not _is_pytorchs(index)
 
 
 def _merge_options(pip_options: RequestOptions, uv_options: RequestOptions) -> RequestOptions:
     has_pip_certificate = any(pip_options.client_certificate)
     return RequestOptions(
         proxies=pip_options.proxies or uv_options.proxies,
-        no_proxy="" if pip_options.proxies else uv_options.no_proxy,
+        no_proxy=() if pip_options.proxies else uv_options.no_proxy,
         trusted_hosts=pip_options.trusted_hosts + uv_options.trusted_hosts,
         client_certificate=(pip_options if has_pip_certificate else uv_options).client_certificate,
         uses_keyring=pip_options.uses_keyring or uv_options.uses_keyring,
