@@ -31,12 +31,13 @@ from gpusetup.commands.save.new_text import SaveArguments
 from gpusetup.commands.save.plan_edit import PlanEdit, check_nothing_is_lost, prepare_plan_edit
 from gpusetup.common import versions
 from gpusetup.common.errors import Finding
-from gpusetup.common.reporter import Reporter
+from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.host import compilers
 from gpusetup.installation.context import Context
 from gpusetup.installation.engine.resolve import resolve
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.goal import Resolution, ToInstall
+from gpusetup.model.package import Package
 from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.plan.defaults import default_prefix
@@ -96,8 +97,7 @@ def resolve_line(line: InstallLine, context: Context) -> ResolvedLine:
 
     # Step 3: add the parts that the libraries need and a gcc that nvcc needs, and drop the links to parts
     # that the source lacks.
-    if parts := _choose_parts_to_add(resolution, line, context.reporter):
-        products[TOOLKIT] = add_parts(products[TOOLKIT], parts)
+    products = _add_parts_for_libraries(products, resolution, line, context)
     if gcc_version := _choose_gcc_to_add(resolution, line, context):
         gcc_flags = InstallFlags(prefix=line.flags.prefix)
         products[GCC.name] = merge_product({"version": gcc_version}, None, gcc_flags, source="")
@@ -225,20 +225,36 @@ def _resolve_by_prefix(components: Components, products: _Products, context: Con
     return Resolution(ordered_goals, plan, tuple(dict.fromkeys(findings)))
 
 
-def _choose_parts_to_add(resolution: Resolution, line: InstallLine, reporter: Reporter) -> list[str]:
-    """Return and report the parts that the line's libraries need, and that the line's toolkit lacks."""
-    toolkits = [goal.package for goal in resolution.installs if goal.component.kind == TOOLKIT]
-    if not toolkits or TOOLKIT not in line.components or line.flags.exact:
-        return []
-    known_parts = (*toolkits[0].parts, *toolkits[0].missing_parts)
-    added_parts = []
+def _add_parts_for_libraries(
+    products: _Products, resolution: Resolution, line: InstallLine, context: Context
+) -> _Products:
+    """Give the line's toolkit the parts that the line's libraries need, if its version has them."""
+    toolkit = _find_toolkit_package(resolution)
+    if not toolkit or TOOLKIT not in products or line.flags.exact:
+        return products
+    parts = []
+    notes = []
     for goal in resolution.installs:
         needed_parts = KINDS[goal.component.kind].required_toolkit_parts(goal.package.version)
-        if parts := [part for part in needed_parts if part not in known_parts]:
-            message = f"{goal.name} needs {' and '.join(parts)}, so the toolkit gets that too"
-            reporter.finding(Finding("note", message))
-            added_parts += parts
-    return added_parts
+        if missing := [part for part in needed_parts if part not in (*toolkit.parts, *toolkit.missing_parts)]:
+            parts += missing
+            notes.append(f"{goal.name} needs {' and '.join(missing)}, so the toolkit gets that too")
+    if not parts:
+        return products
+
+    extended = products | {TOOLKIT: add_parts(products[TOOLKIT], parts)}
+    attempt, _ = _resolve_once(_add_links(extended, line), extended, line, replace(context, reporter=SILENT))
+    extended_toolkit = _find_toolkit_package(attempt)
+    release = versions.truncate(2, toolkit.version)
+    if not extended_toolkit or not versions.matches(release, extended_toolkit.version):
+        return products
+    for note in notes:
+        context.reporter.finding(Finding("note", note))
+    return extended
+
+
+def _find_toolkit_package(resolution: Resolution) -> Package | None:
+    return next((goal.package for goal in resolution.installs if goal.component.kind == TOOLKIT), None)
 
 
 def _choose_gcc_to_add(resolution: Resolution, line: InstallLine, context: Context) -> str:
