@@ -11,6 +11,7 @@ from support.archives import random_bytes
 from support.machine import wait_until, write
 from support.server import sha256
 
+pytestmark = pytest.mark.thorough
 MIB = 1 << 20
 DATA, OTHER = random_bytes(20 * MIB), random_bytes(20 * MIB, seed=1)
 

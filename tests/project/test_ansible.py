@@ -92,7 +92,7 @@ def wheels(tmp_path_factory):
     return directory
 
 
-@pytest.mark.real
+@pytest.mark.fleet
 def test_the_role_previews_prunes_forces_and_survives_its_own_upgrade(machine, server, wheels):
     directory, node = machine.directory, machine.directory / "node"
     shutil.copytree(wheels, directory / "wheels")
@@ -149,7 +149,7 @@ def test_the_role_previews_prunes_forces_and_survives_its_own_upgrade(machine, s
     assert machine.list_installs() == [("a", ""), ("c", "")]
 
 
-@pytest.mark.real
+@pytest.mark.fleet
 def test_a_rollout_with_a_node_down_and_a_node_full(machine, server, wheels):
     require_programs("ssh", "ssh-keygen", "ip")
     directory = machine.directory

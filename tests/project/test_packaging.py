@@ -34,8 +34,9 @@ def test_an_installed_copy_does_its_main_job(machine, python, origin):
     assert examples.keys() == {path.stem for path in (REPOSITORY / "plans").glob("*.yaml")}
     assert "10.1" in machine("compat", "tensorflow", "2.1").out
     machine("init", "nsight-compute")
-    (directory / "plan.yaml").write_text((directory / "plan.yaml").read_text().replace("# parts", "parts"))
-    machine("apply", "plan.yaml", timeout=1800)
+    plan = directory / "gpusetup.yaml"
+    plan.write_text(plan.read_text().replace("# parts", "parts"))
+    machine("apply", timeout=1800)
     assert "2025.3.1" in machine("exec", "nsight-compute", "--", "ncu", "--version").out
     machine("uninstall", "nsight-compute")
     assert {path.name for path in machine.home.glob(".local/*")} == {"state"}

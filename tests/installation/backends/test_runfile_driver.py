@@ -8,6 +8,7 @@ from support import driver_replica, hosts
 from support.archives import write_tree
 from support.machine import write
 
+pytestmark = pytest.mark.thorough
 NOUVEAU = {"proc/modules": "nouveau 2433024 1 - Live 0x0\n"}
 
 
