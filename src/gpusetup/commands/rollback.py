@@ -41,7 +41,7 @@ from gpusetup.model.operation import Outcome
 from gpusetup.model.options import Options
 from gpusetup.model.receipt import Receipt
 from gpusetup.plan.request import component_in_request
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.system.programs import shell_quote
 
 

@@ -74,7 +74,7 @@ class Package(Struct, frozen=True):
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """Its source, and then the other index if `auto` took some of its files from there."""
+        """Return the package's source, and then the other index if `auto` took some files from there."""
         indexes = [artifact.index for artifact in self.artifacts if artifact.index]
         return tuple(dict.fromkeys((self.source, *indexes)))
 

@@ -32,7 +32,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.plan import LATEST
 from gpusetup.model.receipt import Receipt
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.system.files import expand_home, real_path
 
 

@@ -20,7 +20,7 @@ from gpusetup.model.operation import Outcome, UnfinishedError
 from gpusetup.model.plan import Component
 from gpusetup.products import sources
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.system.process import set_variables
 
 

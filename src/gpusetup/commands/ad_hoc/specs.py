@@ -20,7 +20,7 @@ from gpusetup.plan.defaults import default_bin_dir, default_source
 from gpusetup.plan.load import parse_plan
 from gpusetup.products.kinds import KINDS, SHORT_NAMES, suggest_replacement
 from gpusetup.products.kinds.cuda_parts import STATIC_PART, are_only_tools
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources import AUTO
 from gpusetup.system.files import expand_home, full_path
 

@@ -22,8 +22,8 @@ from gpusetup.installation.suitability.installed_frameworks import (
 from gpusetup.products.compat import advice, frameworks, rules
 from gpusetup.products.compat.frameworks import Framework
 from gpusetup.products.compat.stack import Stack
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.kinds.libraries import LIBRARIES
-from gpusetup.products.kinds.library import is_cuda_compatible
 from gpusetup.system import sysroot
 from gpusetup.system.files import real_path
 from gpusetup.system.programs import shell_quote

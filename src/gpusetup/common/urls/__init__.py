@@ -74,7 +74,7 @@ class Url(Struct, frozen=True):
 
     @property
     def credentials(self) -> str:
-        """Its USER or USER:PASSWORD, still quoted, or an empty string."""
+        """Return the URL's USER or USER:PASSWORD, still quoted, or an empty string."""
         return _split(self.unredacted).credentials.removesuffix("@")
 
     def share_credentials_with(self, other: str) -> "Url":

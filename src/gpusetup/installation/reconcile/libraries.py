@@ -11,7 +11,8 @@ from gpusetup.model.plan import AD_HOC_PLAN
 from gpusetup.model.receipt import TOOLKIT, InstallId, Receipt
 from gpusetup.model.tree import Tree
 from gpusetup.products.kinds import KINDS, build_of, kind_of
-from gpusetup.products.kinds.library import find_toolkit_part, is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
+from gpusetup.products.kinds.library import find_toolkit_part
 from gpusetup.system.files import glob_in, resolve_parent_links
 
 

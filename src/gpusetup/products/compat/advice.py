@@ -12,7 +12,7 @@ from gpusetup.products.compat import facts, frameworks, rules
 from gpusetup.products.compat.frameworks import Framework
 from gpusetup.products.compat.profilers import check_profilers
 from gpusetup.products.compat.stack import Stack
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.nvidia import catalog
 from gpusetup.products.tables import Row
 

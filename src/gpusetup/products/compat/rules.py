@@ -16,7 +16,7 @@ from gpusetup.model.plan import LATEST
 from gpusetup.products.compat import compilers, facts
 from gpusetup.products.compat.gpus import Gpu, is_dropped_by, is_for_data_centres
 from gpusetup.products.compat.stack import Stack, check_each_gpu, describe_gpu
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 
 
 def check_driver(stack: Stack) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from gpusetup.common import versions
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.products.kinds import cuda_layout, cuda_parts, cuda_trials
 from gpusetup.products.kinds.cuda_parts import OPTIONAL_TOOLS, TOOLS
+from gpusetup.products.kinds.cuda_versions import cuda_version_from_number
 from gpusetup.products.kinds.inspection import (
     existing_paths,
     header_search_paths,
@@ -29,7 +30,6 @@ from gpusetup.products.kinds.kind import (
     PartSelection,
     PublishedNames,
 )
-from gpusetup.products.kinds.library import cuda_version_from_number
 from gpusetup.system.files import glob_in, read_text_or_empty
 from gpusetup.system.programs import probe
 

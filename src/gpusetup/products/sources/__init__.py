@@ -17,7 +17,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.model.plan import LATEST, Component, Plan
 from gpusetup.products.kinds import KINDS, check_platform_has_kind
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.auto import Auto
 from gpusetup.products.sources.base import Query, Source, SourceContext
 from gpusetup.products.sources.conda.source import CondaForge

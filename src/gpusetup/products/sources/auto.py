@@ -21,7 +21,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import Package
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.base import (
     AvailableBuild,
     IndexSource,

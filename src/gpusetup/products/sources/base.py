@@ -17,8 +17,9 @@ from gpusetup.model.package import WINDOWS, Artifact, Package
 from gpusetup.model.plan import Component, Download, DriverSettings, Plan, UrlSecrets, bind_component
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.cuda_parts import COMPONENT_OF_BINUTIL
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.kinds.kind import GUI_PART, PartSelection
-from gpusetup.products.kinds.library import find_toolkit_part, is_cuda_compatible
+from gpusetup.products.kinds.library import find_toolkit_part
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import OWN_DOWNLOADS, Artifact, Package
 from gpusetup.model.plan import Component, Download, UrlSecrets, expand_placeholders
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible, parse_cuda_in_file_name
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible, parse_cuda_in_file_name
 from gpusetup.products.kinds.windows_limits import refuse_windows_installer
 from gpusetup.products.sources import origins
 from gpusetup.products.sources.base import AvailableBuild, Query, Source, SourceContext, has_chosen_parts

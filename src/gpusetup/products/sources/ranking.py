@@ -9,7 +9,7 @@ from gpusetup.common import versions
 from gpusetup.common.errors import Finding, errors_in
 from gpusetup.model.package import Package
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.base import AvailableBuild, Query, Source, SourceContext
 from gpusetup.products.sources.selection import resolve_first_available
 

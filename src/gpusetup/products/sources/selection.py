@@ -7,7 +7,7 @@ from gpusetup.common import versions
 from gpusetup.common.errors import Finding, RefusedError
 from gpusetup.model.package import Package
 from gpusetup.model.plan import LATEST
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.base import Query, SourceContext
 
 T = TypeVar("T")  # a build, in whatever form its source describes one

@@ -11,9 +11,10 @@ from gpusetup.common.errors import Finding
 from gpusetup.common.paths import to_native
 from gpusetup.model.tree import Entry, Tree
 from gpusetup.products.kinds.build_files import format_cmake_config_for_dll, format_cmake_version
+from gpusetup.products.kinds.cuda_versions import cuda_version_from_number, is_cuda_compatible
 from gpusetup.products.kinds.inspection import existing_paths
 from gpusetup.products.kinds.kind import BinaryGroup, Build, Environment, InvalidProductError, Kind
-from gpusetup.products.kinds.library import Library, cuda_version_from_number, is_cuda_compatible
+from gpusetup.products.kinds.library import Library
 from gpusetup.products.kinds.trial import Trial
 from gpusetup.products.kinds.windows import dlls
 from gpusetup.products.kinds.windows.cuda import IMPORT_LIB_DIR

@@ -8,7 +8,7 @@ from gpusetup.archives.download.failures import ForbiddenError
 from gpusetup.common import versions
 from gpusetup.model.package import Package
 from gpusetup.products.kinds import KINDS
-from gpusetup.products.kinds.library import is_cuda_compatible
+from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.sources.base import AvailableBuild, Query, SourceContext
 from gpusetup.products.sources.pypi.cuda import TOOLKIT_PROJECT
 from gpusetup.products.sources.pypi.index import list_wheels
