@@ -15,7 +15,7 @@ import gpusetup
 from gpusetup.cli import gpusetup as command_line
 from gpusetup.model.package import SOURCE_NAMES
 from gpusetup.products.kinds import KINDS, SHORT_NAMES
-from gpusetup.products.sources import SOURCES
+from gpusetup.products.sources import load_source
 
 HEAVY = {
     "requests",
@@ -34,7 +34,7 @@ PRODUCT_WORDS = {
     *TITLES,
     *KINDS,
     *SHORT_NAMES,
-    *SOURCES,
+    *SOURCE_NAMES,
     *("g++", "nvcc", "TOOLKIT", "AD_HOC_PLAN", "RUNFILE_DRIVER", "SYSTEM_PACKAGES"),
     *("linux", "windows", "win32", "posix", "IS_WINDOWS", "WINDOWS", "LINUX"),
 }
@@ -116,7 +116,7 @@ def test_a_second_apply_imports_no_heavy_library(machine, tool):
 
 
 def test_every_source_is_offered_by_name():
-    assert tuple(SOURCES) == SOURCE_NAMES
+    assert tuple(load_source(name).name for name in SOURCE_NAMES) == SOURCE_NAMES
 
 
 def test_exec_of_an_install_imports_neither_the_engine_nor_yaml(machine, tool):

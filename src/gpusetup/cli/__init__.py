@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import click
 
 from gpusetup.cli import options
-from gpusetup.cli.output.results import outcome_to_json, print_json
+from gpusetup.cli.output.as_json import outcome_to_json, print_json
 from gpusetup.cli.output.terminal import echo, print_findings
 from gpusetup.common.errors import Finding, GpusetupError, convert_os_errors
 from gpusetup.common.secrets.references import redact_urls_in

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import click
 
 from gpusetup.cli import options
+from gpusetup.cli.output.as_json import print_json
 from gpusetup.cli.output.progress import TerminalReporter
-from gpusetup.cli.output.results import print_json
 from gpusetup.cli.output.terminal import abbreviate_home, echo, print_table
 from gpusetup.commands.cache import (
     Backup,

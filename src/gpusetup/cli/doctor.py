@@ -11,8 +11,8 @@ import click
 from msgspec.structs import replace
 
 from gpusetup.cli import options
+from gpusetup.cli.output.as_json import findings_to_json, print_json
 from gpusetup.cli.output.progress import TerminalReporter
-from gpusetup.cli.output.results import findings_to_json, print_json
 from gpusetup.cli.output.terminal import abbreviate_home, echo, escape_controls, print_findings, print_table
 from gpusetup.commands.doctor import DoctorReport, doctor
 from gpusetup.commands.doctor.driver.evidence import DriverSummary, MachineSetup

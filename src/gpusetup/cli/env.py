@@ -5,8 +5,8 @@ import os
 import click
 
 from gpusetup.cli import options
+from gpusetup.cli.output.as_json import print_json
 from gpusetup.cli.output.progress import TerminalReporter
-from gpusetup.cli.output.results import print_json
 from gpusetup.cli.output.shells import FORMATTERS
 from gpusetup.cli.output.terminal import echo
 from gpusetup.commands.env import env, env_for_build

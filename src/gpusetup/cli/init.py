@@ -7,8 +7,8 @@ import click
 from click.core import ParameterSource
 
 from gpusetup.cli import options
+from gpusetup.cli.output.as_json import print_json
 from gpusetup.cli.output.progress import TerminalReporter
-from gpusetup.cli.output.results import print_json
 from gpusetup.cli.output.terminal import echo, gpusetup_command, print_table, quote_path
 from gpusetup.commands.init import describe_examples, init
 from gpusetup.common.errors import RefusedError

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from gpusetup.cli import options
+from gpusetup.cli.output.as_json import outcome_to_json, print_json
 from gpusetup.cli.output.outcome import print_outcome
 from gpusetup.cli.output.progress import TerminalReporter
-from gpusetup.cli.output.results import outcome_to_json, print_json
 from gpusetup.cli.output.terminal import echo, escape_controls
 from gpusetup.commands.open import OpenedReport, open_report
 from gpusetup.common.errors import convert_os_errors

@@ -3,7 +3,7 @@
 import click
 
 from gpusetup.cli import options
-from gpusetup.cli.output.results import print_json
+from gpusetup.cli.output.as_json import print_json
 from gpusetup.commands.schema import schema
 
 

@@ -15,7 +15,7 @@ from gpusetup.common.errors import Finding, UsageError, errors_in
 from gpusetup.common.paths import with_slashes
 from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.installation.environment.variables import merge_environments
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.machine import Machine
 from gpusetup.installation.state.visible import read_visible_machine
 from gpusetup.model.options import Options

@@ -21,6 +21,14 @@ from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.installation.context import make_cache
 from gpusetup.installation.engine import fetched_dir
 from gpusetup.installation.engine.mirror_pins import make_served_files_lister
+from gpusetup.installation.engine.pin_sets import (
+    add_pin_set,
+    are_ambiguous,
+    digest_plan_inputs,
+    is_same_inputs,
+    plan_basename,
+    plan_identity,
+)
 from gpusetup.installation.engine.pins import describe_differences
 from gpusetup.installation.state.format.lockfiles import PinSet, newest_locks
 from gpusetup.installation.state.lockfile import FETCHED_LOCK, lock_path, write_pin_sets
@@ -93,7 +101,7 @@ def _read_old_locks(directory: str, plan: Plan) -> Locks:
     """Return the newest pins that earlier fetches of this plan wrote to the directory."""
     pin_sets = fetched_dir.read_existing_pins(directory)
     # In the oldest format of a fetched directory, the pins do not name their plan.
-    labels = (fetched_dir.plan_basename(plan), "")
+    labels = (plan_basename(plan), "")
     return newest_locks([pin_set for pin_set in pin_sets if pin_set.plan in labels])
 
 
@@ -104,13 +112,13 @@ def _add_pins(directory: str, plan: Plan, locks: Locks, *, options: Options, rep
     pin_sets = fetched_dir.read_existing_pins(directory)
     # Pins carry a basename (the plan's name, on any machine), a digest of all that decides the plan's files,
     # and an identity that distinguishes plans with the same basename on this machine.
-    basename = fetched_dir.plan_basename(plan)
-    digest = fetched_dir.digest_plan_inputs(plan, options)
+    basename = plan_basename(plan)
+    digest = digest_plan_inputs(plan, options)
     user_chose_pins = options.upgrade or os.path.exists(lock_path(plan))
     for platform_name, pins in reversed(locks.items()):  # Each set is added at the front.
-        new_set = PinSet(platform_name, pins, basename, digest, fetched_dir.plan_identity(plan))
-        similar_sets = [old_set for old_set in pin_sets if fetched_dir.is_same_inputs(old_set, new_set)]
-        if fetched_dir.are_ambiguous([new_set, *similar_sets]):
+        new_set = PinSet(platform_name, pins, basename, digest, plan_identity(plan))
+        similar_sets = [old_set for old_set in pin_sets if is_same_inputs(old_set, new_set)]
+        if are_ambiguous([new_set, *similar_sets]):
             message = f"{path} has other files for another {basename}, which reads like this one"
             reporter.warn(message, "Give each plan a `name`, or copy its lock file together with it.")
 
@@ -119,5 +127,5 @@ def _add_pins(directory: str, plan: Plan, locks: Locks, *, options: Options, rep
         if not user_chose_pins and (changes := describe_differences(pins, old_pins)):
             message = f"{path} now pins different files for {basename}: {'; '.join(changes)}"
             reporter.warn(message, "To get the same files every time, run `gpusetup lock` before you fetch.")
-        pin_sets = fetched_dir.add_pin_set(pin_sets, new_set, replacing=options.upgrade)
+        pin_sets = add_pin_set(pin_sets, new_set, replacing=options.upgrade)
     return write_pin_sets(path, pin_sets)

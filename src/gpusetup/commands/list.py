@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gpusetup.common import versions
 from gpusetup.common.reporter import SILENT, Reporter, report_findings
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.visible import read_visible_machine
 from gpusetup.model.receipt import Receipt
 

@@ -7,7 +7,7 @@ from gpusetup.common.versions import sort
 from gpusetup.installation.context import make_access
 from gpusetup.model.options import Options
 from gpusetup.products.kinds import expand_short_name
-from gpusetup.products.sources import SOURCES, check_source_supports, default_source_for_kind
+from gpusetup.products.sources import check_source_supports, default_source_for_kind, load_source
 from gpusetup.products.sources.base import Query
 from gpusetup.system.home import find_home
 from gpusetup.system.identity import current_platform
@@ -36,8 +36,8 @@ def versions(
     kind = expand_short_name(kind)
     source = source or default_source_for_kind(kind)
     access = make_access(find_home(), Options(source=source, mirror=mirror, offline=offline), reporter)
-    check_source_supports(SOURCES[source], kind, current_platform())
-    all_builds = SOURCES[source].list_builds(Query(kind, "", source, current_platform()), access)
+    check_source_supports(load_source(source), kind, current_platform())
+    all_builds = load_source(source).list_builds(Query(kind, "", source, current_platform()), access)
 
     summaries = []
     for version in sort(build.version for build in all_builds):

@@ -29,6 +29,9 @@ _CCBIN_FLAG = r"(?:-ccbin|--compiler-bindir)[= ]+(\S+)"
 _COMPILER_VARIABLES = ("NVCC_CCBIN", "CUDAHOSTCXX", "CXX")
 _VERSIONED_COMPILER_GLOBS = ("/usr/bin/g++-[0-9]*", "/opt/rh/*toolset-*/root/usr/bin/g++")
 
+# Debian and Ubuntu end the name with the version that -dumpversion prints, so `exec` need not wait for that.
+_DEBIAN_COMPILER = r"/usr/bin/\w+-linux-gnu-g(?:\+\+|cc)-([0-9]+)"
+
 
 class Compiler(Struct, frozen=True):
     """A C++ compiler that nvcc could call."""
@@ -70,10 +73,12 @@ def find_default_compiler() -> Compiler | None:
 
 
 def query_compiler(path: str) -> Compiler | None:
-    """Run a compiler to learn its version. Return None if it does not run, or is not GCC."""
+    """Return a compiler with its version, or None if it does not run or is not GCC."""
     real_file = sysroot.resolve(path)
     if not is_program(real_file) or "clang" in os.path.basename(real_file):
         return None
+    if debian_name := re.fullmatch(_DEBIAN_COMPILER, real_file):
+        return Compiler(path, debian_name[1], _read_glibc_header_version())
     program = sysroot.locate(path) if is_program(sysroot.locate(path)) else real_file
     result = probe([program, "-dumpversion"], timeout=10)
     version = result.output.strip()

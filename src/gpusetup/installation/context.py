@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from gpusetup.archives.download.cache import Cache
 from gpusetup.common.errors import Finding, UsageError, suggest_closest
 from gpusetup.common.reporter import Reporter, report_findings
-from gpusetup.host.hardware import choose_hardware
 from gpusetup.installation.state.journal import WorkDirs
 from gpusetup.installation.state.lockfile import FETCHED_LOCK
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
+from gpusetup.model.package import SOURCE_NAMES
 from gpusetup.model.plan import LINK_MODES
-from gpusetup.products.sources import SOURCES
 from gpusetup.products.sources.base import SourceContext
 from gpusetup.system.files import real_path
 from gpusetup.system.home import Home
@@ -48,6 +47,8 @@ def assume_hardware(machine: Machine, options: Options) -> Machine:
     """Return the machine with the GPU and the driver that --gpu and --driver describe, if they are given."""
     if not options.describes_hardware:
         return machine
+    from gpusetup.host.hardware import choose_hardware  # noqa: PLC0415
+
     hardware = choose_hardware(options.gpu, options.driver, options.platform)
     return replace(machine, hardware=lambda: hardware)
 
@@ -59,8 +60,8 @@ def make_cache(home: Home, options: Options) -> Cache:
 
 def make_access(home: Home, options: Options, reporter: Reporter) -> SourceContext:
     """Return what sources need in order to reach their files. Raise if the flags for that are invalid."""
-    if options.source and options.source not in SOURCES:
-        raise UsageError(f"`{options.source}` is not a source", suggest_closest(options.source, SOURCES))
+    if options.source and options.source not in SOURCE_NAMES:
+        raise UsageError(f"`{options.source}` is not a source", suggest_closest(options.source, SOURCE_NAMES))
     if options.link_mode and options.link_mode not in LINK_MODES:
         fix = suggest_closest(options.link_mode, LINK_MODES)
         raise UsageError(f"`{options.link_mode}` is not a link mode", fix)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gpusetup.common.paths import is_absolute
 
 SOURCE_NAMES = ("nvidia", "runfile", "conda-forge", "pypi", "system", "auto")  # see products/sources/
-_INDEXES = ("pypi", "conda-forge")  # The origin of a file from one of these is NAME:PATH.
+INDEX_NAMES = ("pypi", "conda-forge")  # The origin of a file from one of these is NAME:PATH.
 
 
 class Artifact(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Artifact(Struct, frozen=True):
     def index(self) -> str:
         """The package index that it comes from, or an empty string if it is from none."""
         name, _, _path = self.origin.partition(":")
-        return name if name in _INDEXES else ""
+        return name if name in INDEX_NAMES else ""
 
 
 def redacted_origin(origin: str) -> str:

@@ -7,11 +7,11 @@ reference page are generated from them.
 from msgspec.structs import replace
 
 from gpusetup.common import versions
+from gpusetup.model.package import SOURCE_NAMES
 from gpusetup.model.plan import LATEST, LINK_MODES, TARGET_PLACEHOLDER, VERSION_PLACEHOLDER
 from gpusetup.model.receipt import TOOLKIT
 from gpusetup.plan.shapes import ListOf, MappingOf, Record, Shape, Text, TextOrLongForm
 from gpusetup.products.kinds import KINDS, SHORT_NAMES
-from gpusetup.products.sources import SOURCES
 
 # These are the placeholders for ${target} and ${version}, which only some keys accept.
 _TARGET_AND_VERSION = (TARGET_PLACEHOLDER, VERSION_PLACEHOLDER)
@@ -29,7 +29,7 @@ _REQUESTED_VERSION = Text(
     f"{versions.PASTED_PATTERN}|{LATEST}",
     convert=versions.strip_suffix,
 )
-_SOURCE = Text(choices=tuple(SOURCES))
+_SOURCE = Text(choices=SOURCE_NAMES)
 _BOOLEAN = Text(
     "true or false",
     "true|True|TRUE|yes|Yes|on|false|False|FALSE|no|No|off",

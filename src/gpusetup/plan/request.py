@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gpusetup.common.secrets.references import conceal_secrets
+from gpusetup.model.package import SOURCE_NAMES
 from gpusetup.model.plan import (
     LATEST,
     TARGET_PLACEHOLDER,
@@ -22,7 +23,6 @@ from gpusetup.model.plan import (
     Plan,
 )
 from gpusetup.model.receipt import Receipt, Request, component_in_request
-from gpusetup.products.sources import SOURCES
 from gpusetup.products.sources.origins import redact_plan_url
 
 
@@ -37,7 +37,7 @@ def make_request(plan: Plan, component: Component, source: str, toolkit: str, cu
     keys = {
         "kind": component.kind,
         "version": component.version,
-        "source": source if source in SOURCES else "",
+        "source": source if source in SOURCE_NAMES else "",
         "target": component.target,
         "into": toolkit,
         "cuda": "" if toolkit else cuda,

@@ -1,6 +1,6 @@
 """Print the files that a plan is pinned to, for `lock` and `fetch`."""
 
-from gpusetup.cli.output.results import print_json
+from gpusetup.cli.output.as_json import print_json
 from gpusetup.cli.output.terminal import echo, print_table
 from gpusetup.commands.shared.pinning import PinnedFiles
 from gpusetup.common import wording

@@ -1,26 +1,19 @@
 """Print a command's result as text or as JSON, and set the exit code.
 
 A result is an outcome (what a command changed or would change), or a list of findings (errors, warnings and
-notes). docs/reference/scripting.md documents the JSON.
+notes).
 """
 
-import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
+from gpusetup.cli.output.as_json import findings_to_json, outcome_to_json, print_json
 from gpusetup.cli.output.outcome import print_outcome
 from gpusetup.cli.output.progress import TerminalReporter
 from gpusetup.cli.output.terminal import echo, escape_controls, print_findings
 from gpusetup.common.errors import Finding, errors_in
-from gpusetup.model.change import Change
-from gpusetup.model.operation import Interrupted, Operation, Outcome, UnfinishedError
-
-
-def print_json(value: dict[str, Any]) -> None:
-    echo(json.dumps(value, indent=2, default=msgspec.structs.asdict))
+from gpusetup.model.operation import Interrupted, Outcome, UnfinishedError
 
 
 def run_and_print_outcome(
@@ -54,44 +47,6 @@ def run_and_print_outcome(
         sys.exit(3)
 
 
-def outcome_to_json(outcome: Outcome, verbose: bool = False) -> dict[str, Any]:
-    changes = []
-    for operation in outcome.operations:
-        changes += [
-            {"component": change.component, "action": change.action, "path": change.path, "note": change.note}
-            for change in _select_json_changes(operation, verbose)
-        ]
-    return {
-        "changed": outcome.changed,
-        "dry_run": outcome.dry_run,
-        "reboot_required": outcome.reboot_required,
-        "reboot_reasons": outcome.reboot_reasons,
-        "changes": changes,
-        "backups": [{"path": path, "size": size} for path, size in outcome.backups.items()],
-        "downloads": [
-            {
-                "name": artifact.name,
-                "sha256": artifact.sha256 or None,
-                "size": artifact.size,
-                "origin": artifact.origin,
-            }
-            for artifact in outcome.downloads
-        ],
-    }
-
-
-def _select_json_changes(operation: Operation, verbose: bool) -> list[Change]:
-    """Return the changes to list. The files of a target that is created or removed whole need --verbose."""
-    target = operation.receipt.target
-    affects_whole_target = any(
-        change.path == target and change.action in ("create", "remove") for change in operation.changes
-    )
-    if affects_whole_target and not verbose:
-        # An implied change follows from another, as a file's removal follows from that of its directory.
-        return [change for change in operation.visible_changes if not change.is_implied]
-    return operation.visible_changes
-
-
 def finish_with_findings(
     findings: Sequence[Finding], success_message: str, *, as_json: bool, more_json: Mapping[str, Any] = {}
 ) -> None:
@@ -105,11 +60,3 @@ def finish_with_findings(
             echo(success_message)
     if errors:
         sys.exit(1)
-
-
-def findings_to_json(findings: Sequence[Finding]) -> dict[str, Any]:
-    """Return the key `findings`, and also the key `error` if any finding is an error."""
-    result: dict[str, Any] = {"findings": findings}
-    if errors := errors_in(findings):
-        result["error"] = {"message": "\n".join(error.message for error in errors), "hint": errors[0].fix}
-    return result

@@ -31,7 +31,7 @@ from gpusetup.commands.ad_hoc.record import (
 )
 from gpusetup.common import versions
 from gpusetup.installation.engine.pruning import add_removals
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.goal import Resolution, ToInstall
 from gpusetup.model.plan import AD_HOC_PLAN

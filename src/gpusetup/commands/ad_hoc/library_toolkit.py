@@ -14,7 +14,7 @@ from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.installation.context import Context
 from gpusetup.installation.engine.find_installs import ambiguous_error
 from gpusetup.installation.engine.targets import find_matching_installs
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.machine import Machine
 from gpusetup.installation.state.visible import read_visible_machine
 from gpusetup.model.plan import Plan

@@ -10,7 +10,7 @@ from gpusetup.common import versions
 from gpusetup.common.errors import Finding, errors_in
 from gpusetup.common.reporter import SILENT
 from gpusetup.installation.context import Context
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.plan import LATEST
 from gpusetup.model.receipt import TOOLKIT, Receipt

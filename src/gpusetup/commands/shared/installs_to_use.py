@@ -8,7 +8,7 @@ today, not everything that it has ever installed.
 from gpusetup.commands.ad_hoc.record import was_installed_on_demand
 from gpusetup.common.reporter import Reporter
 from gpusetup.installation.engine.find_installs import ambiguous_error, not_installed_error, select_installs
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.receipt import TOOLKIT, Receipt
 from gpusetup.products.kinds.cuda_parts import PART_OF_TOOL, are_only_tools

@@ -1,38 +1,52 @@
 """Choose the backends of an install, and have them plan or carry out an operation.
 
-A backend (`base.Backend`) does one part of installing. Every install has the backends for files, packages
-and steps. A product that is not a tree of files also has an installer (`base.Installer`).
-The field `installer` of a package or a query is a string, which names the way of installing it.
-`methods.py` and `system_methods.py` list those ways. The second is imported only if an install needs it.
+A backend (`base.Backend`) does one part of installing. Every install has the backend for files, and one with
+packages or steps also has those of `extras.py`. A product that is not a tree of files has an installer
+(`base.Installer`) too. The field `installer` of its package or query is a string, which names one of the ways
+in `system_methods.py`. Those two modules are imported only if an install needs them.
 """
 
 from collections.abc import Sequence
 
 from gpusetup.installation.backends.base import Backend, Installer
-from gpusetup.installation.backends.methods import TREE, TREE_METHOD, Method
 from gpusetup.installation.backends.recorder import Recorder
+from gpusetup.installation.backends.tree.backend import TREE
 from gpusetup.installation.state.machine import Machine
-from gpusetup.model.goal import ToInstall, ToUse
+from gpusetup.model.goal import Goal, ToInstall, ToUse
 from gpusetup.model.operation import Operation
 from gpusetup.model.options import Options
-from gpusetup.model.receipt import Receipt
+from gpusetup.model.receipt import PackagesRecord, Receipt
 from gpusetup.products.sources.base import Query
 
 
 def installer_for(query: Query) -> Installer | None:
     """Return the installer of the product that a query asks for, or None if that is a tree of files."""
-    return _find_method(query.installer, query.kind).installer
+    if not query.installer:
+        return None
+    from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
+
+    return find_system_method(query.installer, query.kind).installer
 
 
-def backends_for(receipt: Receipt) -> tuple[Backend, ...]:
-    """Return the backends of an install, in the order of installing."""
-    return _find_method(receipt.package.installer, receipt.kind).backends
+def backends_for(receipt: Receipt, goal: Goal | None = None) -> tuple[Backend, ...]:
+    """Return the backends of an install, in the order of installing. A goal may add packages or steps."""
+    if receipt.package.installer:
+        from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
+
+        return find_system_method(receipt.package.installer, receipt.kind).backends
+    has_extras = receipt.steps or receipt.packages != PackagesRecord()
+    wants_extras = isinstance(goal, ToInstall) and (goal.component.steps or goal.component.packages)
+    if has_extras or wants_extras:
+        from gpusetup.installation.backends.extras import EXTRA_PACKAGES, STEPS  # noqa: PLC0415
+
+        return TREE, EXTRA_PACKAGES, STEPS
+    return (TREE,)
 
 
 def plan_with_backends(operation: Operation, machine: Machine, options: Options) -> Operation:
     """Return the operation with the changes and findings of every backend that has a part in it."""
     goal = operation.goal
-    backends = backends_for(operation.receipt)
+    backends = backends_for(operation.receipt, goal)
     if isinstance(goal, ToInstall):
         for backend in backends:
             operation = backend.carry_over(operation, goal, machine)
@@ -49,7 +63,7 @@ def plan_with_backends(operation: Operation, machine: Machine, options: Options)
 def perform_with_backends(operation: Operation, recorder: Recorder) -> None:
     """Carry out an operation that has just been planned."""
     goal = operation.goal
-    backends = backends_for(operation.receipt)
+    backends = backends_for(operation.receipt, goal)
     if isinstance(goal, ToInstall):
         for backend in backends:
             backend.install(operation, goal, recorder)
@@ -58,14 +72,6 @@ def perform_with_backends(operation: Operation, recorder: Recorder) -> None:
     else:
         for backend in _choose_for_removal(backends, operation, recorder.context.options):
             backend.remove(operation, recorder)
-
-
-def _find_method(installer_name: str, kind: str) -> Method:
-    if not installer_name:
-        return TREE_METHOD
-    from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
-
-    return find_system_method(installer_name, kind)
 
 
 def _choose_for_removal(backends: Sequence[Backend], operation: Operation, options: Options) -> list[Backend]:

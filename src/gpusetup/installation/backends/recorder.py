@@ -13,7 +13,6 @@ from io import TextIOWrapper
 
 from msgspec.structs import replace
 
-from gpusetup.archives.download.obtain import fetch_all
 from gpusetup.common import wording
 from gpusetup.common.errors import Finding, GpusetupError, attribute_to
 from gpusetup.common.secrets.guesses import find_possible_secrets
@@ -132,6 +131,8 @@ class Recorder:
         if any(
             artifact.var and artifact.var not in self._program_files for artifact in goal.package.artifacts
         ):
+            from gpusetup.archives.download.obtain import fetch_all  # noqa: PLC0415
+
             all_remotes = list_remotes(goal, self.context.list_served_files)
             wanted = [remote for remote in all_remotes if remote.artifact.var]
             obtained = fetch_all(wanted, self.context.cache, self.context.reporter)

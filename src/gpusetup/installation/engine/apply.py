@@ -10,7 +10,6 @@ from gpusetup.installation.engine.begin import begin_command
 from gpusetup.installation.engine.execute import execute, preview, raise_if_errors
 from gpusetup.installation.engine.locking import lock_planned_targets
 from gpusetup.installation.engine.planning import plan_operations
-from gpusetup.installation.engine.prepare import prepare
 from gpusetup.installation.engine.pruning import add_pruning
 from gpusetup.installation.engine.resolve import resolve
 from gpusetup.installation.engine.reuse import add_reuse
@@ -40,6 +39,8 @@ def apply_goals(resolution: Resolution, context: Context) -> Outcome:
         if not options.dry_run:  # A dry run reads its archives first, so as to report all that it can.
             raise_if_errors(planned, context)
         if planned.reads_files:
+            from gpusetup.installation.engine.prepare import prepare  # noqa: PLC0415
+
             resolution = prepare(planned, context)  # Download, verify and unpack everything.
             planned = plan_operations(resolution, machine, options)
         if options.dry_run:

@@ -10,7 +10,6 @@ from gpusetup.installation.backends.recorder import Recorder, migrate_receipt
 from gpusetup.installation.context import Context
 from gpusetup.installation.engine.locking import lock_planned_targets
 from gpusetup.installation.engine.planning import PlannedOperations, plan_operation
-from gpusetup.installation.engine.prepare import stage_now
 from gpusetup.model.goal import Goal, Resolution, ToInstall
 from gpusetup.model.operation import Operation, Outcome, UnfinishedError
 
@@ -134,6 +133,8 @@ def _replan(goal: Goal, resolution: Resolution, context: Context) -> Operation:
     if not isinstance(goal, ToInstall) or errors_in(operation.findings):
         return operation
     if operation.unpacks and not os.path.isdir(goal.prepared.staged_dir):
+        from gpusetup.installation.engine.prepare import stage_now  # noqa: PLC0415
+
         staged_goal = stage_now(goal, operation, resolution, context)
         return plan_operation(staged_goal, context.machine.with_fresh_disk_view(), context.options)
     return operation

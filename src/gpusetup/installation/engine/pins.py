@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gpusetup.common.errors import Finding, PlanError
-from gpusetup.installation.engine.fetched_dir import are_ambiguous, digest_plan_inputs, plan_basename
+from gpusetup.installation.engine.pin_sets import are_ambiguous, digest_plan_inputs, plan_basename
 from gpusetup.installation.state.format.lockfiles import PinSet
 from gpusetup.installation.state.lockfile import (
     FETCHED_LOCK,

@@ -14,18 +14,13 @@ from msgspec.structs import replace
 from gpusetup.common.errors import Finding
 from gpusetup.common.paths import is_inside
 from gpusetup.installation.reconcile.change_set import ChangeSet
-from gpusetup.installation.reconcile.shims import find_claim, locate_link, replace_shim, with_launchers
+from gpusetup.installation.reconcile.claims import find_claim, find_top_claim
+from gpusetup.installation.reconcile.shims import locate_link, replace_shim, with_launchers
 from gpusetup.installation.reconcile.verdict import Verdict, reconcile
 from gpusetup.model.change import Edit, Reason
-from gpusetup.model.receipt import LOWEST_RANK, LinkClaim, Receipt
+from gpusetup.model.receipt import LOWEST_RANK, LinkClaim
 from gpusetup.model.tree import Entry, link_entry
 from gpusetup.system.path_rules import to_launcher_path, to_shim_path
-
-
-def find_top_claimant(path: str, receipts: Iterable[Receipt]) -> Receipt | None:
-    """Return the install that a link should point into, of those that claim it."""
-    receipt, _ = _find_top_claim(path, receipts)
-    return receipt
 
 
 def reconcile_links(
@@ -60,14 +55,6 @@ def give_up_links(changes: ChangeSet, paths: Iterable[str]) -> None:
         _give_up_link(changes, path, claim)
 
 
-def _find_top_claim(path: str, receipts: Iterable[Receipt]) -> tuple[Receipt, LinkClaim] | tuple[None, None]:
-    claims = {}
-    for receipt in receipts:
-        if claim := find_claim(path, receipt):
-            claims[claim.rank, receipt.id] = receipt, claim
-    return claims[max(claims)] if claims else (None, None)
-
-
 def _claim_link(
     changes: ChangeSet, path: str, wanted: LinkClaim, old_claim: LinkClaim | None, *, promote: bool
 ) -> LinkClaim:
@@ -77,7 +64,7 @@ def _claim_link(
     shim = replace_shim(changes, path, wanted.to)
     if old_claim and not _is_claim_trusted(changes, path, old_claim, shim or found):
         old_claim = None
-    other_install, other_claim = _find_top_claim(path, changes.other_claimants_of(path))
+    other_install, other_claim = find_top_claim(path, changes.other_claimants_of(path))
     top_claim = max(filter(None, (other_claim, old_claim)), key=lambda claim: claim.rank, default=None)
 
     if old_claim and (top_claim is old_claim or not promote):
@@ -143,7 +130,7 @@ def _point_link(
 
 
 def _give_up_link(changes: ChangeSet, path: str, claim: LinkClaim) -> None:
-    next_install, next_claim = _find_top_claim(path, changes.other_claimants_of(path))
+    next_install, next_claim = find_top_claim(path, changes.other_claimants_of(path))
     if next_claim:
         # The other install's receipt records the same backups, and restores them in its turn.
         changes.displaced.pop(path, None)

@@ -9,26 +9,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpusetup.common.paths import join_path, key_of_path
 from gpusetup.installation.reconcile.change_set import ChangeSet
-from gpusetup.installation.reconcile.link_substitutes import find_link_substitute
+from gpusetup.installation.reconcile.claims import as_launcher, find_claim
 from gpusetup.installation.state.installs import owns
 from gpusetup.installation.state.machine import Machine
 from gpusetup.model.change import Edit, Reason
 from gpusetup.model.receipt import LinkClaim, Receipt
 from gpusetup.model.tree import Entry, link_entry
-from gpusetup.products.kinds import kind_of
 from gpusetup.system.path_rules import to_launcher_path, to_shim_path
-
-
-def as_launcher(path: str, receipt: Receipt) -> tuple[str, LinkClaim]:
-    """Return one of a receipt's links, with its claim, as it would be recorded today."""
-    claim = receipt.links[path]
-    launcher = to_launcher_path(path, claim.to)
-    if launcher == path:
-        return path, claim
-    program = find_link_substitute(kind_of(receipt), key_of_path(receipt.target, claim.to), receipt.files)
-    return launcher, LinkClaim(join_path(receipt.target, program) if program else claim.to, claim.rank)
 
 
 def with_launchers(receipt: Receipt) -> Receipt:
@@ -39,19 +27,6 @@ def with_launchers(receipt: Receipt) -> Receipt:
         for plan, additions in receipt.plans.items()
     }
     return replace(receipt, plans=plans, links=dict(as_launcher(path, receipt) for path in receipt.links))
-
-
-def find_claim(path: str, receipt: Receipt) -> LinkClaim | None:
-    """Return a receipt's claim on a link, whether it names the launcher or the shim."""
-    if path in receipt.links:
-        return receipt.links[path]
-    for recorded_path, claim in receipt.links.items():
-        if to_launcher_path(recorded_path, claim.to) == path:
-            _, launcher_claim = as_launcher(recorded_path, receipt)
-            return launcher_claim
-        if to_shim_path(recorded_path, claim.to) == path:
-            return claim
-    return None
 
 
 def locate_link(path: str, receipt: Receipt, machine: Machine) -> tuple[str, LinkClaim]:

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.common.paths import is_absolute, path_of_key
-from gpusetup.host.hardware import detect_hardware
 from gpusetup.installation.state.disk_view import DiskView
 from gpusetup.installation.state.installs import Installs, read_installs
 from gpusetup.model.operation import Operation
@@ -74,4 +73,10 @@ class Machine(Struct, frozen=True):
 
 def read_machine(home: Home, hardware: Callable[[], Stack] | None = None) -> Machine:
     """Read this machine's installs. `hardware` stands in for its own, to resolve a plan for another."""
-    return Machine(home, read_installs(home.state), DiskView(), hardware or cache(detect_hardware))
+    return Machine(home, read_installs(home.state), DiskView(), hardware or cache(_detect_hardware))
+
+
+def _detect_hardware() -> Stack:
+    from gpusetup.host.hardware import detect_hardware  # noqa: PLC0415
+
+    return detect_hardware()

@@ -3,9 +3,10 @@
 A "component" here is one of NVIDIA's pieces of a release, such as cuda_nvcc. See `cuda_parts.py`.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
 
 from gpusetup.common import versions
 from gpusetup.common.errors import Finding
@@ -153,7 +154,8 @@ def archive_package_name(archive: Archive) -> str:
 
 
 def format_version_json(build: Build) -> bytes:
-    return json.dumps({"cuda": {"name": "CUDA SDK", "version": build.version}}, indent=3).encode() + b"\n"
+    document = msgspec.json.encode({"cuda": {"name": "CUDA SDK", "version": build.version}})
+    return msgspec.json.format(document, indent=3) + b"\n"
 
 
 def make_extra_entries(tree: Tree, build: Build) -> dict[str, Entry | bytes]:

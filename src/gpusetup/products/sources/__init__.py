@@ -1,44 +1,48 @@
 """The sources that files are downloaded from, and the functions through which the engine uses them.
 
-To add a source, implement `base.Source` and list it in `_NAMED_SOURCES`, and its name in
-`model.package.SOURCE_NAMES`.
+To add a source, implement `base.Source` in a module that has it as `SOURCE`. List that module in
+`_MODULE_BY_SOURCE`, and the source's name in `model.package.SOURCE_NAMES`.
 """
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from gpusetup.archives.download.remote import RemoteFile
-from gpusetup.common import versions
-from gpusetup.common.errors import Finding, GpusetupError, RefusedError
+from gpusetup.common.errors import Finding, RefusedError
 from gpusetup.common.urls import Url, parse_url
 from gpusetup.model.goal import ToInstall
-from gpusetup.model.package import Package
+from gpusetup.model.package import INDEX_NAMES, Package
 from gpusetup.model.plan import LATEST, Component, Plan
 from gpusetup.products.kinds import KINDS, check_platform_has_kind
 from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
-from gpusetup.products.sources.auto import Auto
-from gpusetup.products.sources.base import Query, Source, SourceContext
-from gpusetup.products.sources.conda.source import CondaForge
+from gpusetup.products.sources.base import IndexSource, Query, Source, SourceContext
 from gpusetup.products.sources.explicit import Explicit, check_distinct_origins
-from gpusetup.products.sources.nvidia.source import Nvidia
-from gpusetup.products.sources.pypi.source import Pypi
-from gpusetup.products.sources.ranking import Candidate, rank_candidates, resolve_latest
+from gpusetup.products.sources.ranking import resolve_latest
 from gpusetup.products.sources.runtime_libraries import add_runtime_libraries
-from gpusetup.products.sources.system import System
 
+DEFAULT_SOURCE = "nvidia"
+SYSTEM = "system"
+AUTO = "auto"
+
+_MODULE_BY_SOURCE = {
+    DEFAULT_SOURCE: "nvidia.source",
+    "runfile": "nvidia.runfile_source",
+    "conda-forge": "conda.source",
+    "pypi": "pypi.source",
+    SYSTEM: "system",
+    AUTO: "auto",
+}
 _EXPLICIT = Explicit()
-_NVIDIA = Nvidia()
-_INDEXES = {index.name: index for index in (CondaForge(), Pypi())}
-_NAMED_SOURCES = (_NVIDIA, Nvidia("runfile", only_form="runfile"), *_INDEXES.values(), System())
-_AUTO = Auto(list(_INDEXES.values()), site=_NVIDIA)
 
-SOURCES = {source.name: source for source in (*_NAMED_SOURCES, _AUTO)}
-DEFAULT_SOURCE = _NVIDIA.name
-AUTO = _AUTO.name
-SYSTEM = System.name
+
+def load_source(name: str) -> Source:
+    """Return the source of this name. Each is imported on first use, so that a run pays only for its own."""
+    source: Source = import_module(f"{__name__}.{_MODULE_BY_SOURCE[name]}").SOURCE
+    return source
 
 
 def choose_source(component: Component, plan_source: str, flag_source: str, platform: str) -> Source:
@@ -50,23 +54,23 @@ def choose_source(component: Component, plan_source: str, flag_source: str, plat
         return _EXPLICIT
     if flag_source == AUTO and component.source == SYSTEM:  # `auto` never takes a runfile over packages.
         flag_source = ""
-    if flag_source and SOURCES[flag_source].has_kind(component.kind):
-        return SOURCES[flag_source]
+    if flag_source and load_source(flag_source).has_kind(component.kind):
+        return load_source(flag_source)
     if not component.source:
         # The plan's `source` does not apply to a product that NVIDIA's site does not have.
         kind_default = default_source_for_kind(component.kind)
         if kind_default != DEFAULT_SOURCE:
-            return SOURCES[kind_default]
-    source = SOURCES[component.source or plan_source]
+            return load_source(kind_default)
+    source = load_source(component.source or plan_source)
     if source.supports_platform(platform):
         return source
     # This lets a plan that was written for Linux work on Windows too.
-    return _AUTO
+    return load_source(AUTO)
 
 
 def default_source_for_kind(kind: str) -> str:
     """Return the name of the source that a kind comes from by default."""
-    if SOURCES[DEFAULT_SOURCE].has_kind(kind):
+    if DEFAULT_SOURCE in KINDS[kind].sources:
         return DEFAULT_SOURCE
     return KINDS[kind].sources[0]
 
@@ -86,7 +90,7 @@ def check_source_is_used(flag_source: str, components: Sequence[Component]) -> N
     if flag_source in ("", AUTO) or not components:
         return
     kinds = [component.kind for component in components if not component.downloads]
-    if any(SOURCES[flag_source].has_kind(kind) for kind in kinds):
+    if any(load_source(flag_source).has_kind(kind) for kind in kinds):
         return
     names = " or ".join(component.name for component in components[:5])
     alternatives = dict.fromkeys(source for kind in kinds for source in KINDS[kind].sources)
@@ -103,7 +107,7 @@ def check_source_supports(source: Source, kind: str, platform: str) -> None:
         fix = "Use --source auto, which takes NVIDIA's wheels or zips."
         raise RefusedError(f"gpusetup uses the source {source.name} only for Linux", fix)
     if not source.has_kind(kind):
-        names = [name for name in KINDS[kind].sources if SOURCES[name].supports_platform(platform)]
+        names = [name for name in KINDS[kind].sources if load_source(name).supports_platform(platform)]
         alternatives = " or ".join(f"`source: {name}`" for name in names)
         fix = f"Give the component {alternatives}, or name the file under `downloads`."
         raise RefusedError(f"the source {source.name} has no {kind}", fix)
@@ -123,7 +127,7 @@ def resolve_package(source: Source, query: Query, source_context: SourceContext)
             package = source.resolve(query, source_context)
     except RefusedError as error:
         advice = ""
-        if source_context.mirror and source.name in _INDEXES:
+        if source_context.mirror and source.name in INDEX_NAMES:
             # gpusetup has no catalog of an index, so a version may be missing only from the mirror.
             advice = f" The versions are those of the mirror {parse_url(source_context.mirror)}."
         for name in KINDS[query.kind].published.variants:
@@ -132,51 +136,16 @@ def resolve_package(source: Source, query: Query, source_context: SourceContext)
             raise
         findings = [replace(finding, fix=f"{finding.fix}{advice}".strip()) for finding in error.findings]
         raise RefusedError(findings) from None
-    if package.source in _INDEXES:
-        return add_runtime_libraries(package, _INDEXES[package.source], query, source_context)
+    if package.source in INDEX_NAMES:
+        index = load_source(package.source)
+        assert isinstance(index, IndexSource)
+        return add_runtime_libraries(package, index, query, source_context)
     return package
 
 
 def describe_limitations(package: Package, kind: str) -> Iterator[Finding]:
     """Return warnings and notes about what a user would expect in a package and not find."""
     return _source_of(package).describe_limitations(package, kind)
-
-
-def suggest_other_builds(package: Package, query: Query, source_context: SourceContext) -> str:
-    """Return a sentence that suggests builds in place of one that cannot load, or "" if none is known."""
-    try:
-        candidates = rank_candidates(
-            _AUTO.list_reachable_indexes(query, source_context), query, source_context
-        )
-    except GpusetupError:
-        return ""
-    version = versions.truncate(3, package.version)
-    same_version_elsewhere: list[Candidate] = []
-    older: list[Candidate] = []
-    for candidate in candidates:
-        if any(candidate.reasons_to_avoid):
-            continue
-        if candidate.source.name != package.source and versions.can_be_same(candidate.build.version, version):
-            same_version_elsewhere.append(candidate)
-        if versions.is_older(candidate.build.version, version):
-            older.append(candidate)
-
-    # A build from another source may fail to load too, unless that source states its requirements.
-    is_sure_to_load = bool(same_version_elsewhere) and same_version_elsewhere[0].source.states_requirements
-    suggestions = []
-    if older and not is_sure_to_load:
-        suggestions.append(_format_as_plan_keys(older[0]))
-    if same_version_elsewhere:
-        suggestions.append(_format_as_plan_keys(same_version_elsewhere[0]))
-    if not suggestions:
-        return ""
-    return f"Try {', or '.join(suggestions)}."
-
-
-def _format_as_plan_keys(candidate: Candidate) -> str:
-    return (
-        f"`source: {candidate.source.name}` with `version: {versions.truncate(3, candidate.build.version)}`"
-    )
 
 
 def list_remotes(goal: ToInstall, list_served_files: Callable[[str], set[str]]) -> list[RemoteFile]:
@@ -186,7 +155,7 @@ def list_remotes(goal: ToInstall, list_served_files: Callable[[str], set[str]]) 
     file's source. `list_served_files` takes the mirror's URL and returns those checksums. It may make a
     request, so it is called as late as possible.
     """
-    source = _AUTO if len(goal.package.sources) > 1 else _source_of(goal.package)
+    source = load_source(AUTO) if len(goal.package.sources) > 1 else _source_of(goal.package)
     source_remotes = source.list_remotes(goal)
     if not goal.mirror:
         return source_remotes
@@ -215,4 +184,4 @@ def _prefer_served_file(
 
 def _source_of(package: Package) -> Source:
     """Return a package's source. One from no named source, such as an adopted one, counts as explicit."""
-    return SOURCES.get(package.source, _EXPLICIT)
+    return load_source(package.source) if package.source in _MODULE_BY_SOURCE else _EXPLICIT

@@ -31,7 +31,10 @@ from gpusetup.products.sources.base import (
     has_chosen_parts,
 )
 from gpusetup.products.sources.combined_toolkit import resolve_combined
+from gpusetup.products.sources.conda import source as conda
+from gpusetup.products.sources.nvidia import source as nvidia
 from gpusetup.products.sources.nvidia.manifests import probe_file, probe_site
+from gpusetup.products.sources.pypi import source as pypi
 from gpusetup.products.sources.ranking import rank_candidates, resolve_best_candidate
 from gpusetup.products.sources.selection import make_unknown_version_error
 from gpusetup.products.sources.site_indexes import keep_to_sites_index
@@ -234,3 +237,6 @@ def _resolve_release(
     if query.kind == TOOLKIT and isinstance(source, IndexSource) and others:
         return resolve_combined(source, others[0], query, source_context)
     return source.resolve(query, source_context)
+
+
+SOURCE = Auto([conda.SOURCE, pypi.SOURCE], site=nvidia.SOURCE)

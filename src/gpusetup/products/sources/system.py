@@ -91,3 +91,6 @@ def _make_not_found_error(
         nearest = versions.nearest(query.version, available_versions)
         fix = f"They have {', '.join(nearest)}.\n{fix}"
     return RefusedError(message, fix)
+
+
+SOURCE = System()

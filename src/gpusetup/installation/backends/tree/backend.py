@@ -155,3 +155,6 @@ def _check_links(goal: ToInstall, operation: Operation, machine: Machine) -> Ite
 def _list_top_level_names(receipt: Receipt) -> list[str]:
     visible_keys = [key for key in receipt.files if not key.startswith(".") and not is_absolute(key)]
     return sorted({key.partition("/")[0] for key in visible_keys})
+
+
+TREE = FileTree()

@@ -8,7 +8,7 @@ from gpusetup.common.paths import join_path, path_of_key
 from gpusetup.installation.backends.base import RESTORE_HINT
 from gpusetup.installation.backends.permissions import check_dirs_above, check_permissions
 from gpusetup.installation.backends.tree.files import is_redacted
-from gpusetup.installation.reconcile.links import find_top_claimant
+from gpusetup.installation.reconcile.claims import find_top_claimant
 from gpusetup.installation.reconcile.shims import locate_link
 from gpusetup.installation.reconcile.verdict import Verdict, reconcile
 from gpusetup.installation.state.hard_links import find_installs_sharing_files, has_writable_hard_links

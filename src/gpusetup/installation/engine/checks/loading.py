@@ -14,9 +14,9 @@ from gpusetup.installation.staging.builds import make_build_in_toolkit
 from gpusetup.installation.state.machine import Machine
 from gpusetup.installation.suitability.builds import make_build_checker
 from gpusetup.model.goal import ToInstall
-from gpusetup.products import sources
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.sources.base import Query
+from gpusetup.products.sources.other_builds import suggest_other_builds
 
 _OVERRIDE = "To install it anyway, use --skip-checks."
 
@@ -129,6 +129,4 @@ def _suggest_other_build(goal: ToInstall, context: Context) -> str:
         cuda=goal.cuda or package.cuda,
         check_build=make_build_checker(component, goal.plan, (), context.machine.hardware),
     )
-    return sources.suggest_other_builds(
-        package, query, make_access(context.machine.home, context.options, SILENT)
-    )
+    return suggest_other_builds(package, query, make_access(context.machine.home, context.options, SILENT))

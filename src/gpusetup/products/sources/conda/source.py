@@ -65,3 +65,6 @@ class CondaForge(IndexSource):
             yield Finding("warning", f"{message}: no nvcc and no headers", fix)
             return
         yield from super().describe_limitations(package, kind)
+
+
+SOURCE = CondaForge()

@@ -167,3 +167,6 @@ def _resolve_toolkit_archives(
     components = [archive.component for archive in archives]
     report_findings(describe_unknown_components(components, release, package.parts), source_context.reporter)
     return package
+
+
+SOURCE = Nvidia()

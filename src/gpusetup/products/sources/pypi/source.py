@@ -76,3 +76,6 @@ def _find_urls(artifact: Artifact, mirror: str) -> tuple[Url, ...]:
     from gpusetup.products.sources.pypi.index import find_urls  # noqa: PLC0415
 
     return find_urls(artifact, mirror)
+
+
+SOURCE = Pypi()
