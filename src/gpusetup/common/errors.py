@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Literal
 
 from msgspec import Struct
@@ -96,6 +95,8 @@ def attribute_to(component: str, findings: Iterable[Finding]) -> list[Finding]:
 
 def suggest_closest(word: str, known: Iterable[str]) -> str:
     """Return a fix that suggests the known word closest to a mistyped one, or else lists them all."""
+    from difflib import get_close_matches  # noqa: PLC0415
+
     choices = list(known)
     choices_by_lowercase = {choice.lower(): choice for choice in choices}
     if close_matches := get_close_matches(word.lower(), choices_by_lowercase, n=1):

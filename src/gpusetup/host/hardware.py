@@ -10,8 +10,7 @@ from gpusetup.common import versions
 from gpusetup.host import kernel, virtualization, windows
 from gpusetup.host.driver import installed, smi
 from gpusetup.products.compat import gpus
-from gpusetup.products.compat.gpus import Gpu
-from gpusetup.products.compat.stack import Stack, make_empty_stack
+from gpusetup.products.compat.stack import Gpu, Stack, make_empty_stack
 from gpusetup.system import sysroot
 from gpusetup.system.files import can_read, read_bytes_or_empty
 from gpusetup.system.identity import IS_WINDOWS, current_platform

@@ -1,10 +1,8 @@
 """A component resolved to an exact version and files, and the lock files' record of that."""
 
-import os
-from hashlib import sha256
-
 from msgspec import Struct
 
+from gpusetup.common.digests import hash_text
 from gpusetup.common.paths import is_absolute
 
 SOURCE_NAMES = ("nvidia", "runfile", "conda-forge", "pypi", "system", "auto")  # see products/sources/
@@ -36,7 +34,7 @@ class Artifact(Struct, frozen=True):
 
 def redacted_origin(origin: str) -> str:
     """Return what other users see in place of a plan's own URL: enough to compare it with theirs."""
-    return f"redacted:{sha256(os.fsencode(origin)).hexdigest()[:16]}"
+    return f"redacted:{hash_text(origin)[:16]}"
 
 
 # The values of `Package.source` for files that come from no source.

@@ -1,10 +1,11 @@
 """Describe a tree of files, in one form for archives, receipts and the disk."""
 
 import re
-from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
+
+from gpusetup.common.digests import hash_chunks
 
 RECEIPT_DIR = ".gpusetup"  # the directory in each target that holds the copy of the receipt
 WORK_DIR_PATTERN = f"{RECEIPT_DIR}-{'[0-9a-f]' * 8}"  # for glob
@@ -51,7 +52,7 @@ def link_entry(to: str) -> Entry:
 
 def file_entry(content: bytes, mode: int = 0o644) -> Entry:
     """Return the entry of a file with this content."""
-    return Entry(sha256=sha256(content).hexdigest(), size=len(content), mode=mode)
+    return Entry(sha256=hash_chunks([content]), size=len(content), mode=mode)
 
 
 def has_same_content(entry: Entry, other: Entry) -> bool:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from glob import escape, glob
-from hashlib import sha256
 
+from gpusetup.common.digests import hash_chunks
 from gpusetup.common.paths import join_path, parents, root_of, with_slashes
 from gpusetup.system.base import is_group_managed
 
@@ -128,11 +128,8 @@ def read_bytes_or_empty(path: str, limit: int) -> bytes:
 
 
 def hash_file(path: str) -> str:
-    digest = sha256()
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hash_chunks(iter(lambda: file.read(1 << 20), b""))
 
 
 def walk_paths(path: str) -> Iterator[str]:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
+from gpusetup.common.paths import parents
 from gpusetup.system.identity import count_cores
 
 UNLIMITED = sys.maxsize
@@ -28,7 +28,8 @@ def available_address_space() -> int:
     if total_limit == data_limit == UNLIMITED:
         return UNLIMITED
     with suppress(OSError):  # A chroot may have no /proc.
-        page_counts = Path("/proc/self/statm").read_text().split()
+        with open("/proc/self/statm", "rb") as file:
+            page_counts = file.read().split()
         total_pages, _resident, _shared, _text, _libraries, data_pages, *_ = map(int, page_counts)
         return min(total_limit - total_pages * mmap.PAGESIZE, data_limit - data_pages * mmap.PAGESIZE)
     return min(total_limit, data_limit)
@@ -81,7 +82,7 @@ def _read_cgroup_limit(controller: str, *file_names: str) -> int:
     return min(limits, default=UNLIMITED)
 
 
-def _find_cgroup_dirs(controller: str) -> Iterator[Path]:
+def _find_cgroup_dirs(controller: str) -> Iterator[str]:
     """Yield the directory of this process's cgroup, and those of its parents, whose limits apply too."""
     for line in _read_text("/proc/self/cgroup").splitlines():
         # A line is ID:CONTROLLERS:PATH. Under cgroup v2, CONTROLLERS is empty and the line covers them all.
@@ -89,21 +90,20 @@ def _find_cgroup_dirs(controller: str) -> Iterator[Path]:
         controllers, _, cgroup_path = controllers_and_path.partition(":")
         has_controller = not controllers or controller in controllers.split(",")
         if cgroup_path.startswith("/") and has_controller:
-            relative_path = Path(cgroup_path.lstrip("/"))
-            for directory in (relative_path, *relative_path.parents):
-                yield Path(_CGROUP_ROOT, controllers, directory)
+            for directory in (cgroup_path, *parents(cgroup_path), "/"):
+                yield f"{_CGROUP_ROOT}/{controllers}{directory}"
 
 
-def _read_numbers(directory: Path, *file_names: str) -> list[int]:
+def _read_numbers(directory: str, *file_names: str) -> list[int]:
     """Return the numbers in these files, leaving out "max" and -1, which mean that there is no limit."""
     numbers = []
     for name in file_names:
-        numbers += [int(word) for word in _read_text(directory / name).split() if word.isdigit()]
+        numbers += [int(word) for word in _read_text(f"{directory}/{name}").split() if word.isdigit()]
     return numbers
 
 
-def _read_text(path: str | Path) -> str:
+def _read_text(path: str) -> str:
     """Return a file's text, or "" if the file cannot be read."""
-    with suppress(OSError):
-        return os.fsdecode(Path(path).read_bytes())
+    with suppress(OSError), open(path, "rb") as file:
+        return os.fsdecode(file.read())
     return ""

@@ -24,6 +24,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from gpusetup.archives.download.conda_index import list_index_files
+from gpusetup.common.digests import hash_text
 from gpusetup.common.paths import with_slashes
 from gpusetup.common.reporter import Reporter
 from gpusetup.model.package import Artifact
@@ -148,7 +149,7 @@ def _has_marker(path: str) -> bool:
 
 def _marker_path(path: str) -> str:
     cache_dir, subdirectory, name = with_slashes(path).rsplit("/", 2)
-    digest = sha256(os.fsencode(f"{subdirectory}/{name}")).hexdigest()
+    digest = hash_text(f"{subdirectory}/{name}")
     return f"{cache_dir}/records/{digest}"
 
 
@@ -174,7 +175,7 @@ def write_cached_page(cache: Cache, url_key: str, data: bytes) -> None:
 
 
 def _page_path(cache: Cache, url_key: str) -> str:
-    return f"{cache.directory}/pages/{sha256(os.fsencode(url_key)).hexdigest()}"
+    return f"{cache.directory}/pages/{hash_text(url_key)}"
 
 
 def list_downloads(cache: Cache) -> list[CachedDownload]:

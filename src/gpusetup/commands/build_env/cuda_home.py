@@ -9,8 +9,8 @@ state directory, and not in the cache.
 import os
 import re
 from contextlib import suppress
-from hashlib import sha256
 
+from gpusetup.common.digests import hash_text
 from gpusetup.common.errors import convert_os_errors
 from gpusetup.common.paths import is_inside, join_path, parents, relative_path
 from gpusetup.host.python_env import PythonEnv, find_nvidia_dirs
@@ -29,7 +29,7 @@ def make_view(toolkit_dir: str, python_env: PythonEnv, cuda_major: str, state_di
     The directory is named by a digest of its links, so a different set of wheels gets a different view.
     """
     links = _list_links(toolkit_dir, python_env, cuda_major)
-    digest = sha256(ascii(sorted(links.items())).encode()).hexdigest()[:16]
+    digest = hash_text(ascii(sorted(links.items())))[:16]
     view = f"{state_dir}/{_VIEWS_DIR}/{digest}"
     with convert_os_errors(view):
         for path_in_view, destination in links.items():

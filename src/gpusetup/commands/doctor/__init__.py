@@ -39,7 +39,7 @@ from gpusetup.host.products import DetectedInstall
 from gpusetup.host.provenance import ProductSummary, summarise_product
 from gpusetup.host.python_env import PythonEnv, find_active_environment, read_environment
 from gpusetup.installation.state.visible import read_visible_machine
-from gpusetup.products.compat.gpus import Gpu
+from gpusetup.products.compat.stack import Gpu
 from gpusetup.system import sysroot
 from gpusetup.system.files import full_path, glob_in, real_path
 from gpusetup.system.identity import IS_WINDOWS

@@ -8,7 +8,7 @@ from gpusetup.common.reporter import Reporter
 from gpusetup.host.driver import installed, packages
 from gpusetup.package_managers import detect_manager
 from gpusetup.package_managers.repositories import suggest_repositories
-from gpusetup.products.compat.gpus import Gpu
+from gpusetup.products.compat.stack import Gpu
 from gpusetup.system.home import find_home
 
 

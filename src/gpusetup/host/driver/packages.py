@@ -10,8 +10,8 @@ from gpusetup.package_managers import require_manager
 from gpusetup.package_managers.ownership import find_owning_package
 from gpusetup.products import system_packages
 from gpusetup.products.compat import rules
-from gpusetup.products.compat.gpus import Gpu, required_flavour, select_gpus_for_one_driver
-from gpusetup.products.compat.stack import Stack
+from gpusetup.products.compat.gpus import required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.stack import Gpu, Stack
 from gpusetup.products.kinds.driver import DRIVER
 from gpusetup.system import sysroot
 

@@ -17,7 +17,8 @@ from gpusetup.host.driver import installed, packages, secure_boot
 from gpusetup.model.plan import DriverSettings
 from gpusetup.package_managers.hints import suggest_headers_install, suggest_library_install
 from gpusetup.package_managers.ownership import find_owning_package
-from gpusetup.products.compat.gpus import Gpu, required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.gpus import required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.stack import Gpu
 from gpusetup.products.kinds.driver import (
     FIRST_THAT_SIGNS_WITH_DKMS,
     FIRST_WITH_GLVND,

@@ -4,8 +4,8 @@ Its lock file has a *pin set* for each plan and platform: the exact files that w
 """
 
 import os
-from hashlib import sha256
 
+from gpusetup.common.digests import hash_text
 from gpusetup.installation.state.format.lockfiles import PinSet
 from gpusetup.model.options import Options
 from gpusetup.model.plan import Download, Plan
@@ -19,7 +19,7 @@ def plan_basename(plan: Plan) -> str:
 
 def plan_identity(plan: Plan) -> str:
     """Return a digest that distinguishes plans with the same file name, on the machine that fetches."""
-    return sha256(os.fsencode(plan.name)).hexdigest()[:12]
+    return hash_text(plan.name)[:12]
 
 
 def digest_plan_inputs(plan: Plan, options: Options) -> str:
@@ -36,7 +36,7 @@ def digest_plan_inputs(plan: Plan, options: Options) -> str:
     for component in plan.components:
         inputs += [component.name, component.kind, component.version, component.source, component.cuda]
         inputs += [component.parts, [identify(download) for download in component.downloads]]
-    return sha256(ascii(inputs).encode()).hexdigest()[:12]
+    return hash_text(ascii(inputs))[:12]
 
 
 def add_pin_set(pin_sets: list[PinSet], new: PinSet, *, replacing: bool) -> list[PinSet]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from hashlib import sha256
 
 from gpusetup.common import versions
+from gpusetup.common.digests import hash_text
 from gpusetup.common.errors import Finding
 from gpusetup.model.goal import ToInstall
 from gpusetup.model.package import LINUX
@@ -19,7 +19,7 @@ def make_desktop_files(goal: ToInstall) -> dict[str, str]:
     if not goal.component.desktop or not kind.gui or any(check_desktop(goal)):
         return {}
     # Each install has files of its own, even beside another of the same version.
-    digest = sha256(ascii(goal.component.target).encode()).hexdigest()[:8]
+    digest = hash_text(ascii(goal.component.target))[:8]
     name = f"gpusetup-{kind.name}-{digest}"
     title = f"{kind.title} {versions.truncate(2, goal.package.version)}"
     data_dir = default_data_dir()

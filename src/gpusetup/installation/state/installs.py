@@ -16,6 +16,7 @@ from gpusetup.installation.state.receipts import (
     list_receipt_files,
     read_receipt_copy,
     read_receipts,
+    receipt_path,
 )
 from gpusetup.model.plan import AD_HOC_PLAN
 from gpusetup.model.receipt import InstallId, Receipt
@@ -104,7 +105,7 @@ class Installs(Struct):
             if install_id in self.rediscovered:
                 del self.receipts[install_id]  # It is rediscovered below, if it still exists.
                 continue
-            copy = find_differing_copy(receipt, self.state_dir)
+            copy = find_differing_copy(receipt, receipt_path(self.state_dir, install_id))
             if copy and copy.id == install_id:
                 self.add(copy)
         for target in targets:
@@ -175,16 +176,16 @@ def read_installs(state_dir: str) -> Installs:
     """Read the receipts in the state directory. Where a target's copy differs, the copy is used."""
     receipts, unreadable = read_receipts(state_dir)
     installs = Installs(state_dir, unreadable=unreadable)
-    for install_id, receipt in receipts.items():
-        copy = find_differing_copy(receipt, state_dir)
-        if copy and copy.id == install_id:
+    for path, receipt in receipts.items():
+        copy = find_differing_copy(receipt, path)
+        if copy and copy.id == receipt.id:
             receipt = copy
         elif copy:
-            installs.replaced_by_other[install_id] = copy
+            installs.replaced_by_other[receipt.id] = copy
         installs.add(receipt)
     other_owner = find_other_state_owner(state_dir)
     if other_owner is not None:
-        installs.other_owners = dict.fromkeys(receipts, other_owner)
+        installs.other_owners = dict.fromkeys(installs.receipts, other_owner)
     return installs
 
 

@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
+from gpusetup.common.digests import hash_text
 from gpusetup.common.errors import StateError
 from gpusetup.installation.state.format.listings import decode_listing, encode_listing
 from gpusetup.model.package import Artifact
@@ -65,5 +65,5 @@ def _file_name(kind: str, artifact: Artifact) -> str:
     """Return the name of the file that holds an artifact's listing."""
     # The checksum is not enough: the kind decides which inner archives are unpacked, and a download that is
     # not an archive is listed under its own name.
-    digest = sha256(os.fsencode(f"{kind}/{artifact.sha256}/{artifact.name}")).hexdigest()
+    digest = hash_text(f"{kind}/{artifact.sha256}/{artifact.name}")
     return f"{digest[:32]}.json"

@@ -7,9 +7,8 @@ beside it in a private file that only its owner can read. The private file is us
 import os
 from contextlib import suppress
 from glob import escape
-from hashlib import sha256
-from pathlib import Path
 
+from gpusetup.common.digests import hash_text
 from gpusetup.common.errors import Finding, StateError
 from gpusetup.installation.state.format.base import NewerFormatError
 from gpusetup.installation.state.format.receipts import decode_receipt, encode_receipt
@@ -22,7 +21,7 @@ from gpusetup.system.owners import find_non_root_owner, find_untrusted_owner, is
 def receipt_path(state_dir: str, install_id: InstallId) -> str:
     """Return the path of an install's receipt in the state directory."""
     target, slot = install_id
-    target_digest = sha256(os.fsencode(target)).hexdigest()[:16]
+    target_digest = hash_text(target)[:16]
     return f"{state_dir}/installs/{slot}-{target_digest}.json"
 
 
@@ -55,19 +54,24 @@ def _prefer_private_file(path: str) -> str:
     return path
 
 
-def read_receipts(state_dir: str) -> tuple[dict[InstallId, Receipt], list[Finding]]:
-    """Return the receipts in the state directory, and a warning for each that cannot be read."""
+def read_receipts(state_dir: str) -> tuple[dict[str, Receipt], list[Finding]]:
+    """Return the state directory's receipts by their paths, and a warning for each that cannot be read."""
     receipts = {}
     warnings = []
     for path in glob_paths(f"{escape(state_dir)}/installs/*.json"):
         try:
-            receipt = read_receipt(path)
-            receipts[receipt.id] = receipt
+            receipts[path] = read_receipt(path)
         except NewerFormatError:
             raise
         except StateError as error:
             warnings.append(Finding("warning", error.message, error.hint))
     return receipts, warnings
+
+
+def read_stored_receipts(state_dir: str) -> dict[InstallId, Receipt]:
+    """Return a state directory's readable receipts by their ids, without looking at their targets."""
+    receipts, _ = read_receipts(state_dir)
+    return {receipt.id: receipt for receipt in receipts.values()}
 
 
 def read_receipt_copy(path: str) -> Receipt | None:
@@ -80,7 +84,7 @@ def read_receipt_copy(path: str) -> Receipt | None:
         return None
 
 
-def find_differing_copy(receipt: Receipt, state_dir: str) -> Receipt | None:
+def find_differing_copy(receipt: Receipt, path_in_state_dir: str) -> Receipt | None:
     """Return the copy in a receipt's target if it belongs to another install, or is different and newer.
 
     A run with another state directory updates only the copy, and so makes it newer.
@@ -91,10 +95,11 @@ def find_differing_copy(receipt: Receipt, state_dir: str) -> Receipt | None:
             or find_untrusted_owner(receipt.copy_in_target) is not None
         ):
             return None
-        state_file = _prefer_private_file(receipt_path(state_dir, receipt.id))
+        state_file = _prefer_private_file(path_in_state_dir)
         copy_file = _prefer_private_file(receipt.copy_in_target)
-        if Path(copy_file).read_bytes() == Path(state_file).read_bytes():
-            return None
+        with open(copy_file, "rb") as copy_stream, open(state_file, "rb") as state_stream:
+            if copy_stream.read() == state_stream.read():
+                return None
         copy = read_receipt_copy(receipt.copy_in_target)
         if not copy:
             return None

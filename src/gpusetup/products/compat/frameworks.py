@@ -16,8 +16,7 @@ from gpusetup.common import versions
 from gpusetup.common.errors import Finding, Level, RefusedError, UsageError, errors_in, suggest_closest
 from gpusetup.common.versions import is_older, to_numbers
 from gpusetup.products.compat import facts, rules
-from gpusetup.products.compat.gpus import Gpu
-from gpusetup.products.compat.stack import Stack, check_each_gpu, describe_gpu
+from gpusetup.products.compat.stack import Gpu, Stack, check_each_gpu, describe_gpu
 from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 from gpusetup.products.tables import Row
 

@@ -4,21 +4,14 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from msgspec import Struct
-
 from gpusetup.common.errors import RefusedError
 from gpusetup.common.versions import to_numbers
 from gpusetup.products.compat import facts
+from gpusetup.products.compat.stack import Gpu
 from gpusetup.products.tables import Row
 
 _CAPABILITY = r"[0-9]{1,2}\.[0-9]"
 _IGNORED_WORDS = ("nvidia", "geforce", "tesla", "gpu")
-
-
-class Gpu(Struct, frozen=True):
-    name: str
-    compute_capability: str = ""  # empty if unknown
-    last_branch: str = ""  # the last driver branch that supports it; empty while new drivers still do
 
 
 def make_gpu_from_row(row: Row) -> Gpu:

@@ -8,8 +8,7 @@ from gpusetup.common import versions
 from gpusetup.common.errors import Finding, Level
 from gpusetup.common.versions import is_older, to_numbers
 from gpusetup.products.compat import facts, rules
-from gpusetup.products.compat.gpus import Gpu
-from gpusetup.products.compat.stack import Stack, check_each_gpu, describe_gpu
+from gpusetup.products.compat.stack import Gpu, Stack, check_each_gpu, describe_gpu
 
 PROFILERS = ("nsight-compute", "nsight-systems")
 # No release of Nsight Compute has supported an older GPU, not even the P100, whose capability is 6.0.

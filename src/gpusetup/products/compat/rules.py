@@ -14,8 +14,8 @@ from gpusetup.common.errors import Finding, Level, errors_in
 from gpusetup.common.versions import is_older, to_numbers
 from gpusetup.model.plan import LATEST
 from gpusetup.products.compat import compilers, facts
-from gpusetup.products.compat.gpus import Gpu, is_dropped_by, is_for_data_centres
-from gpusetup.products.compat.stack import Stack, check_each_gpu, describe_gpu
+from gpusetup.products.compat.gpus import is_dropped_by, is_for_data_centres
+from gpusetup.products.compat.stack import Gpu, Stack, check_each_gpu, describe_gpu
 from gpusetup.products.kinds.cuda_versions import is_cuda_compatible
 
 # Only Tegra's GPUs have these, and code for them runs on no other GPU.

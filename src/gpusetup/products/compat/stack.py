@@ -6,7 +6,12 @@ from msgspec import Struct
 
 from gpusetup.common.errors import Finding, Level
 from gpusetup.model.package import WINDOWS
-from gpusetup.products.compat.gpus import Gpu
+
+
+class Gpu(Struct, frozen=True):
+    name: str
+    compute_capability: str = ""  # empty if unknown
+    last_branch: str = ""  # the last driver branch that supports it; empty while new drivers still do
 
 
 class Stack(Struct, frozen=True, kw_only=True):

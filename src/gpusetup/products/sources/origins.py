@@ -9,13 +9,12 @@ with another value, as with a token, and "identifying" otherwise. A reference is
 stands for a secret's value. Inexact pins are explained above `is_inexact_pin`.
 """
 
-import os
 import re
-from hashlib import sha256
 
 from msgspec.structs import replace
 
 from gpusetup.archives.download.remote import parse_file_name
+from gpusetup.common.digests import hash_text
 from gpusetup.common.paths import is_inside, key_of_path, relative_path
 from gpusetup.common.secrets.guesses import looks_generated
 from gpusetup.common.secrets.references import replace_with_references
@@ -115,7 +114,7 @@ def _split_origin(origin: str) -> tuple[str, str]:
 
 
 def _short_digest(text: str) -> str:
-    return sha256(os.fsencode(text)).hexdigest()[:12]
+    return hash_text(text)[:12]
 
 
 # The functions below are for the lock files and receipts that the first releases stored, which must still

@@ -11,7 +11,8 @@ from gpusetup.model.plan import LATEST
 from gpusetup.package_managers import detect_manager
 from gpusetup.package_managers.hints import suggest_headers_install
 from gpusetup.package_managers.repositories import suggest_repositories
-from gpusetup.products.compat.gpus import Gpu, required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.gpus import required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.stack import Gpu
 from gpusetup.system import programs, sysroot
 
 _READ_KERNEL_LOG = "The kernel's log usually has the reason: sudo dmesg | grep -i nvrm"

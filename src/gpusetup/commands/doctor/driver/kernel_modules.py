@@ -22,8 +22,8 @@ from gpusetup.host import hardware, kernel
 from gpusetup.host.driver import installed, loading
 from gpusetup.host.driver.installed import KernelModule
 from gpusetup.products.compat import rules
-from gpusetup.products.compat.gpus import Gpu, required_flavour, select_gpus_for_one_driver
-from gpusetup.products.compat.stack import check_each_gpu
+from gpusetup.products.compat.gpus import required_flavour, select_gpus_for_one_driver
+from gpusetup.products.compat.stack import Gpu, check_each_gpu
 from gpusetup.system import sysroot
 
 _REBOOT = "sudo reboot"

@@ -12,8 +12,7 @@ from gpusetup.common.errors import Finding, errors_in
 from gpusetup.host.native.faults import CudaPackage
 from gpusetup.host.native.gpu_code import GpuTarget, read_targets
 from gpusetup.products.compat import facts, rules
-from gpusetup.products.compat.gpus import Gpu
-from gpusetup.products.compat.stack import describe_gpu
+from gpusetup.products.compat.stack import Gpu, describe_gpu
 
 # frameworks.py checks these, and can name a build that works.
 _IN_THE_TABLES = "torch|jax.*|cupy.*"

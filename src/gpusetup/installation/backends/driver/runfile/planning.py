@@ -6,12 +6,12 @@ the installer.
 
 import os
 from collections.abc import Iterator
-from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.common import versions
+from gpusetup.common.digests import hash_text
 from gpusetup.common.errors import Finding
 from gpusetup.host import hardware, kernel
 from gpusetup.host.driver import installed, runfile, runfile_log
@@ -145,7 +145,7 @@ def hash_settings(settings: DriverSettings) -> str:
     The receipt stores this in place of the keys, since `args` may be private.
     """
     keys = (settings.dkms, settings.opengl is False, sorted(settings.signing.items()), settings.args)
-    return sha256(ascii(keys).encode()).hexdigest()[:16]
+    return hash_text(ascii(keys))[:16]
 
 
 def _prepare_installer(
