@@ -36,6 +36,13 @@ truncate = _system.truncate
 start_writeback = _system.start_writeback
 """Ask the kernel to start writing a file's data to the disk, without waiting for that to finish."""
 
+drop_from_page_cache = _system.drop_from_page_cache
+"""Let the kernel reuse the memory that holds a file's first `size` bytes, as far as they are on the disk.
+
+Otherwise an install takes gigabytes of new memory, which is slow in a virtual machine, and evicts the files
+of other programs.
+"""
+
 sync_data = _system.sync_data
 """Wait until a file's data is on the disk. On Windows this is not needed, and does nothing."""
 

@@ -34,6 +34,7 @@ class PartialFile:
         self.ended = Event()
         self._file = file
         self._write_lock = Lock()
+        self._offset_by_reader: dict[object, int] = {}  # how far each unfinished reader has come
         # A failed write may leave bytes that `size` and `digest` do not count, so no write may follow it.
         self._write_error: OSError | None = None
         # The validator is the ETag or date that the server sent with these bytes. A later run compares it
@@ -83,10 +84,15 @@ class PartialFile:
             self.ended.set()
 
     def flush_until_ended(self) -> None:
-        """Flush the file regularly, so that the disk works during the download and not at the commit."""
+        """Flush the file regularly, so that the disk works during the download and not at the commit.
+
+        What has been flushed, and read by every reader, then needs no place in memory.
+        """
         with suppress(OSError), workfiles.open_to_read(self.path) as file:
             while not self.ended.wait(_FLUSH_INTERVAL):
                 workfiles.sync_data(file.fileno())
+                offsets = self._offset_by_reader.copy().values()
+                workfiles.drop_from_page_cache(file.fileno(), min(offsets, default=0))
 
     def read_validator(self) -> str:
         """Return the stored validator, or an empty string if there is none."""
@@ -101,20 +107,25 @@ class PartialFile:
         while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> Iterator[bytes]:
         """Yield the bytes as they arrive. They are the file only if the download succeeds with no restart."""
-        while not self.was_restarted:
-            # Check this before reading, or bytes that are appended just before the end could be missed.
-            had_ended = self.ended.is_set()
-            if cancelled.is_set():
-                raise Cancelled
-            available = max(self.size - offset, 0)
-            if chunk := workfiles.read_at(self._file.fileno(), min(CHUNK_SIZE, available), offset):
-                offset += len(chunk)
-                yield chunk
-            elif had_ended:
-                return
-            else:
-                with while_waiting():
-                    self.ended.wait(0.02)
+        reader = object()
+        try:
+            while not self.was_restarted:
+                self._offset_by_reader[reader] = offset
+                # Check this before reading, or bytes that are appended just before the end could be missed.
+                had_ended = self.ended.is_set()
+                if cancelled.is_set():
+                    raise Cancelled
+                available = max(self.size - offset, 0)
+                if chunk := workfiles.read_at(self._file.fileno(), min(CHUNK_SIZE, available), offset):
+                    offset += len(chunk)
+                    yield chunk
+                elif had_ended:
+                    return
+                else:
+                    with while_waiting():
+                        self.ended.wait(0.02)
+        finally:
+            self._offset_by_reader.pop(reader, None)
 
     @contextmanager
     def _lock_for_writing(self) -> Iterator[None]:

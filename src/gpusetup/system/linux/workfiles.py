@@ -49,6 +49,7 @@ def write_content_and_mode(fd: int, path: str, chunks: Iterable[bytes | memoryvi
         has_crossed_interval = size % WRITEBACK_INTERVAL < len(chunk)
         if has_crossed_interval:
             start_writeback(fd)
+            drop_from_page_cache(fd, size - WRITEBACK_INTERVAL)
     announce("chmod", path)
     os.fchmod(fd, mode)
 
@@ -69,6 +70,12 @@ def truncate(fd: int, path: str) -> None:
 def start_writeback(fd: int) -> None:
     """Start writing a file to the disk without waiting, so that the final sync has little left to do."""
     load_libc().sync_file_range(fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+def drop_from_page_cache(fd: int, size: int) -> None:
+    if size > 0:  # A length of 0 would mean the whole file.
+        with suppress(OSError):  # It is only advice.
+            os.posix_fadvise(fd, 0, size, os.POSIX_FADV_DONTNEED)
 
 
 def sync_data(fd: int) -> None:

@@ -74,6 +74,10 @@ def start_writeback(fd: int) -> None:
     """Do nothing, because Windows starts writing to the disk by itself."""
 
 
+def drop_from_page_cache(fd: int, size: int) -> None:
+    """Do nothing, because Windows takes such advice only when a file is opened."""
+
+
 def sync_data(fd: int) -> None:
     """Do nothing. A commit on Windows syncs no whole drive, so unwritten downloads cannot delay it."""
 
