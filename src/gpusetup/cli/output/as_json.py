@@ -1,6 +1,5 @@
 """Turn results into JSON, and print it. docs/reference/scripting.md documents the keys."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,8 @@ from gpusetup.model.operation import Operation, Outcome
 
 
 def print_json(value: dict[str, Any]) -> None:
+    import json  # noqa: PLC0415
+
     echo(json.dumps(value, indent=2, default=msgspec.structs.asdict))
 
 
