@@ -542,3 +542,17 @@ def test_no_runfile_is_advised_where_it_would_be_refused(machine):
     fix = format_findings(run_doctor(machine), "error")
     assert "gpusetup" not in fix
     assert f"linux-headers-{KERNEL}" in fix
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("repository", "is_wrong"), [("ubuntu2204", True), ("debian12", False)])
+def test_nvidias_repository_must_be_the_distributions(machine, repository, is_wrong):
+    files = {
+        "etc/os-release": "ID=debian\nVERSION_CODENAME=bookworm\n",
+        "etc/apt/sources.list.d/cuda.list": f"deb https://mirror.example/cuda/repos/{repository}/x86_64 /\n",
+    }
+    write_sysroot(machine, HOST, files)
+    warnings = format_findings(run_doctor(machine), "warning")
+    assert (
+        ("repository for ubuntu2204, and this system is debian12" in warnings) if is_wrong else not warnings
+    )

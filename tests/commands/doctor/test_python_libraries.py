@@ -9,6 +9,7 @@ import pytest
 from support import hosts
 from support.archives import Link, write_tree
 from support.hosts import LIBRARIES, format_findings, run_doctor, write_sysroot
+from support.machine import REPOSITORY
 from support.native import SITE, Library, compile_tree, package_files, write_environment
 
 OLD_ABI = "_ZN3c105ErrorC2ESs"
@@ -318,3 +319,46 @@ def test_what_triton_needs(machine, missing):
         if "Triton" in line
     ]
     assert [missing in line for line in notes] == ([] if missing == "nothing" else [True]), notes
+
+
+JAX = package_files("jaxlib", "0.6.2", {}) | package_files("jax-cuda12-plugin", "0.6.2", {})
+NUMBA = package_files("numba-cuda", "0.19.0", {}) | RUNTIME
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("packages", "missing", "path"),
+    [
+        (JAX, "libdevice", "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc"),
+        (NUMBA, "libnvvm.so", "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so"),
+    ],
+    ids=["XLA", "Numba"],
+)
+def test_the_wheel_that_is_advised_for_compiling_at_run_time_mends_the_fault(
+    machine, packages, missing, path
+):
+    notes = format_findings(check(machine, packages), "note")
+    assert re.search(rf"does not find {missing} \| .*install nvidia-cuda-nvcc-cu12", notes), notes
+    nvcc_wheel = package_files("nvidia-cuda-nvcc-cu12", "12.8.93", {path: ""})
+    environment = write_environment(machine.root / "env", nvcc_wheel)
+    assert "does not find" not in format_findings(run_doctor(machine, environment), "note")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("gpu", "capability", "has_code"),
+    [("H100", "9.0", False), ("2684", "8.9", True)],
+    ids=["H100", "RTX 4090"],
+)
+def test_a_package_must_have_code_for_the_gpu(machine, gpu, capability, has_code):
+    write_sysroot(machine, hosts.working_host_files(gpu, capability))
+    package = extension(calls=("cudaMalloc",), links=(CUDART,), runpath="$ORIGIN/../nvidia/cuda_runtime/lib")
+    environment = write_environment(machine.root / "env", RUNTIME, package)
+    # nvcc 13.0 made this of an empty kernel, with `-fatbin -gencode arch=compute_86,code=sm_86`.
+    gpu_code = REPOSITORY / "tests/fixtures/empty-kernel-sm_86.fatbin"
+    library = environment / SITE / "fast/_C.so"
+    subprocess.run(["objcopy", f"--add-section=.nv_fatbin={gpu_code}", library], check=True)
+    warnings = format_findings(run_doctor(machine, environment), "warning")
+    assert (
+        warnings == "" if has_code else re.search("fast 1.0 has no code for .*H100.*only for 8.6", warnings)
+    )
