@@ -284,6 +284,27 @@ def test_a_zip_that_was_written_to_a_pipe_gives_the_same_files(machine, tool):
     assert (machine.prefix / "tool/b").read_text() == "second"
 
 
+@pytest.mark.parametrize(
+    ("attribute", "value", "reason"),
+    [("flag_bits", 1, "needs a password"), ("compress_type", 9, "uses Deflate64")],
+)
+def test_a_zip_that_cannot_be_read_is_refused_with_the_reason(machine, tool, attribute, value, reason):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("f", "content")
+        header = archive.getinfo("f")
+        setattr(header, attribute, value)  # zipfile cannot write such a member, so only its headers say so.
+        buffer.getbuffer()[: len(header.FileHeader())] = header.FileHeader()
+    error = machine.refuses("apply", tool(buffer.getvalue(), "tool.zip"))
+    assert f"tool.zip is a zip that {reason} for 'f'" in error
+
+
+def test_a_name_may_have_255_bytes_and_no_more(machine, tool):
+    error = machine.refuses("apply", tool(make_tar({f"d/{'é' * 128}": ""}), "long.tar.gz"))
+    assert "long.tar.gz has a name that is longer than 255 bytes" in error
+    machine("apply", tool(make_tar({f"d/{'x' * 255}": ""})))
+
+
 def unpack_zip(path, *, is_whole):
     """Return a zip's entries, or None if they cannot be told while it arrives."""
     data = path.read_bytes()

@@ -20,6 +20,9 @@ HAS_SYMLINKS = _system.HAS_SYMLINKS
 IGNORES_CASE = _system.IGNORES_CASE
 """Whether two paths that differ only in case name the same file."""
 
+MAX_NAME_BYTES = _system.MAX_NAME_BYTES
+"""The most bytes that the name of a file or a directory can have, in UTF-8."""
+
 find_name_problem = _system.find_name_problem
 """Return why the system would reject or misread a relative path, as in "has a backslash", or else ""."""
 

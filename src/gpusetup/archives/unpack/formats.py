@@ -281,6 +281,7 @@ def _read_zip(archive: ArchiveInfo) -> Members:
                 yield from read_members(payload, archive.make_inner("pkg.tar.zst"))
                 return
             for header in zip_file.infolist():
+                zips.check_can_read(header)
                 with zip_file.open(header) as file:
                     yield zips.make_member(header, _read_chunks(file))
     except zips.ERRORS as error:

@@ -19,16 +19,18 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from isal import igzip_lib, isal_zlib
 
 from gpusetup.archives.unpack.members import ArchiveInfo, Member, Members, NeedsWholeFile
-from gpusetup.archives.unpack.streams import BadArchive, Chunk, Stream, run_decompressor
+from gpusetup.archives.unpack.streams import BadArchive, Chunk, Stream, UnsupportedFormat, run_decompressor
 from gpusetup.common.paths import normalize
 
 MAGIC = b"PK\x03\x04"
-# zipfile raises RuntimeError for an encrypted member or a rare compression method.
+# zipfile raises RuntimeError for a feature that it lacks.
 ERRORS = (BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 _DECODING_ERRORS: tuple[Any, ...] = (isal_zlib.error, BadArchive)
 
 # Its flags, method, CRC, two sizes, and the lengths of its name and its extra field. Each `x` is skipped.
 _LOCAL_HEADER = struct.Struct("<6xHH4xIIIHH")
+_DEFLATE64 = 9
+_FLAG_ENCRYPTED = 0x1
 _FLAGS_ENCRYPTED_OR_PATCHED = 0x61
 _FLAG_UNSIZED = 0x8  # The CRC and the sizes follow the data, and are not in the local header.
 _FLAG_UTF8 = 0x800
@@ -104,6 +106,15 @@ def check_local_headers(zip_file: ZipFile, path: str) -> None:
             file.seek(offset)
             if file.read(len(MAGIC)) == MAGIC:
                 raise BadArchive("is a zip whose directory does not list all the members that it holds")
+
+
+def check_can_read(header: ZipInfo) -> None:
+    """Refuse a member that zipfile cannot read, with the reason."""
+    name = header.filename[:200]
+    if header.flag_bits & _FLAG_ENCRYPTED:
+        raise UnsupportedFormat(f"is a zip that needs a password for {name!r}")
+    if header.compress_type == _DEFLATE64:
+        raise UnsupportedFormat(f"is a zip that uses Deflate64 for {name!r}, as Windows does for large files")
 
 
 def is_conda_payload(name: str) -> bool:

@@ -9,6 +9,7 @@ from gpusetup.common.errors import Finding
 
 HAS_SYMLINKS = True
 IGNORES_CASE = False
+MAX_NAME_BYTES = 255
 
 
 def find_name_problem(path: str) -> str:

@@ -20,6 +20,7 @@ from gpusetup.system.windows.files import correct_name_case, program_file_names
 
 HAS_SYMLINKS = False  # Creating one takes a privilege that an ordinary user does not have.
 IGNORES_CASE = True
+MAX_NAME_BYTES = 3 * 255  # The limit is 255 characters of UTF-16, and each takes up to three bytes in UTF-8.
 
 _PROBLEM_BY_PATTERN = {
     r"\\": "has a backslash",
