@@ -20,8 +20,16 @@ from unittest.mock import patch
 from gpusetup.__main__ import main
 
 _HASH_SEEDS = ("1", "2")
-# Of gpusetup's modules, only those that `apply` always imports are loaded before the fork.
-_PRELOADED = [__name__, "gpusetup.cli.apply", "requests", "unittest.mock"]
+# Of gpusetup's modules, only those that most installs import are loaded before the fork.
+_PRELOADED = [
+    __name__,
+    "gpusetup.cli.apply",
+    "gpusetup.installation.engine.prepare",
+    "gpusetup.installation.backends.extras",
+    "gpusetup.archives.download.transfer",
+    "gpusetup.archives.unpack.writer",
+    "unittest.mock",
+]
 # Variables with these prefixes are read when a process starts, so they have no effect on a fork.
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_", "TZ")
 
