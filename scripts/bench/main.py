@@ -28,6 +28,8 @@ UNPACK = {
     "run": "sh {file} --quiet --nox11 --noexec --target out",
     "tar.xz": "tar -C out -xf {file}",
 }
+# Like gpusetup, this skips the garbage collector and Python's shutdown.
+ONLY_IMPORT = "import gc, os; gc.disable(); import click, msgspec{}; os._exit(0)"
 PLAYBOOK = """
 - hosts: localhost
   gather_facts: false
@@ -232,7 +234,11 @@ class Bench:
         self.time("start: installing", "gpusetup apply plan.yaml")
         for _ in range(10):
             self.time("start: Python", [sys.executable, "-c", "pass"])
-            self.time("start: Python, click and msgspec", [sys.executable, "-c", "import click, msgspec"])
+            self.time("start: Python, click and msgspec", [sys.executable, "-c", ONLY_IMPORT.format("")])
+            self.time(
+                "start: those, PyYAML and hashlib",
+                [sys.executable, "-c", ONLY_IMPORT.format(", yaml, hashlib")],
+            )
             self.time("start: exec", ["gpusetup", "exec", "cuda", "--", "true"])
             self.time("start: second apply", ["gpusetup", "apply", "plan.yaml", "--exit-code"])
 

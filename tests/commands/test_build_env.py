@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from support import hosts, publishers, replicas
 from support.archives import prefix_paths, write_download, write_tree
-from support.machine import take_snapshot, write
+from support.machine import require_programs, take_snapshot, write
+
+from gpusetup.host.compilers import query_compiler
 
 SITE = "lib/python3.11/site-packages"
 
@@ -421,3 +423,9 @@ def test_a_host_compiler_that_is_not_applied_yet_is_said_to_be_so(machine, toolk
     assert "is not in use yet" in machine("env", plan).err
     machine("apply", plan)
     assert "is not in use yet" not in machine("env", plan).err
+
+
+def test_the_version_of_the_systems_compiler_is_the_one_that_it_prints():
+    require_programs("g++")
+    printed = subprocess.run(["g++", "-dumpversion"], capture_output=True, text=True, check=True).stdout
+    assert query_compiler(shutil.which("g++")).version == printed.strip()

@@ -112,7 +112,15 @@ def test_a_second_apply_imports_no_heavy_library(machine, tool):
     plan = tool(make_tar({"f": ""}))
     machine.command = [sys.executable, "-c", PRINT_IMPORTS]
     assert "requests" in machine("apply", plan).err.split()
-    assert HEAVY & set(machine("apply", plan).err.split()) == set()
+    unneeded = {
+        "gpusetup.archives.download.job",
+        "gpusetup.host.hardware",
+        "gpusetup.installation.backends.extras",
+        "gpusetup.installation.engine.prepare",
+        "gpusetup.package_managers",
+        "gpusetup.products.sources.pypi.source",
+    }
+    assert (HEAVY | unneeded) & set(machine("apply", plan).err.split()) == set()
 
 
 def test_every_source_is_offered_by_name():
@@ -125,7 +133,9 @@ def test_exec_of_an_install_imports_neither_the_engine_nor_yaml(machine, tool):
     imported = set(machine("exec", "tool", "--", "missing-program", code=127).err.split())
     assert "gpusetup.commands.exec" in imported
     unneeded = {
+        "hashlib",
         "yaml",
+        "gpusetup.installation.reconcile.links",
         "gpusetup.installation.context",
         "gpusetup.installation.backends",
         "gpusetup.products.sources",
