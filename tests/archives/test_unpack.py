@@ -285,10 +285,13 @@ def test_a_zip_that_was_written_to_a_pipe_gives_the_same_files(machine, tool):
 
 
 @pytest.mark.parametrize(
-    ("attribute", "value", "reason"),
-    [("flag_bits", 1, "needs a password"), ("compress_type", 9, "uses Deflate64")],
+    ("attribute", "value", "reason", "fix"),
+    [
+        ("flag_bits", 1, "needs a password", "without a password"),
+        ("compress_type", 9, "uses Deflate64", "as tar"),
+    ],
 )
-def test_a_zip_that_cannot_be_read_is_refused_with_the_reason(machine, tool, attribute, value, reason):
+def test_a_zip_that_cannot_be_read_is_refused_with_the_reason(machine, tool, attribute, value, reason, fix):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("f", "content")
@@ -297,12 +300,19 @@ def test_a_zip_that_cannot_be_read_is_refused_with_the_reason(machine, tool, att
         buffer.getbuffer()[: len(header.FileHeader())] = header.FileHeader()
     error = machine.refuses("apply", tool(buffer.getvalue(), "tool.zip"))
     assert f"tool.zip is a zip that {reason} for 'f'" in error
+    assert f"Pack it again {fix}," in error
 
 
 def test_a_name_may_have_255_bytes_and_no_more(machine, tool):
     error = machine.refuses("apply", tool(make_tar({f"d/{'é' * 128}": ""}), "long.tar.gz"))
-    assert "long.tar.gz has a name that is longer than 255 bytes" in error
+    assert "tool: a name in its archives is longer than 255 bytes" in error
     machine("apply", tool(make_tar({f"d/{'x' * 255}": ""})))
+
+
+def test_a_name_that_is_stripped_may_be_longer(machine, server):
+    download = server.add("long.tar.gz", make_tar({f"{'x' * 256}/f": "content"})) | {"strip": 1}
+    machine("apply", machine.plan({"tool": {"kind": "custom", "downloads": [download]}}))
+    assert (machine.prefix / "tool/f").read_text() == "content"
 
 
 def unpack_zip(path, *, is_whole):

@@ -3,14 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from support import hosts, publishers, replicas
 from support.archives import prefix_paths, write_download, write_tree
-from support.machine import require_programs, take_snapshot, write
-
-from gpusetup.host.compilers import query_compiler
+from support.machine import take_snapshot, write
 
 SITE = "lib/python3.11/site-packages"
 
@@ -425,7 +424,13 @@ def test_a_host_compiler_that_is_not_applied_yet_is_said_to_be_so(machine, toolk
     assert "is not in use yet" not in machine("env", plan).err
 
 
-def test_the_version_of_the_systems_compiler_is_the_one_that_it_prints():
-    require_programs("g++")
-    printed = subprocess.run(["g++", "-dumpversion"], capture_output=True, text=True, check=True).stdout
-    assert query_compiler(shutil.which("g++")).version == printed.strip()
+def test_the_version_of_debians_compiler_is_known_without_running_it():
+    if "-linux-gnu-g++-" not in os.path.realpath("/usr/bin/g++"):
+        pytest.skip("needs the g++ of Debian or Ubuntu")
+    code = (
+        "import sys; from gpusetup.host.compilers import query_compiler; "
+        "print(query_compiler('/usr/bin/g++').version, 'subprocess' in sys.modules)"
+    )
+    version, has_run_a_program = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert version == subprocess.check_output(["/usr/bin/g++", "-dumpversion"], text=True).strip()
+    assert has_run_a_program == "False"

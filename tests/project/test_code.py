@@ -120,6 +120,7 @@ def test_a_second_apply_imports_no_heavy_library(machine, tool):
         "gpusetup.package_managers",
         "gpusetup.products.sources.pypi.source",
     }
+    assert all(map(find_spec, unneeded))
     assert (HEAVY | unneeded) & set(machine("apply", plan).err.split()) == set()
 
 
@@ -133,13 +134,14 @@ def test_exec_of_an_install_imports_neither_the_engine_nor_yaml(machine, tool):
     imported = set(machine("exec", "tool", "--", "missing-program", code=127).err.split())
     assert "gpusetup.commands.exec" in imported
     unneeded = {
-        "hashlib",
+        *("difflib", "hashlib", "json", "pathlib"),
         "yaml",
         "gpusetup.installation.reconcile.links",
         "gpusetup.installation.context",
         "gpusetup.installation.backends",
         "gpusetup.products.sources",
     }
+    assert all(map(find_spec, unneeded))
     assert (HEAVY | unneeded) & imported == set()
 
 

@@ -20,12 +20,13 @@ from unittest.mock import patch
 from gpusetup.__main__ import main
 
 _HASH_SEEDS = ("1", "2")
-# Of gpusetup's modules, only those that most installs import are loaded before the fork.
+# Of gpusetup's modules, only those that the commands of most tests import are loaded before the fork.
 _PRELOADED = [
     __name__,
     "gpusetup.cli.apply",
     "gpusetup.installation.engine.prepare",
     "gpusetup.installation.backends.extras",
+    "gpusetup.products.sources.auto",
     "gpusetup.archives.download.transfer",
     "gpusetup.archives.unpack.writer",
     "unittest.mock",

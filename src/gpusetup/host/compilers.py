@@ -73,7 +73,7 @@ def find_default_compiler() -> Compiler | None:
 
 
 def query_compiler(path: str) -> Compiler | None:
-    """Return a compiler with its version, or None if it does not run or is not GCC."""
+    """Return a compiler with its version, or None if neither its name nor its output shows it to be GCC."""
     real_file = sysroot.resolve(path)
     if not is_program(real_file) or "clang" in os.path.basename(real_file):
         return None

@@ -91,7 +91,7 @@ class PartialFile:
         with suppress(OSError), workfiles.open_to_read(self.path) as file:
             while not self.ended.wait(_FLUSH_INTERVAL):
                 workfiles.sync_data(file.fileno())
-                offsets = self._offset_by_reader.copy().values()
+                offsets = self._offset_by_reader.copy().values()  # The readers' threads change the dict.
                 workfiles.drop_from_page_cache(file.fileno(), min(offsets, default=0))
 
     def read_validator(self) -> str:
@@ -107,7 +107,7 @@ class PartialFile:
         while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> Iterator[bytes]:
         """Yield the bytes as they arrive. They are the file only if the download succeeds with no restart."""
-        reader = object()
+        reader = object()  # a key that no other reader has
         try:
             while not self.was_restarted:
                 self._offset_by_reader[reader] = offset

@@ -24,7 +24,7 @@ from gpusetup.common.paths import parents
 from gpusetup.model.tree import DIRECTORY, Entry, Tree, link_entry
 from gpusetup.system import workfiles
 from gpusetup.system.limits import usable_cores
-from gpusetup.system.path_rules import MAX_NAME_BYTES, find_name_problem
+from gpusetup.system.path_rules import find_name_problem
 from gpusetup.system.private_files import make_private
 from gpusetup.system.threads import submit
 
@@ -136,7 +136,6 @@ class _BlobWriter:
         self.all_names.append(path)
         if not self.selection.is_wanted(path):
             return
-        _check_name_length(name)
         if member.is_independent:
             self.collect_pending(leave=min(usable_cores(), _MAX_THREADS) - 1)
             self.pending[submit(lambda: self.unpack_member(member, path, prefix))] = path
@@ -255,11 +254,6 @@ def _check_and_normalize(name: str) -> str:
     if encoding != "utf-8" and not path.isascii():  # The file would get other bytes for its name.
         raise DiskError(f"{name[:200]!a} cannot be written unchanged in {encoding}", "Use a UTF-8 locale.")
     return path
-
-
-def _check_name_length(path: str) -> None:
-    if max(map(len, path.encode().split(b"/"))) > MAX_NAME_BYTES:
-        raise UnsupportedName(f"has a name that is longer than {MAX_NAME_BYTES} bytes: {path[:200]!r}")
 
 
 def _is_valid_text(name: str) -> bool:

@@ -19,7 +19,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from isal import igzip_lib, isal_zlib
 
 from gpusetup.archives.unpack.members import ArchiveInfo, Member, Members, NeedsWholeFile
-from gpusetup.archives.unpack.streams import BadArchive, Chunk, Stream, UnsupportedFormat, run_decompressor
+from gpusetup.archives.unpack.streams import BadArchive, Chunk, Stream, run_decompressor
 from gpusetup.common.paths import normalize
 
 MAGIC = b"PK\x03\x04"
@@ -40,6 +40,14 @@ _MADE_ON_UNIX = 3  # Zips from other systems store no file modes.
 _MIN_SIZE_FOR_A_THREAD = 1 << 20  # in compressed bytes
 _MAX_DIRECTORY_SIZE = 16 << 20
 _MAX_COMMENT_SEARCH = 1 << 17  # zipfile looks up to 64 KiB back for a comment at the end.
+
+
+class _Encrypted(BadArchive):
+    fix = "Pack it again without a password, or give the download a `var` and unpack it in a step."
+
+
+class _Deflate64(BadArchive):
+    fix = "Pack it again as tar, or give the download a `var` and unpack it in a step."
 
 
 def stream_members(stream: Stream, archive: ArchiveInfo) -> Members:
@@ -112,9 +120,9 @@ def check_can_read(header: ZipInfo) -> None:
     """Refuse a member that zipfile cannot read, with the reason."""
     name = header.filename[:200]
     if header.flag_bits & _FLAG_ENCRYPTED:
-        raise UnsupportedFormat(f"is a zip that needs a password for {name!r}")
+        raise _Encrypted(f"is a zip that needs a password for {name!r}")
     if header.compress_type == _DEFLATE64:
-        raise UnsupportedFormat(f"is a zip that uses Deflate64 for {name!r}, as Windows does for large files")
+        raise _Deflate64(f"is a zip that uses Deflate64 for {name!r}, as Windows does for large files")
 
 
 def is_conda_payload(name: str) -> bool:

@@ -8,7 +8,7 @@ in `system_methods.py`. Those two modules are imported only if an install needs 
 
 from collections.abc import Sequence
 
-from gpusetup.installation.backends.base import Backend, Installer
+from gpusetup.installation.backends.base import Backend, Installer, Method
 from gpusetup.installation.backends.recorder import Recorder
 from gpusetup.installation.backends.tree.backend import TREE
 from gpusetup.installation.state.machine import Machine
@@ -21,19 +21,14 @@ from gpusetup.products.sources.base import Query
 
 def installer_for(query: Query) -> Installer | None:
     """Return the installer of the product that a query asks for, or None if that is a tree of files."""
-    if not query.installer:
-        return None
-    from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
-
-    return find_system_method(query.installer, query.kind).installer
+    return _find_system_method(query.installer, query.kind).installer if query.installer else None
 
 
 def backends_for(receipt: Receipt, goal: Goal | None = None) -> tuple[Backend, ...]:
     """Return the backends of an install, in the order of installing. A goal may add packages or steps."""
     if receipt.package.installer:
-        from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
-
-        return find_system_method(receipt.package.installer, receipt.kind).backends
+        return _find_system_method(receipt.package.installer, receipt.kind).backends
+    # A new receipt starts with the steps and packages of the old one, so those that a plan drops count too.
     has_extras = receipt.steps or receipt.packages != PackagesRecord()
     wants_extras = isinstance(goal, ToInstall) and (goal.component.steps or goal.component.packages)
     if has_extras or wants_extras:
@@ -72,6 +67,12 @@ def perform_with_backends(operation: Operation, recorder: Recorder) -> None:
     else:
         for backend in _choose_for_removal(backends, operation, recorder.context.options):
             backend.remove(operation, recorder)
+
+
+def _find_system_method(installer_name: str, kind: str) -> Method:
+    from gpusetup.installation.backends.system_methods import find_system_method  # noqa: PLC0415
+
+    return find_system_method(installer_name, kind)
 
 
 def _choose_for_removal(backends: Sequence[Backend], operation: Operation, options: Options) -> list[Backend]:

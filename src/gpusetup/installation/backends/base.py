@@ -4,6 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpusetup.common.errors import Finding, attribute_to
@@ -86,6 +87,13 @@ class Installer(ABC):
     @abstractmethod
     def make_config_files(self, goal: ToInstall, machine: Machine, options: Options) -> dict[str, str]:
         """Return extra files, as texts by path. They are written and removed like the plan's own `files`."""
+
+
+class Method(Struct, frozen=True):
+    """One way to install a product that is not a tree of files."""
+
+    backends: tuple[Backend, ...]  # They are in the order of installing.
+    installer: Installer
 
 
 def make_run_change(receipt: Receipt, argv: tuple[str, ...]) -> Change:

@@ -1,9 +1,7 @@
 """List the ways to install what belongs to the whole machine: the driver, and the distribution's packages."""
 
-from msgspec import Struct
-
 from gpusetup.common.errors import StateError
-from gpusetup.installation.backends.base import Backend, Installer
+from gpusetup.installation.backends.base import Method
 from gpusetup.installation.backends.driver.other_packages import DriverAwareHooks
 from gpusetup.installation.backends.driver.packaged.backend import PackagedDriver
 from gpusetup.installation.backends.driver.runfile.backend import RunfileDriver
@@ -14,14 +12,6 @@ from gpusetup.installation.backends.packages.backend import PackagedProduct
 from gpusetup.installation.backends.tree.backend import TREE
 from gpusetup.model.package import RUNFILE_DRIVER, SYSTEM_PACKAGES
 from gpusetup.products.kinds.driver import DRIVER
-
-
-class Method(Struct, frozen=True):
-    """One way to install a product that is not a tree of files."""
-
-    backends: tuple[Backend, ...]  # They are in the order of installing.
-    installer: Installer
-
 
 _PACKAGED_PRODUCT = PackagedProduct(DriverAwareHooks())
 _PACKAGED_DRIVER = PackagedDriver()

@@ -39,6 +39,7 @@ def apply_goals(resolution: Resolution, context: Context) -> Outcome:
         if not options.dry_run:  # A dry run reads its archives first, so as to report all that it can.
             raise_if_errors(planned, context)
         if planned.reads_files:
+            # This imports the downloader and the trials, which a rerun does not need.
             from gpusetup.installation.engine.prepare import prepare  # noqa: PLC0415
 
             resolution = prepare(planned, context)  # Download, verify and unpack everything.

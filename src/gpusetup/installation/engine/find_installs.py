@@ -12,7 +12,7 @@ from gpusetup.common.ordering import sort_by_dependencies
 from gpusetup.common.paths import parents
 from gpusetup.installation.engine.targets import find_matching_installs, rediscover_targets
 from gpusetup.installation.state.machine import Machine
-from gpusetup.installation.state.receipts import read_stored_receipts
+from gpusetup.installation.state.receipts import read_receipts_by_id
 from gpusetup.model.plan import Plan
 from gpusetup.model.receipt import InstallId, Receipt
 from gpusetup.products.kinds import is_named_by
@@ -55,7 +55,7 @@ def refuse_root_users_install(argument: str, machine: Machine, vars: dict[str, s
     """Raise if a user's argument means an install that root made."""
     if not machine.home.system_state:  # This is root's state directory.
         return
-    root_users_receipts = read_stored_receipts(machine.home.system_state)
+    root_users_receipts = read_receipts_by_id(machine.home.system_state)
     receipts = select_installs(argument, machine.with_receipts(root_users_receipts), vars).receipts
     if receipts:
         message = f"{receipts[0].label} at {receipts[0].target} was installed by root"

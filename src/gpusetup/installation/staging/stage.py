@@ -31,7 +31,7 @@ from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.kind import Archive, Build
 from gpusetup.products.sources import list_remotes
 from gpusetup.system import disk, workfiles
-from gpusetup.system.path_rules import check_path_length
+from gpusetup.system.path_rules import MAX_NAME_BYTES, check_path_length
 from gpusetup.system.private_files import is_private_file
 
 if TYPE_CHECKING:
@@ -124,6 +124,12 @@ class Stager:
         longest_key = max(layout.tree, key=len, default="")
         if finding := check_path_length(f"{self.goal.component.target}/{longest_key}", staged=True):
             raise RefusedError([finding])
+        for key in layout.tree:
+            if len(os.path.basename(key).encode()) > MAX_NAME_BYTES:
+                message = f"a name in its archives is longer than {MAX_NAME_BYTES} bytes: {key[:200]!r}"
+                raise ArchiveError(
+                    message, "This system does not allow that. Pack it again with a shorter name."
+                )
         used_indexes = {member.archive_index for member in layout.members.values()}
         for index, archive in enumerate(archives):
             if archive.strip and index not in used_indexes:

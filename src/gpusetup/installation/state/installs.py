@@ -15,7 +15,7 @@ from gpusetup.installation.state.receipts import (
     find_other_state_owner,
     list_receipt_files,
     read_receipt_copy,
-    read_receipts,
+    read_receipts_by_path,
     receipt_path,
 )
 from gpusetup.model.plan import AD_HOC_PLAN
@@ -174,7 +174,7 @@ class Installs(Struct):
 
 def read_installs(state_dir: str) -> Installs:
     """Read the receipts in the state directory. Where a target's copy differs, the copy is used."""
-    receipts, unreadable = read_receipts(state_dir)
+    receipts, unreadable = read_receipts_by_path(state_dir)
     installs = Installs(state_dir, unreadable=unreadable)
     for path, receipt in receipts.items():
         copy = find_differing_copy(receipt, path)

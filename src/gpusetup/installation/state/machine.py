@@ -77,6 +77,7 @@ def read_machine(home: Home, hardware: Callable[[], Stack] | None = None) -> Mac
 
 
 def _detect_hardware() -> Stack:
+    """Detect the GPUs and the driver, importing the code for that only now, since few commands ask."""
     from gpusetup.host.hardware import detect_hardware  # noqa: PLC0415
 
     return detect_hardware()

@@ -54,7 +54,7 @@ def _prefer_private_file(path: str) -> str:
     return path
 
 
-def read_receipts(state_dir: str) -> tuple[dict[str, Receipt], list[Finding]]:
+def read_receipts_by_path(state_dir: str) -> tuple[dict[str, Receipt], list[Finding]]:
     """Return the state directory's receipts by their paths, and a warning for each that cannot be read."""
     receipts = {}
     warnings = []
@@ -68,9 +68,9 @@ def read_receipts(state_dir: str) -> tuple[dict[str, Receipt], list[Finding]]:
     return receipts, warnings
 
 
-def read_stored_receipts(state_dir: str) -> dict[InstallId, Receipt]:
+def read_receipts_by_id(state_dir: str) -> dict[InstallId, Receipt]:
     """Return a state directory's readable receipts by their ids, without looking at their targets."""
-    receipts, _ = read_receipts(state_dir)
+    receipts, _ = read_receipts_by_path(state_dir)
     return {receipt.id: receipt for receipt in receipts.values()}
 
 

@@ -29,7 +29,7 @@ SYSTEM = "system"
 AUTO = "auto"
 
 _MODULE_BY_SOURCE = {
-    DEFAULT_SOURCE: "nvidia.source",
+    "nvidia": "nvidia.source",
     "runfile": "nvidia.runfile_source",
     "conda-forge": "conda.source",
     "pypi": "pypi.source",

@@ -1,18 +1,24 @@
 """Suggest builds in place of one that cannot be loaded on this machine."""
 
+from typing import TYPE_CHECKING, cast
+
 from gpusetup.common import versions
 from gpusetup.common.errors import GpusetupError
 from gpusetup.model.package import Package
-from gpusetup.products.sources import auto
+from gpusetup.products.sources import AUTO, load_source
 from gpusetup.products.sources.base import Query, SourceContext
 from gpusetup.products.sources.ranking import Candidate, rank_candidates
+
+if TYPE_CHECKING:
+    from gpusetup.products.sources.auto import Auto
 
 
 def suggest_other_builds(package: Package, query: Query, source_context: SourceContext) -> str:
     """Return a sentence that suggests builds in place of one that cannot load, or "" if none is known."""
+    auto = cast("Auto", load_source(AUTO))
     try:
         candidates = rank_candidates(
-            auto.SOURCE.list_reachable_indexes(query, source_context), query, source_context
+            auto.list_reachable_indexes(query, source_context), query, source_context
         )
     except GpusetupError:
         return ""
