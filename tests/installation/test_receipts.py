@@ -3,6 +3,7 @@
 import json
 import os
 
+import pytest
 from support import replicas
 from support.archives import custom_component, make_conda_package, make_tar, prefix_paths, write_download
 from support.machine import write
@@ -64,3 +65,18 @@ def test_an_install_of_a_kind_that_is_no_longer_known_is_verified_and_removed(ma
     machine("uninstall", "nsight-compute")
     assert (machine.directory / "undone").exists()
     assert machine.snapshot() == before
+
+
+@pytest.mark.parametrize("name", ["{}_backup.json", "{} (1).json", "old-{}.json"])
+def test_a_copy_of_an_earlier_receipt_in_the_state_directory_is_ignored(machine, tool, name):
+    machine("apply", tool(DATA))
+    (receipt,) = (machine.state / "installs").glob("*.json")
+    earlier = receipt.read_bytes()
+    log = machine.directory / "log"
+    plan = tool(DATA, steps=[{"run": f"echo run >> {log}", "undo": f"echo undo >> {log}"}])
+    machine("apply", plan)
+    write(receipt.with_name(name.format(receipt.stem)), earlier)
+    machine("apply", plan)
+    machine("uninstall", "tool")
+    assert log.read_text().split() == ["run", "undo"]
+    assert machine.list_installs() == []

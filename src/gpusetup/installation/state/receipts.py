@@ -17,11 +17,13 @@ from gpusetup.system import disk
 from gpusetup.system.files import can_read, choose_private_mode, glob_paths, is_real_dir, read_ctime
 from gpusetup.system.owners import find_non_root_owner, find_untrusted_owner, is_safe_regular_file
 
+_DIGEST_LENGTH = 16
+
 
 def receipt_path(state_dir: str, install_id: InstallId) -> str:
     """Return the path of an install's receipt in the state directory."""
     target, slot = install_id
-    target_digest = hash_text(target)[:16]
+    target_digest = hash_text(target)[:_DIGEST_LENGTH]
     return f"{state_dir}/installs/{slot}-{target_digest}.json"
 
 
@@ -60,12 +62,22 @@ def read_receipts_by_path(state_dir: str) -> tuple[dict[str, Receipt], list[Find
     warnings = []
     for path in glob_paths(f"{escape(state_dir)}/installs/*.json"):
         try:
-            receipts[path] = read_receipt(path)
+            receipt = read_receipt(path)
+            if _has_receipts_name(path, receipt):
+                receipts[path] = receipt
         except NewerFormatError:
             raise
         except StateError as error:
             warnings.append(Finding("warning", error.message, error.hint))
     return receipts, warnings
+
+
+def _has_receipts_name(path: str, receipt: Receipt) -> bool:
+    """Return whether a file is named as by `receipt_path`. A copy that someone has made may be outdated."""
+    slot, _, target_digest = os.path.basename(path).removesuffix(".json").rpartition("-")
+    # A file name that is not ASCII may have been written in another locale, and then reads differently.
+    is_same_slot = os.path.normcase(slot) == os.path.normcase(receipt.slot) or not slot.isascii()
+    return is_same_slot and len(target_digest) == _DIGEST_LENGTH and target_digest.isalnum()
 
 
 def read_receipts_by_id(state_dir: str) -> dict[InstallId, Receipt]:
