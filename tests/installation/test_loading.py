@@ -3,6 +3,7 @@
 import pytest
 from support import publishers, replicas
 from support.archives import write_download, write_tree
+from support.machine import require_programs
 from support.replicas import compile_dependent_library
 
 
@@ -99,3 +100,14 @@ def test_a_later_component_may_supply_it_after_steps(machine, cudnn):
     library = nccl(machine, compile_dependent_library("libcudnn.so.9.10.2"))
     machine("apply", machine.plan({"first": first, "nccl": library, "cudnn": cudnn("9.10.2", "12.9")}))
     assert "cannot be loaded" not in machine("verify").text
+
+
+def test_a_library_that_exceeds_ulimit_is_installed_with_a_warning_that_names_the_limit(machine):
+    require_programs("prlimit")
+    large = replicas.compile_shared_object("char table[1500 << 20];")
+    plan = machine.plan({"nccl": nccl(machine, large)})
+    machine.wrapper = ["prlimit", f"--as={1 << 30}"]
+    for output in (machine("apply", plan).text, machine("verify", code=1).text):
+        assert "libnccl.so cannot be loaded here: it needs more address space" in output
+        assert "ulimit -v" in output
+        assert "damaged" not in output

@@ -19,6 +19,7 @@ from gpusetup.products.kinds.kind import BinaryGroup, Build, Kind
 from gpusetup.products.kinds.libraries import LIBRARIES
 from gpusetup.system.files import glob_in, real_path
 from gpusetup.system.identity import IS_WINDOWS, current_platform
+from gpusetup.system.limits import MORE_MEMORY_HINT
 
 
 class LoadProblem(Struct, frozen=True):
@@ -28,6 +29,7 @@ class LoadProblem(Struct, frozen=True):
     # Whether only another build can help. If not, something more has to be installed on this machine.
     needs_another_build: bool
     is_of_gui: bool = False
+    is_due_to_ulimit: bool = False  # The files may well load in a job, or in another shell.
 
 
 class _Failure(Struct, frozen=True):
@@ -37,6 +39,7 @@ class _Failure(Struct, frozen=True):
     reason: str
     fix: str
     needs_another_build: bool = True
+    is_due_to_ulimit: bool = False
 
 
 def find_load_problems(
@@ -90,9 +93,8 @@ def _check_group(
         message = f"{group.title or first_name} cannot be loaded here: {failure.reason}"
         if other_names and not group.title:
             message += f" (nor can {wording.format_list(other_names, 3)})"
-        yield LoadProblem(
-            Finding(group.level, message, failure.fix), failure.needs_another_build, group.is_gui
-        )
+        finding = Finding(group.level, message, failure.fix)
+        yield LoadProblem(finding, failure.needs_another_build, group.is_gui, failure.is_due_to_ulimit)
 
 
 def _find_linux_failures(
@@ -103,9 +105,12 @@ def _find_linux_failures(
     missing: dict[str, list[str]] = {}
     too_old: dict[str, list[str]] = {}
     newest_required: dict[str, str] = {}
+    too_large = []
     for path in paths:
         trace = elf.trace_dependencies(path, search_dirs)
-        if trace.failure:
+        if trace.exceeds_ulimit:
+            too_large.append(path)
+        elif trace.failure:
             fix = "The file is damaged. Choose another build."
             failures.append(_Failure([path], f"the loader {trace.failure}", fix))
         for soname in trace.missing_sonames:
@@ -115,6 +120,11 @@ def _find_linux_failures(
             newest_required[soname] = max(
                 newest_required.get(soname, version), version, key=versions.to_numbers
             )
+    if too_large:
+        reason = "it needs more address space than this process may use"
+        failures.append(
+            _Failure(too_large, reason, MORE_MEMORY_HINT, needs_another_build=False, is_due_to_ulimit=True)
+        )
     for soname, dependents in too_old.items():
         reason = f"it needs {newest_required[soname]}, which {soname} is too old to have"
         fix = "Choose a build for older systems, or put a newer copy on LD_LIBRARY_PATH."

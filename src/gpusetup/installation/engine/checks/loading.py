@@ -77,6 +77,8 @@ def _find_problems(goal: ToInstall, other_goals: Sequence[ToInstall], context: C
             yield finding
         elif finding.level != "error":
             continue
+        elif problem.is_due_to_ulimit:
+            yield replace(finding, level="warning")
         elif problem.needs_another_build:
             fix = _suggest_other_build(goal, context) or finding.fix
             yield replace(finding, fix=f"{fix}\n{_OVERRIDE}")
