@@ -288,6 +288,7 @@ def test_a_zip_that_was_written_to_a_pipe_gives_the_same_files(machine, tool):
     ("attribute", "value", "reason", "fix"),
     [
         ("flag_bits", 1, "needs a password", "without a password"),
+        ("compress_type", 98, "uses compression method 98", "as tar"),
         ("compress_type", 9, "uses Deflate64", "as tar"),
     ],
 )

@@ -6,6 +6,7 @@ from gpusetup.common.reporter import SILENT, Reporter
 from gpusetup.common.versions import sort
 from gpusetup.installation.context import make_access
 from gpusetup.model.options import Options
+from gpusetup.plan.defaults import default_source
 from gpusetup.products.kinds import expand_short_name
 from gpusetup.products.sources import check_source_supports, default_source_for_kind, load_source
 from gpusetup.products.sources.base import Query
@@ -34,7 +35,7 @@ def versions(
 ) -> SourceVersions:
     """List a product's versions for this platform, from `source` or else from its default source."""
     kind = expand_short_name(kind)
-    source = source or default_source_for_kind(kind)
+    source = source or _choose_default_source(kind)
     access = make_access(find_home(), Options(source=source, mirror=mirror, offline=offline), reporter)
     check_source_supports(load_source(source), kind, current_platform())
     all_builds = load_source(source).list_builds(Query(kind, "", source, current_platform()), access)
@@ -47,3 +48,10 @@ def versions(
         note = min(build.remark for build in builds)
         summaries.append(VersionSummary(version, cuda_versions, note))
     return SourceVersions(kind, source, summaries)
+
+
+def _choose_default_source(kind: str) -> str:
+    """Return the source that GPUSETUP_SOURCE names if that has the product, or else the product's own."""
+    fallback = default_source_for_kind(kind)
+    source = default_source(fallback)
+    return source if load_source(source).has_kind(kind) else fallback

@@ -305,3 +305,11 @@ def test_an_index_that_serves_one_connection_at_a_time_is_not_blocked(machine, s
     publish_toolkit_wheels(server, "13.4.2")
     machine("apply", machine.plan({"cuda": "13.4"}, source="pypi"), timeout=25)
     assert machine.list_installs() == [("cuda", "13.4.2")]
+
+
+def test_versions_follows_the_default_source_where_that_has_the_product(machine, server):
+    publishers.publish_nccl_wheel(server, "2.30.7", 12)
+    machine.env |= {"GPUSETUP_SOURCE": "pypi", "GPUSETUP_MIRROR": server.url}
+    listed = machine("versions", "nccl", "--json").json
+    assert (listed["source"], [row["version"] for row in listed["versions"]]) == ("pypi", ["2.30.7"])
+    assert machine("versions", "driver", "--offline", "--json").json["source"] == "nvidia"

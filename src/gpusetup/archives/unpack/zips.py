@@ -11,10 +11,11 @@ import os
 import re
 import stat
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from isal import igzip_lib, isal_zlib
 
@@ -29,7 +30,9 @@ _DECODING_ERRORS: tuple[Any, ...] = (isal_zlib.error, BadArchive)
 
 # Its flags, method, CRC, two sizes, and the lengths of its name and its extra field. Each `x` is skipped.
 _LOCAL_HEADER = struct.Struct("<6xHH4xIIIHH")
-_DEFLATE64 = 9
+_ZSTD = (93,) if sys.version_info >= (3, 14) else ()
+_READABLE_METHODS = (ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA, *_ZSTD)  # those that zipfile has
+_DEFLATE64 = 9  # Windows uses it for large files.
 _FLAG_ENCRYPTED = 0x1
 _FLAGS_ENCRYPTED_OR_PATCHED = 0x61
 _FLAG_UNSIZED = 0x8  # The CRC and the sizes follow the data, and are not in the local header.
@@ -46,7 +49,7 @@ class _Encrypted(BadArchive):
     fix = "Pack it again without a password, or give the download a `var` and unpack it in a step."
 
 
-class _Deflate64(BadArchive):
+class _UnreadableMethod(BadArchive):
     fix = "Pack it again as tar, or give the download a `var` and unpack it in a step."
 
 
@@ -121,8 +124,13 @@ def check_can_read(header: ZipInfo) -> None:
     name = header.filename[:200]
     if header.flag_bits & _FLAG_ENCRYPTED:
         raise _Encrypted(f"is a zip that needs a password for {name!r}")
-    if header.compress_type == _DEFLATE64:
-        raise _Deflate64(f"is a zip that uses Deflate64 for {name!r}, as Windows does for large files")
+    if header.compress_type not in _READABLE_METHODS:
+        method = (
+            "Deflate64"
+            if header.compress_type == _DEFLATE64
+            else f"compression method {header.compress_type}"
+        )
+        raise _UnreadableMethod(f"is a zip that uses {method} for {name!r}")
 
 
 def is_conda_payload(name: str) -> bool:

@@ -125,8 +125,11 @@ class Stager:
         if finding := check_path_length(f"{self.goal.component.target}/{longest_key}", staged=True):
             raise RefusedError([finding])
         for key in layout.tree:
-            if len(os.path.basename(key).encode()) > MAX_NAME_BYTES:
-                message = f"a name in its archives is longer than {MAX_NAME_BYTES} bytes: {key[:200]!r}"
+            file_name = os.path.basename(key)
+            if len(file_name.encode()) > MAX_NAME_BYTES:
+                message = (
+                    f"a name in its archives is longer than {MAX_NAME_BYTES} bytes: {file_name[:60]!r}..."
+                )
                 raise ArchiveError(
                     message, "This system does not allow that. Pack it again with a shorter name."
                 )
