@@ -26,7 +26,7 @@ from gpusetup.model.tree import Entry, has_same_content
 from gpusetup.products.kinds import KINDS
 from gpusetup.products.kinds.kind import Archive, Build
 from gpusetup.system import workfiles
-from gpusetup.system.base import MISSING_PATH_ERRORS
+from gpusetup.system.base import MISSING_PATH_ERRORS, WRITEBACK_INTERVAL
 from gpusetup.system.files import (
     has_owner_and_mode,
     hash_file,
@@ -217,7 +217,11 @@ def link_or_copy(reusable: ReusableFile, wanted: Entry, destination: str, machin
             return True
         if _read_entry_if_intact(reusable, machine):
             workfiles.clone(reusable.path, destination, wanted.mode)
-            return hash_file(destination) == wanted.sha256
+            copied_sha256 = hash_file(destination)
+            if wanted.size > WRITEBACK_INTERVAL:
+                with workfiles.open_to_read(destination) as file:
+                    workfiles.drop_from_page_cache(file.fileno(), wanted.size)
+            return copied_sha256 == wanted.sha256
     return False
 
 
